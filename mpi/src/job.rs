@@ -1,23 +1,21 @@
 //! Start-up and shutdown: whether rondel serves this job, which all of its ranks decide together.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::path::Path;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
-use rondel::{Progress, Settings, raw};
+use rondel::raw;
 use rondel_transport::launch::Launcher;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::communicators::{Communicator, Communicators};
 use crate::errors::ErrorCodes;
 use crate::held::HeldHandles;
-use crate::host::{Abi, Handle, Host, SUCCESS, do_not_copy, find, fortran, pmpi};
+use crate::host::{Abi, Handle, Host, SUCCESS, do_not_copy, pmpi};
 use crate::launcher::World;
 use crate::report;
 use crate::requests::Requests;
+use crate::settings;
 use crate::tune;
 use crate::types::Types;
 
@@ -86,60 +84,8 @@ impl Job {
     }
 }
 
-/// Whether the host accepts device pointers that this build does not, and there is a device to have them from.
-fn may_meet_device_pointers() -> bool {
-    let is_supported = |query: &CStr| {
-        // SAFETY: both MPIs declare these as `int (void)`.
-        find(query).map(|it| unsafe { std::mem::transmute::<*mut c_void, extern "C" fn() -> c_int>(it.as_ptr()) }() != 0)
-    };
-    let kinds: [(&str, &[&CStr]); 3] = [
-        ("/dev/nvidiactl", &[c"MPIX_Query_cuda_support"]),
-        ("/dev/kfd", &[c"MPIX_Query_rocm_support", c"MPIX_Query_hip_support"]),
-        ("/dev/dri", &[c"MPIX_Query_ze_support"]),
-    ];
-    kinds.iter().skip(usize::from(crate::devices::SERVES_CUDA)).any(|(device, queries)| {
-        // A host that cannot be asked may well accept CUDA's.
-        let answer = queries.iter().find_map(|query| is_supported(query));
-        answer.unwrap_or(*device == kinds[0].0) && Path::new(device).exists()
-    })
-}
-
-fn variable(name: &str, values: [&str; 2]) -> Result<bool, String> {
-    match std::env::var(name).unwrap_or_default().trim().to_lowercase().as_str() {
-        value if value.is_empty() || value == values[0] => Ok(false),
-        value if value == values[1] => Ok(true),
-        value => Err(format!("{name}={value}: expected {} or {}", values[0], values[1])),
-    }
-}
-
-/// This rank's settings, or why it cannot be served.
-fn own_settings(host: &Host) -> Result<Settings, String> {
-    variable("RONDEL_MPI_REPORT", ["0", "1"])?;
-    let settings = Settings::from_env().map_err(|cause| cause.to_string())?;
-    if raw::progress_mode(&settings) == Progress::Poll {
-        return Err("RONDEL_PROGRESS=poll would not advance calls while a rank is in the host; use auto or thread".into());
-    }
-    if !variable("RONDEL_MPI_DEVICES", ["auto", "none"])? && may_meet_device_pointers() {
-        return Err("buffers may be on a GPU; set RONDEL_MPI_DEVICES=none if none is".into());
-    }
-    fortran::check(host.abi)?;
-    let filter = std::env::var("RONDEL_LOG").ok().filter(|filter| !filter.is_empty());
-    let filter: Targets = filter
-        .as_deref()
-        .unwrap_or("warn")
-        .parse()
-        .map_err(|cause| format!("RONDEL_LOG: {cause}"))?;
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(filter)
-        .try_init()
-        .map_err(|cause| cause.to_string())?;
-    Ok(settings)
-}
-
 fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
-    let (settings, mut level) = (own_settings(&host), 0);
+    let (settings, mut level) = (settings::adopt(&host), 0);
     // SAFETY: it takes only a place for its answer.
     unsafe { pmpi!(Query_thread(&raw mut level)) };
     let mut world = World { host: &host, rank, ranks };
@@ -198,7 +144,7 @@ pub fn start(code: c_int) -> c_int {
         }
         connect(host, rank as usize, ranks as usize)
     });
-    if rank == 0 && variable("RONDEL_MPI_REPORT", ["0", "1"]) == Ok(true) {
+    if rank == 0 && settings::wants_report() == Ok(true) {
         report::start_counting();
     }
     match job {

@@ -23,5 +23,6 @@ mod launcher;
 mod operators;
 mod report;
 mod requests;
+mod settings;
 mod tune;
 mod types;

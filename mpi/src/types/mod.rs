@@ -1,5 +1,6 @@
 //! The host's datatypes, translated on first use and kept until they are freed.
 
+mod constructors;
 mod derived;
 mod predefined;
 

@@ -1,93 +1,23 @@
-//! `RONDEL_MPI_TUNE`: tuning at start-up, with the host's own collectives in the race.
+//! The host's own collectives, as a candidate in the tuner's races.
 
-use std::cell::Cell;
-use std::ffi::{OsString, c_int};
-use std::ops::ControlFlow;
-use std::time::Duration;
+use std::ffi::c_int;
 
 use rondel::Collective::*;
-use rondel::{Comm, Rival, Trial, Tuner, TuningFiles};
+use rondel::{Rival, Trial};
 
 use crate::host::{Handles, Host, SUCCESS, pmpi};
 use crate::launcher::World;
-use crate::report;
 
-const FILE: &str = "RONDEL_MPI_TUNE";
-const BUDGET: &str = "RONDEL_MPI_TUNE_BUDGET";
-const DEFAULT_BUDGET: Duration = Duration::from_secs(10);
-
-thread_local! {
-    /// While this thread tunes, the source, tag, communicator and status of a probe that fails.
-    static PROBE: Cell<Option<(c_int, c_int, usize, usize)>> = const { Cell::new(None) };
-}
-
-/// Like [`advance_host`](crate::job::advance_host), before there is a job. A rank may leave one of
-/// the host's collectives with messages that others still wait for.
-pub fn advance_host() {
-    if let Some((source, tag, quiet, status)) = PROBE.get() {
-        let mut found = 0;
-        // SAFETY: a probe changes nothing.
-        unsafe { pmpi!(Iprobe(source, tag, quiet, &raw mut found, status)) };
-    }
-}
-
-fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
-}
-
-/// Whether this rank is asked to tune.
-pub fn is_wanted() -> bool {
-    variable(FILE).is_some()
-}
-
-/// `comm` under the rules that were measured or, after a warning, as it was. Every rank calls this
-/// if any is asked to tune. Nothing is ever sent on the host's communicator `quiet`.
-pub fn tuned(world: &World<'_>, comm: Comm, quiet: usize) -> Comm {
-    let host = world.host;
-    PROBE.set(Some((host.any_source, host.any_tag, quiet, host.status_ignore)));
-    let tuned = tune(world, &comm);
-    PROBE.set(None);
-    tuned.unwrap_or_else(|cause| {
-        if world.rank == 0 {
-            report::warn(format_args!("{FILE}: running on untuned: {cause}"));
-        }
-        comm
-    })
-}
-
-/// This rank's tuner, and its files if it is the one to write them.
-fn prepare(rank: usize) -> Result<(Tuner, Option<TuningFiles>), String> {
-    let path = variable(FILE).ok_or("it is set on other ranks, but not on this one")?;
-    let budget = variable(BUDGET).map_or(Ok(DEFAULT_BUDGET), |text| {
-        let text = text.to_string_lossy();
-        humantime::parse_duration(text.trim())
-            .map_err(|_| format!("{BUDGET}={text}: expected a duration, such as 30s"))
-    })?;
-    let files = (rank == 0).then(|| TuningFiles::new(path)).transpose();
-    Ok((Tuner::new().budget(budget), files.map_err(|cause| cause.to_string())?))
-}
-
-fn tune(world: &World<'_>, comm: &Comm) -> Result<Comm, String> {
-    let (tuner, files) = world.all_or_none(prepare(world.rank))?;
-    let mut rival = HostRival { world, rings: Vec::new() };
-    let tuning = tuner.run_against(comm, &mut [&mut rival], |_| ControlFlow::Continue(()));
-    let tuning = world.all_or_none(tuning.map_err(|cause| cause.to_string()))?;
-    match tuning.cases() {
-        (_, 0) => return Err("there is nothing to choose between".to_owned()),
-        (0, _) => return Err(format!("{BUDGET} ran out before anything was measured")),
-        _ => {}
-    }
-    let tuned = world.all_or_none(comm.with_tuning(&tuning).map_err(|cause| cause.to_string()))?;
-    if let Some(Err(cause)) = files.map(|files| files.save(&tuning)) {
-        report::warn(format_args!("{FILE}: the rules serve only this run: {cause}"));
-    }
-    Ok(tuned)
-}
-
-struct HostRival<'a> {
+pub struct HostRival<'a> {
     world: &'a World<'a>,
     /// For each group that this rank is in, the host's periodic ring and its number of ranks.
     rings: Vec<Option<(usize, usize)>>,
+}
+
+impl<'a> HostRival<'a> {
+    pub fn new(world: &'a World<'a>) -> Self {
+        Self { world, rings: Vec::new() }
+    }
 }
 
 fn check(code: c_int) -> Result<(), String> {
