@@ -10,37 +10,34 @@ mod endpoint;
 mod library;
 mod lifeline;
 mod peer;
+mod receiving;
+mod sending;
 mod siblings;
 mod start;
 mod topology;
 mod wire;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
-use std::{mem, slice};
 
 use rustc_hash::FxHashMap;
 
 pub use choice::{Choice, Needs, Offer, choose};
 use endpoint::{BufferId, Completion};
 pub use library::Library;
-use peer::{Early, Life, Peer};
+use peer::Peer;
+use receiving::Ready;
 use siblings::Held;
 pub use start::Listening;
 pub use topology::Topology;
-use wire::{Entry, Note, PREFIX_BYTES, Prefix};
+use wire::{Entry, Note, PREFIX_BYTES};
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::tcp::Tcp;
-use crate::{Arrival, Frame, Header, Transport};
+use crate::{Arrival, Header, Transport};
 
-/// Send buffers come in this size, and in that of the largest message.
-const SHORT_BYTES: usize = PREFIX_BYTES + 4096;
-/// What short and long buffers add to a peer's load.
-const WEIGHTS: [usize; 2] = [1, 16];
-/// Bounds the buffers that a peer can hold by not receiving.
-const MOST_LOAD: usize = 64;
 /// The longest sleep when no descriptor is sure to end it. It grows while nothing happens.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
 
@@ -50,13 +47,6 @@ enum Stage {
     /// Waits for peers to confirm its frames.
     Leaving,
     Gone,
-}
-
-/// What `receive` has yet to deliver, or `release` to take back.
-enum Ready {
-    Message { buffer: BufferId, len: usize },
-    Copy(Early),
-    Departure(usize),
 }
 
 /// One rank's endpoint, and what it knows of the peers that it has talked to.
@@ -146,48 +136,6 @@ impl Fabric {
         }
     }
 
-    fn class_of(&self, buffer: BufferId) -> usize {
-        usize::from(self.endpoint.capacity(buffer) > SHORT_BYTES)
-    }
-
-    /// Takes back a send buffer that `rank` held.
-    fn unload(&mut self, rank: usize, buffer: BufferId) {
-        let class = self.class_of(buffer);
-        self.spare[class].push(buffer);
-        self.has_moved = true;
-        let peer = self.peer(rank);
-        peer.load -= WEIGHTS[class];
-        if peer.load == 0 {
-            self.loaded.retain(|&loaded| loaded != rank);
-        }
-    }
-
-    /// Hands the provider what is queued for `rank`, and says whether it took all.
-    fn send_queued(&mut self, rank: usize) -> bool {
-        loop {
-            let peer = self.peer(rank);
-            let (is_present, handle) = (peer.is_present(), peer.handle);
-            let Some((buffer, len)) = peer.queued.pop_front() else { return true };
-            if !is_present {
-                self.unload(rank, buffer);
-                continue;
-            }
-            // SAFETY: `post` wrote the message, and the buffer is not spare until it completes. A
-            // peer whose address was refused is not present.
-            match unsafe { self.endpoint.send(buffer, len, rank, handle) } {
-                Ok(true) => {}
-                Ok(false) => {
-                    self.peer(rank).queued.push_front((buffer, len));
-                    return false;
-                }
-                Err(cause) => {
-                    self.unload(rank, buffer);
-                    self.fail(rank, &cause);
-                }
-            }
-        }
-    }
-
     fn progress(&mut self) {
         // Read first, so that the clock is not between an arrival and its delivery.
         let now = Instant::now();
@@ -210,61 +158,10 @@ impl Fabric {
             }
         }
         self.completions = completions;
-        if !self.stalled.is_empty() {
-            let mut stalled = mem::take(&mut self.stalled);
-            stalled.retain(|&rank| !self.send_queued(rank));
-            // They take turns at being first.
-            let turn = stalled.len().min(1);
-            stalled.rotate_left(turn);
-            self.stalled = stalled;
-        }
+        self.retry_stalled();
         if now >= self.next_tending {
             self.tend(now);
         }
-    }
-
-    /// Puts a message in its place in line, unless it is a stranger's.
-    fn accept(&mut self, buffer: BufferId, len: usize) {
-        // SAFETY: the provider has written so much, and is done with the buffer.
-        let message = unsafe { slice::from_raw_parts(self.endpoint.message(buffer), len) };
-        let prefix = message.get(..PREFIX_BYTES).map(bytemuck::pod_read_unaligned::<Prefix>);
-        let is_peer = |rank| rank < self.site.ranks && rank != self.site.rank;
-        let Some(prefix) = prefix.filter(|p| p.token == self.token && is_peer(p.source as usize))
-        else {
-            crate::log(|| {
-                tracing::debug!(len, "dropped a libfabric message that is not of this job")
-            });
-            return self.endpoint.receive_into(buffer);
-        };
-        let rank = prefix.source as usize;
-        self.peer(rank);
-        let peer = self.peers.get_mut(&rank).expect("it has been met");
-        let lead = prefix.sequence.wrapping_sub(peer.arrived as u32) as i32;
-        if lead < 0 || matches!(peer.life, Life::Departed) {
-            self.endpoint.receive_into(buffer);
-        } else if lead > 0 {
-            let mut words = vec![0; len.div_ceil(8)];
-            bytemuck::cast_slice_mut(&mut words)[..len].copy_from_slice(message);
-            peer.early.insert(peer.arrived + lead as u64, Early { words, len });
-            self.endpoint.receive_into(buffer);
-        } else {
-            self.ready.push_back(Ready::Message { buffer, len });
-            peer.count_arrival();
-            while let Some(early) = peer.early.remove(&peer.arrived) {
-                self.ready.push_back(Ready::Copy(early));
-                peer.count_arrival();
-            }
-        }
-    }
-
-    fn recycle(&mut self, ready: Option<Ready>) {
-        if let Some(Ready::Message { buffer, .. }) = ready {
-            self.endpoint.receive_into(buffer);
-        }
-    }
-
-    fn is_sending(&self) -> bool {
-        self.loaded.iter().any(|rank| self.peers[rank].is_present())
     }
 }
 
@@ -289,50 +186,12 @@ unsafe impl Transport for Fabric {
     }
 
     fn lend(&mut self, rank: usize, len: usize) -> Option<*mut u8> {
-        if let Some(unused) = self.lent.take() {
-            self.spare[self.class_of(unused)].push(unused);
-        }
-        let class = usize::from(PREFIX_BYTES + len > SHORT_BYTES);
-        let peer = self.peer(rank);
-        assert!(PREFIX_BYTES + len <= peer.message_bytes, "a frame of {len} bytes is too long");
-        if peer.is_present() && (!peer.has_greeted || peer.load + WEIGHTS[class] > MOST_LOAD) {
-            return None;
-        }
-        let bytes = [SHORT_BYTES, self.endpoint.message_bytes][class];
-        match self.spare[class].pop().map_or_else(|| self.endpoint.allocate(bytes), Ok) {
-            Ok(buffer) => self.lent = Some(buffer),
-            // Buffers that are on their way will come back.
-            Err(_) if self.is_sending() => {}
-            Err(cause) => self.give_up(rank, &cause),
-        }
-        Some(self.endpoint.message(self.lent?).wrapping_add(PREFIX_BYTES))
+        self.lend_buffer(rank, len)
     }
 
     unsafe fn post(&mut self, rank: usize, header: &Header, len: usize) {
-        let buffer = self.lent.take().expect("room was lent");
-        let class = self.class_of(buffer);
-        if self.stage != Stage::Running {
-            return self.spare[class].push(buffer);
-        }
-        let peer = self.peers.get_mut(&rank).expect("it has been met");
-        let (source, sequence) = (self.site.rank as u32, peer.sent as u32);
-        let prefix = Prefix { token: self.token, source, sequence, header: *header };
-        // SAFETY: the buffer is lent, and begins with aligned room for a prefix.
-        unsafe { self.endpoint.message(buffer).cast::<Prefix>().write(prefix) };
-        if peer.sent == 0 {
-            peer.notes.push_back(Note::Hello);
-            self.last_meeting = Instant::now();
-            self.next_tending = self.last_meeting;
-        }
-        if peer.load == 0 {
-            self.loaded.push(rank);
-        }
-        peer.load += WEIGHTS[class];
-        peer.sent += 1;
-        peer.queued.push_back((buffer, PREFIX_BYTES + len));
-        if peer.queued.len() == 1 && !self.send_queued(rank) {
-            self.stalled.push(rank);
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.queue_lent(rank, header, len) }
     }
 
     fn flush(&mut self) {}
@@ -349,23 +208,7 @@ unsafe impl Transport for Fabric {
         if self.ready.is_empty() {
             self.progress();
         }
-        while self.stage != Stage::Running && !self.ready.is_empty() {
-            let unwanted = self.ready.pop_front();
-            self.recycle(unwanted);
-            self.has_moved = true;
-        }
-        let Some(ready) = self.ready.pop_front() else {
-            return mem::take(&mut self.has_moved).then_some(Arrival::Movement);
-        };
-        let (message, len) = match self.delivered.insert(ready) {
-            Ready::Departure(rank) => return Some(Arrival::Departure(*rank)),
-            Ready::Message { buffer, len } => (self.endpoint.message(*buffer).cast_const(), *len),
-            Ready::Copy(early) => (early.words.as_ptr().cast(), early.len),
-        };
-        // SAFETY: `accept` found a prefix there, and both kinds of memory are aligned for one.
-        let Prefix { source, header, .. } = unsafe { message.cast::<Prefix>().read() };
-        let (payload, len) = (message.wrapping_add(PREFIX_BYTES), len - PREFIX_BYTES);
-        Some(Arrival::Frame(Frame { peer: source as usize, header, payload, len }))
+        self.deliver()
     }
 
     unsafe fn release(&mut self, _peer: usize) {

@@ -38,7 +38,7 @@ impl Entry<'_> {
         match (socket_address(self.address), text) {
             (Some(address), _) if is_socket => SocketAddr::from(address).to_string(),
             (_, Some(text)) if text.contains("://") => text.to_owned(),
-            _ => self.address.iter().map(|byte| format!("{byte:02x}")).collect(),
+            _ => hex::encode(self.address),
         }
     }
 }

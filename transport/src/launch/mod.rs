@@ -11,6 +11,8 @@ mod run;
 mod threads;
 mod variables;
 
+use std::{fmt, io};
+
 pub use detect::{from_env, from_variables, is_launched};
 pub use threads::among_threads;
 
@@ -30,4 +32,13 @@ pub trait Launcher {
 
     /// Gives every rank the entries of all. Ranks call it equally often.
     fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError>;
+}
+
+/// A launcher's own `server` does not say who is missing when a wait ends.
+fn server_failure(server: impl fmt::Display, cause: io::Error) -> ConnectError {
+    let advice = match cause.kind() {
+        io::ErrorKind::TimedOut => "; every rank must join, and RONDEL_TIMEOUT sets the wait",
+        _ => "",
+    };
+    ConnectError::Launcher(format!("{server}: {cause}{advice}"))
 }

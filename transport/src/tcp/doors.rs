@@ -15,6 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use super::greeting::{Greeting, Word};
+use super::health;
 use crate::network::Site;
 
 /// Tokens from this one on are the doors'. Those below are peers.
@@ -116,9 +117,8 @@ impl Doors {
     }
 
     fn fail_route(&mut self, peer: usize, route: usize, error: io::Error) {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         let route = self.route(peer, route);
-        let has_hung_up = matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof);
+        let has_hung_up = health::is_hang_up(&error);
         route.hang_ups += u8::from(has_hung_up);
         let is_worth_a_retry = has_hung_up && route.hang_ups < MOST_HANG_UPS;
         route.state = if is_worth_a_retry { Try::Due } else { Try::Failed(error) };
@@ -227,8 +227,7 @@ impl Doors {
         }
         let limit = self.site.link_timeout;
         let is_overdue = |it: &Handshake| {
-            it.since.elapsed() >= limit
-                && (!it.has_asked || super::health::is_cut(&it.stream, limit))
+            it.since.elapsed() >= limit && (!it.has_asked || health::is_cut(&it.stream, limit))
         };
         let overdue = self.handshakes.iter().filter(|it| is_overdue(it.1));
         for key in overdue.map(|(key, _)| key).collect::<Vec<_>>() {
@@ -253,7 +252,7 @@ impl Handshake {
             // A write reports how connecting went, and a new socket has room for all of it.
             self.stream.write_all(bytemuck::bytes_of(&Greeting::new(site, peer, Word::Ask)))?;
             self.has_asked = true;
-            super::health::watch(&self.stream, site.link_timeout)?;
+            health::watch(&self.stream, site.link_timeout)?;
         }
         while self.heard_bytes < size_of::<Greeting>() {
             let rest = &mut bytemuck::bytes_of_mut(&mut self.heard)[self.heard_bytes..];

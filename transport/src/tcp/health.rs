@@ -17,6 +17,12 @@ pub fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     SockRef::from(stream).set_tcp_keepalive(&probes)
 }
 
+/// Whether the other end has closed the connection, as opposed to the link having failed.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
 /// Whether data or probes have gone unanswered, and nothing has been heard for `timeout`.
 pub fn is_cut(stream: &TcpStream, timeout: Duration) -> bool {
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;

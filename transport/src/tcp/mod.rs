@@ -4,6 +4,7 @@
 //! a frame that has been posted and flushed is in the kernel, but for the rest of the last one.
 //! Sockets report edges: a connection stays in `ready` until a read has come up short.
 
+mod connection;
 mod doors;
 mod greeting;
 mod health;
@@ -24,12 +25,12 @@ use rustc_hash::FxHashMap;
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::{Arrival, Header, Transport};
+use connection::Connection;
 use doors::Doors;
 pub use inbox::Inbox;
 use interfaces::Interface;
 pub use listening::Listening;
 use listening::addresses_in;
-use outbox::Outbox;
 
 /// Large enough to make system calls few, and small enough for the second-level cache.
 const PIECE_BYTES: usize = 128 << 10;
@@ -39,19 +40,6 @@ const READS_PER_LOOK: u32 = 32;
 
 /// No event tells a rank that is leaving when its last bytes have been delivered.
 const LEAVING_NAP: Duration = Duration::from_millis(2);
-
-struct Connection {
-    stream: TcpStream,
-    inbox: Inbox,
-    outbox: Outbox,
-    /// Whether it is in [`Tcp::ready`].
-    is_ready: bool,
-    may_have_more: bool,
-    /// Whether to read on until the end, for which no further event will come.
-    is_closing: bool,
-    /// What a write has found, which a read then does not.
-    write_error: Option<io::Error>,
-}
 
 /// One rank's end of a job's TCP connections.
 pub struct Tcp {
@@ -124,16 +112,7 @@ impl Tcp {
         crate::log(
             || tracing::debug!(rank = self.site.rank, peer, address = ?stream.peer_addr(), "connected"),
         );
-        let connection = Connection {
-            stream,
-            inbox: Inbox::default(),
-            outbox: Outbox::default(),
-            is_ready: false,
-            may_have_more: false,
-            is_closing: false,
-            write_error: None,
-        };
-        self.open.insert(peer, Box::new(connection));
+        self.open.insert(peer, Box::new(Connection::new(stream)));
         Ok(())
     }
 
@@ -147,14 +126,12 @@ impl Tcp {
     }
 
     fn close_for(&mut self, peer: usize, error: io::Error) {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         let connection = self.connection(peer);
         let error = connection.write_error.take().unwrap_or(error);
-        let has_ended = matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof);
         let addresses = addresses_in(self.directory.entry(peer));
         let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
         let cause = format!("the link to {} has failed: {error}", addresses.join(" or "));
-        self.close(peer, (!has_ended).then_some(cause));
+        self.close(peer, (!health::is_hang_up(&error)).then_some(cause));
     }
 
     /// The next arrival among what has been read, or can be without asking for events.
@@ -192,11 +169,7 @@ impl Tcp {
                 }
                 continue;
             };
-            if event.is_writable() && connection.write_error.is_none() {
-                has_moved |= std::mem::take(&mut connection.outbox.is_blocked);
-            }
-            connection.is_closing |= event.is_read_closed() || event.is_error();
-            connection.may_have_more |= event.is_readable() || connection.is_closing;
+            has_moved |= connection.note(event);
             if connection.may_have_more && !std::mem::replace(&mut connection.is_ready, true) {
                 self.ready.push_back(peer);
             }
@@ -245,27 +218,6 @@ impl Tcp {
                 || !health::is_delivered(&it.stream) && it.stream.shutdown(Shutdown::Write).is_ok()
         });
         self.ready.retain(|peer| self.open.contains_key(peer));
-    }
-}
-
-impl Connection {
-    /// Reads at most once. Gives nothing once all is taken.
-    fn take(&mut self, peer: usize, reads: &mut u32) -> io::Result<Option<Arrival>> {
-        if let arrival @ Some(_) = self.inbox.next(peer)? {
-            return Ok(arrival);
-        }
-        if !self.may_have_more {
-            return Ok(None);
-        }
-        *reads += 1;
-        self.may_have_more = false;
-        match self.inbox.read_from(&self.stream) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-            read => {
-                self.may_have_more = read? || self.is_closing;
-                Ok(self.inbox.next(peer)?.or(Some(Arrival::Movement)))
-            }
-        }
     }
 }
 

@@ -16,7 +16,7 @@ use socket2::Socket;
 use super::deadline::Deadline;
 use super::line::{Line, resolve};
 use super::variables::{Place, Variables};
-use super::{Launcher, MOST_ENTRY_BYTES};
+use super::{Launcher, MOST_ENTRY_BYTES, server_failure};
 use crate::ConnectError;
 use crate::network::Directory;
 
@@ -116,11 +116,7 @@ fn dial(address: &str, deadline: Deadline) -> io::Result<Socket> {
 }
 
 fn failure(origin: &str, cause: io::Error) -> ConnectError {
-    let advice = match cause.kind() {
-        io::ErrorKind::TimedOut => "; every rank must join, and RONDEL_TIMEOUT sets the wait",
-        _ => "",
-    };
-    ConnectError::Launcher(format!("PMI-1 of mpiexec or srun, at {origin}: {cause}{advice}"))
+    server_failure(format_args!("PMI-1 of mpiexec or srun, at {origin}"), cause)
 }
 
 pub(super) fn connect(

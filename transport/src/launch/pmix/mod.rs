@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use client::Client;
 
-use super::Launcher;
 use super::deadline::Deadline;
 use super::variables::{Place, Variables};
+use super::{Launcher, server_failure};
 use crate::ConnectError;
 use crate::network::Directory;
 
@@ -26,12 +26,7 @@ struct Pmix {
 }
 
 fn failure(namespace: &str, cause: io::Error) -> ConnectError {
-    let advice = match cause.kind() {
-        io::ErrorKind::TimedOut => "; every rank must join, and RONDEL_TIMEOUT sets the wait",
-        _ => "",
-    };
-    let origin = format!("PMIx of mpirun or srun, with PMIX_NAMESPACE={namespace}");
-    ConnectError::Launcher(format!("{origin}: {cause}{advice}"))
+    server_failure(format_args!("PMIx of mpirun or srun, with PMIX_NAMESPACE={namespace}"), cause)
 }
 
 pub(super) fn connect(
