@@ -75,7 +75,6 @@ pub mod raw;
 mod recorder;
 mod relay;
 mod request;
-mod schedule_folder;
 mod scope;
 mod settings;
 #[cfg(feature = "ndarray")]

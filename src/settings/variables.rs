@@ -1,68 +1,23 @@
-//! Settings, from the environment or from code.
+//! Settings as text: the variable of each, how it is read, and how it is shown.
 
 use std::fmt;
-use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rondel_algorithms::{Rules, Selector};
-use rondel_progress::StallLimits;
-use rondel_schedule::file;
 use rondel_transport::connect;
 
+use super::schedule_folder::ScheduleFolder;
+use super::{STALL_WARNING, Settings, bad_value, read_rules};
 use crate::job::LAUNCHER_VARIABLES;
-use crate::schedule_folder::ScheduleFolder;
 use crate::{Error, ErrorKind, Progress, Result};
 
-/// How a rank runs. Each setting has a variable, and `Display` lists those in force.
-///
-/// ```
-/// use rondel::{Progress, Settings};
-///
-/// let settings = Settings::from_env()?.progress(Progress::Poll).algorithms("allreduce=ring")?;
-/// settings.spawn(2, |comm| comm.barrier())?;
-/// # Ok::<_, rondel::Error>(())
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub(crate) progress: Progress,
-    progress_cores: Vec<usize>,
-    pub(crate) dump_folder: Option<std::path::PathBuf>,
-    pub(crate) trace_file: Option<std::path::PathBuf>,
-    trace_events: Option<u32>,
-    pub(crate) selector: Arc<Selector>,
-    schedules: ScheduleFolder,
-    timeout: Option<Duration>,
-    stall_warning: Option<Duration>,
-    /// Whether the job carries only the library's own messages, which may wait for any time.
-    pub(crate) is_side_job: bool,
-    pub(crate) network: connect::Options,
-}
+pub(super) const TUNING: &str = "RONDEL_TUNING";
+const TRACE: &str = "RONDEL_TRACE";
+pub(super) const SCHEDULES: &str = "RONDEL_SCHEDULES";
 
 /// The settings that must be equal on all ranks, as must the content of rules and schedules.
 const COMMON: [&str; 3] = ["RONDEL_TRANSPORT", "RONDEL_ALGORITHM", "RONDEL_REPRODUCIBLE"];
-
-const STALL_WARNING: Duration = Duration::from_secs(60);
-
-const TUNING: &str = "RONDEL_TUNING";
-const TRACE: &str = "RONDEL_TRACE";
-const SCHEDULES: &str = "RONDEL_SCHEDULES";
-
-/// No rules for an empty path.
-fn read_rules(path: &Path) -> Result<Arc<Rules>, String> {
-    if path.as_os_str().is_empty() {
-        return Ok(Arc::default());
-    }
-    let text = File::open(path).and_then(file::read_text);
-    let text = text.map_err(|cause| format!("cannot read the file: {cause}"))?;
-    let rules = Rules::parse(&path.to_string_lossy(), &text);
-    rules.map(Arc::new).map_err(|cause| cause.to_string())
-}
-
-fn bad_value(name: &str, value: impl fmt::Display, cause: String) -> Error {
-    Error::new(ErrorKind::Setting, format_args!("{name}={value}: {cause}"))
-}
 
 /// Nothing for an empty text.
 fn duration(text: &str) -> Result<Option<Duration>, String> {
@@ -71,6 +26,19 @@ fn duration(text: &str) -> Result<Option<Duration>, String> {
         _ if text.is_empty() => Ok(None),
         _ => Err("expected a duration above zero, such as 30s".to_owned()),
     }
+}
+
+fn shown_duration(time: Duration) -> String {
+    humantime::format_duration(time).to_string()
+}
+
+/// Nothing for an empty text.
+fn path(text: &str) -> Option<PathBuf> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn shown_path(path: Option<&Path>) -> String {
+    path.map(|it| it.display().to_string()).unwrap_or_default()
 }
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -144,23 +112,23 @@ const VARIABLES: &[Variable] = &[
             settings.network.link_timeout = duration(text)?.unwrap_or(default);
             Ok(())
         },
-        show: |settings| humantime::format_duration(settings.network.link_timeout).to_string(),
+        show: |settings| shown_duration(settings.network.link_timeout),
     },
     Variable {
         name: "RONDEL_DUMP",
         set: |settings, text| {
-            settings.dump_folder = (!text.is_empty()).then(|| text.into());
+            settings.dump_folder = path(text);
             Ok(())
         },
-        show: |settings| settings.dump_folder.iter().map(|it| it.display().to_string()).collect(),
+        show: |settings| shown_path(settings.dump_folder.as_deref()),
     },
     Variable {
         name: TRACE,
         set: |settings, text| {
-            settings.trace_file = (!text.is_empty()).then(|| text.into());
+            settings.trace_file = path(text);
             Ok(())
         },
-        show: |settings| settings.trace_file.iter().map(|it| it.display().to_string()).collect(),
+        show: |settings| shown_path(settings.trace_file.as_deref()),
     },
     Variable {
         name: "RONDEL_TRACE_EVENTS",
@@ -223,9 +191,7 @@ const VARIABLES: &[Variable] = &[
             settings.stall_warning = duration(text)?;
             Ok(())
         },
-        show: |settings| {
-            humantime::format_duration(settings.stall_warning.unwrap_or(STALL_WARNING)).to_string()
-        },
+        show: |settings| shown_duration(settings.stall_warning.unwrap_or(STALL_WARNING)),
     },
     Variable {
         name: "RONDEL_TIMEOUT",
@@ -233,13 +199,7 @@ const VARIABLES: &[Variable] = &[
             settings.timeout = duration(text)?;
             Ok(())
         },
-        show: |settings| {
-            settings
-                .timeout
-                .iter()
-                .map(|&time| humantime::format_duration(time).to_string())
-                .collect()
-        },
+        show: |settings| settings.timeout.map(shown_duration).unwrap_or_default(),
     },
 ];
 
@@ -288,113 +248,13 @@ impl Settings {
         Ok(self)
     }
 
-    /// Who advances calls while their caller is away (`RONDEL_PROGRESS`).
-    pub fn progress(self, progress: Progress) -> Self {
-        Self { progress, ..self }
-    }
-
-    /// Pins the progress threads: the ranks of a node take these cores in turn
-    /// (`RONDEL_PROGRESS_CORES`). With none, a thread may run wherever its rank may.
-    pub fn progress_cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
-        Self { progress_cores: cores.into_iter().collect(), ..self }
-    }
-
-    /// Names this rank's node, where its host would mislead (`RONDEL_NODE`). Ranks on different
-    /// nodes talk through the network, and [`Comm::split_by_node`](crate::Comm::split_by_node) parts
-    /// them.
-    pub fn node(mut self, name: impl Into<String>) -> Self {
-        self.network.node = name.into();
-        self
-    }
-
-    /// Writes each schedule that this rank builds to a file in `folder` (`RONDEL_DUMP`).
-    pub fn dump_to(self, folder: impl Into<std::path::PathBuf>) -> Self {
-        Self { dump_folder: Some(folder.into()), ..self }
-    }
-
-    /// Has rank 0 write a timeline of the whole job to `file`, for Perfetto (`RONDEL_TRACE`). All
-    /// ranks or none must have this set.
-    pub fn trace_to(self, file: impl Into<std::path::PathBuf>) -> Self {
-        Self { trace_file: Some(file.into()), ..self }
-    }
-
-    /// The transports to use, in order of preference, as in `shm,libfabric` (`RONDEL_TRANSPORT`).
-    pub fn transports(self, names: &str) -> Result<Self> {
-        self.set("RONDEL_TRANSPORT", names)
-    }
-
-    /// Forces algorithms, as in `allreduce=ring,scan=doubling` (`RONDEL_ALGORITHM`).
-    pub fn algorithms(self, forced: &str) -> Result<Self> {
-        self.set("RONDEL_ALGORITHM", forced)
-    }
-
-    /// Reads a file of rules that choose algorithms, which are tried before the default ones
-    /// (`RONDEL_TUNING`). All ranks must have the same rules.
-    pub fn tuning(mut self, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let rules = read_rules(path).map_err(|cause| bad_value(TUNING, path.display(), cause))?;
-        Arc::make_mut(&mut self.selector).tuning = rules;
-        Ok(self)
-    }
-
-    /// Proves and registers the algorithms in the `.ron` schedule files of `folder`
-    /// (`RONDEL_SCHEDULES`). Call it before anything names them. All ranks must have the same ones.
-    pub fn schedules(self, folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = folder.as_ref();
-        let schedules = ScheduleFolder::load(folder);
-        let schedules = schedules.map_err(|it| bad_value(SCHEDULES, folder.display(), it))?;
-        Ok(Self { schedules, ..self })
-    }
-
-    /// Makes each reduction group its operands in a way that depends only on the number of ranks,
-    /// so that floating-point results keep their bits (`RONDEL_REPRODUCIBLE`).
-    pub fn reproducible(mut self, is_reproducible: bool) -> Self {
-        Arc::make_mut(&mut self.selector).is_reproducible = is_reproducible;
-        self
-    }
-
-    /// Fails any call that is pending for this long (`RONDEL_TIMEOUT`). It also replaces the 60 s that
-    /// a rank waits for the others to join and to leave.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Logs a warning, once, about a call that is pending for this long (`RONDEL_STALL_WARNING`). The
-    /// default is 60 s.
-    pub fn stall_warning(self, after: Duration) -> Self {
-        Self { stall_warning: Some(after), ..self }
-    }
-
-    pub(crate) fn stall_limits(&self) -> StallLimits {
-        let warning = Some(self.stall_warning.unwrap_or(STALL_WARNING));
-        let limits = StallLimits { warning, timeout: self.timeout };
-        if self.is_side_job { StallLimits::default() } else { limits }
-    }
-
-    pub(crate) fn patience(&self) -> Duration {
-        self.timeout.unwrap_or(self.network.patience)
-    }
-
-    pub(crate) fn trace_events(&self) -> u32 {
-        self.trace_events.unwrap_or(crate::trace::DEFAULT_EVENTS)
-    }
-
-    /// Those of a second job of the same ranks, for the library's own messages.
-    pub(crate) fn for_side_job(&self) -> Self {
-        let (timeout, network) = (self.timeout, self.network.clone());
-        Self { timeout, network, is_side_job: true, ..Self::default() }
-    }
-
+    /// The names and values of what must be equal on all ranks.
     pub(crate) fn common(&self) -> Vec<(&'static str, String)> {
         let common = VARIABLES.iter().filter(|it| COMMON.contains(&it.name));
         let schedules = (SCHEDULES, self.schedules.content.clone());
         let rules = (TUNING, self.selector.tuning.content());
         let trace = (TRACE, if self.trace_file.is_some() { "a file" } else { "none" }.to_owned());
         common.map(|it| (it.name, (it.show)(self))).chain([rules, schedules, trace]).collect()
-    }
-
-    pub(crate) fn progress_core(&self, rank: usize) -> Option<usize> {
-        self.progress_cores.iter().copied().cycle().nth(rank)
     }
 }
 

@@ -12,15 +12,15 @@ const MAX_FILES: usize = 4096;
 
 /// A folder whose algorithms have been registered.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ScheduleFolder {
-    pub(crate) path: PathBuf,
+pub(super) struct ScheduleFolder {
+    pub(super) path: PathBuf,
     /// Each algorithm with its digest, for ranks to compare.
-    pub(crate) content: String,
+    pub(super) content: String,
 }
 
 impl ScheduleFolder {
     /// An empty path holds nothing.
-    pub(crate) fn load(folder: &Path) -> Result<Self, String> {
+    pub(super) fn load(folder: &Path) -> Result<Self, String> {
         if folder.as_os_str().is_empty() {
             return Ok(Self::default());
         }
