@@ -112,6 +112,14 @@ pub use value::{Described, Value, ValueError};
 
 type Engine = rondel_progress::Engine<rondel_transport::Router>;
 
+/// No dependency spoils type inference in a user's crate, as `serde_json` would here:
+///
+/// ```standalone_crate
+/// assert_eq!(rondel::spawn(1, |_| Vec::<i32>::new()).unwrap()[0], []);
+/// ```
+#[cfg(doctest)]
+struct Inference;
+
 /// The samples in the manual are tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

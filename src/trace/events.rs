@@ -7,9 +7,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use json_writer::{JSONObjectWriter as Object, JSONWriterValue};
 use rondel_progress::{CallFacts, Pair, TimedCall, TimedStep, Timeline};
-use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::clock::Alignment;
 use super::lanes::Lanes;
@@ -20,105 +19,74 @@ use crate::recorder::communicator_name;
 const TEXT_BYTES: usize = 256 << 10;
 
 /// Viewers take process 0 for the kernel's.
-fn pid(rank: usize) -> usize {
-    rank + 1
+fn pid(rank: usize) -> u64 {
+    rank as u64 + 1
 }
 
 fn micros(nanos: u64) -> f64 {
     nanos as f64 / 1000.0
 }
 
-fn append(text: &mut Vec<u8>, event: &impl Serialize) {
-    text.extend(b",\n");
-    serde_json::to_writer(text, event).expect("events have only text for keys");
+/// Begins an event of `rank`, which ends when it is dropped.
+fn event<'a>(text: &'a mut String, phase: &str, name: &str, rank: usize) -> Object<'a> {
+    if !text.ends_with('[') {
+        text.push_str(",\n");
+    }
+    let mut event = Object::new(text);
+    event.value("ph", phase);
+    event.value("name", name);
+    event.value("pid", pid(rank));
+    event
 }
 
-fn process_name(rank: usize, name: String) -> Value {
-    json!({"ph": "M", "name": "process_name", "pid": pid(rank), "args": {"name": name}})
+fn optional(object: &mut Object<'_>, key: &str, value: Option<impl JSONWriterValue>) {
+    if let Some(value) = value {
+        object.value(key, value);
+    }
+}
+
+fn name_process(text: &mut String, rank: usize) {
+    event(text, "M", "process_name", rank).object("args").value("name", &format!("rank {rank}"));
+}
+
+/// An instant that concerns a whole rank.
+fn notice<'a>(text: &'a mut String, name: &str, rank: usize, time: u64) -> Object<'a> {
+    let mut notice = event(text, "i", name, rank);
+    notice.value("s", "p");
+    notice.value("tid", pid(rank));
+    notice.value("ts", micros(time));
+    notice
 }
 
 /// Makes the file and opens its array.
 pub fn create(path: &Path) -> io::Result<File> {
-    let mut file = File::create(path)?;
-    let version = json!({"version": env!("CARGO_PKG_VERSION")});
-    write!(file, "[{}", json!({"ph": "M", "name": "rondel", "pid": pid(0), "args": version}))?;
+    let (mut file, mut text) = (File::create(path)?, "[".to_owned());
+    event(&mut text, "M", "rondel", 0).object("args").value("version", env!("CARGO_PKG_VERSION"));
+    file.write_all(text.as_bytes())?;
     Ok(file)
 }
 
 /// Names the ranks that are missing, with the reason, and closes the array.
 pub fn close(file: &mut File, missing: &[(usize, &str)]) -> io::Result<()> {
-    let mut text = Vec::new();
+    let mut text = String::new();
     for &(rank, why) in missing {
-        append(&mut text, &process_name(rank, format!("rank {rank}")));
-        append(&mut text, &notice(rank, 0, "missing", json!({"cause": why})));
+        name_process(&mut text, rank);
+        notice(&mut text, "missing", rank, 0).object("args").value("cause", why);
     }
-    text.extend(b"\n]\n");
-    file.write_all(&text)
-}
-
-/// An instant that concerns a whole rank.
-fn notice(rank: usize, time: u64, name: &str, args: Value) -> Value {
-    let (pid, ts) = (pid(rank), micros(time));
-    json!({"ph": "i", "s": "p", "name": name, "pid": pid, "tid": pid, "ts": ts, "args": args})
-}
-
-#[derive(Serialize)]
-struct Slice<A> {
-    ph: &'static str,
-    cat: &'static str,
-    name: String,
-    pid: usize,
-    tid: usize,
-    ts: f64,
-    dur: f64,
-    args: A,
+    text.push_str("\n]\n");
+    file.write_all(text.as_bytes())
 }
 
 /// What tells a call from the others.
-#[derive(Serialize)]
-struct CallId {
-    communicator: String,
-    /// A persistent collective numbers its calls by itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    persistent: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tag: Option<u32>,
-    number: u64,
-}
-
-#[derive(Serialize)]
-struct CallArgs<'a> {
-    #[serde(flatten)]
-    id: CallId,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    algorithm: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<usize>,
-    started_by: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ended_by: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-struct StepArgs<'a> {
-    call: String,
-    #[serde(flatten)]
-    id: CallId,
-    step: u32,
-    round: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    peer: Option<u32>,
-    bytes: usize,
-    busy_us: f64,
-    thread: &'a str,
-}
-
-fn call_id(&CallFacts { communicator, stream, number, pair, .. }: &CallFacts) -> CallId {
-    let persistent = (pair.is_none() && stream != communicator).then(|| format!("{stream:016x}"));
-    let (communicator, tag) = (communicator_name(communicator), pair.map(|pair| pair.tag));
-    CallId { communicator, persistent, tag, number }
+fn identify(args: &mut Object<'_>, facts: &CallFacts) {
+    let CallFacts { communicator, stream, number, pair, .. } = *facts;
+    args.value("communicator", &communicator_name(communicator));
+    // A persistent collective numbers its calls by itself.
+    if pair.is_none() && stream != communicator {
+        args.value("persistent", &format!("{stream:016x}"));
+    }
+    optional(args, "tag", pair.map(|pair| pair.tag));
+    args.value("number", number);
 }
 
 fn call_name(facts: &CallFacts) -> String {
@@ -152,95 +120,100 @@ impl Process<'_> {
         let place = |step: &TimedStep| groups[1 + step.thread as usize].place(step.start, step.end);
         let step_lanes: Vec<_> = steps.iter().map(place).collect();
 
-        let mut text = Vec::new();
-        let mut pass_on_if_long = |text: &mut Vec<u8>| match text.len() {
-            TEXT_BYTES.. => take(text).map(|()| text.clear()),
+        let mut text = String::new();
+        let mut pass_on_if_long = |text: &mut String| match text.len() {
+            TEXT_BYTES.. => take(text.as_bytes()).map(|()| text.clear()),
             _ => Ok(()),
         };
-        append(&mut text, &process_name(self.rank, format!("rank {}", self.rank)));
+        name_process(&mut text, self.rank);
         let (mut first_tracks, mut tracks) = (Vec::new(), 0);
         let names = ["calls"].into_iter().chain(threads.iter().map(String::as_str));
         for (name, lanes) in names.zip(&groups) {
             first_tracks.push(tracks);
             for _ in 0..lanes.count() {
-                append(&mut text, &self.track_name(tracks, name));
+                self.name_track(&mut text, tracks, name);
                 pass_on_if_long(&mut text)?;
                 tracks += 1;
             }
         }
         for (call, lane) in calls.iter().zip(call_lanes) {
-            append(&mut text, &self.call(call, end_of(call), lane));
+            self.call(&mut text, call, end_of(call), lane);
             pass_on_if_long(&mut text)?;
         }
         for (step, lane) in steps.iter().zip(step_lanes) {
-            append(&mut text, &self.step(step, first_tracks[1 + step.thread as usize] + lane));
+            self.step(&mut text, step, first_tracks[1 + step.thread as usize] + lane);
             pass_on_if_long(&mut text)?;
         }
         if *dropped > 0 {
             let name = format!("{dropped} later events dropped");
-            let args = json!({"dropped": dropped, "kept": calls.len() + steps.len()});
-            append(&mut text, &notice(self.rank, self.alignment.apply(last), &name, args));
+            let mut notice = notice(&mut text, &name, self.rank, self.alignment.apply(last));
+            let mut args = notice.object("args");
+            args.value("dropped", *dropped);
+            args.value("kept", (calls.len() + steps.len()) as u64);
         }
-        take(&text)
+        take(text.as_bytes())
     }
 
     /// Unique in the job, and no rank's `pid`.
-    fn tid(&self, track: usize) -> usize {
-        (track + 1) * self.ranks + pid(self.rank)
+    fn tid(&self, track: usize) -> u64 {
+        ((track + 1) * self.ranks) as u64 + pid(self.rank)
     }
 
-    fn track_name(&self, track: usize, name: &str) -> Value {
-        let (pid, tid) = (pid(self.rank), self.tid(track));
-        json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}})
+    fn name_track(&self, text: &mut String, track: usize, name: &str) {
+        let mut event = event(text, "M", "thread_name", self.rank);
+        event.value("tid", self.tid(track));
+        event.object("args").value("name", name);
     }
 
     fn thread(&self, number: u32) -> &str {
         &self.timeline.threads[number as usize]
     }
 
-    fn slice<A>(
+    fn slice<'a>(
         &self,
-        cat: &'static str,
-        name: String,
+        text: &'a mut String,
+        category: &str,
+        name: &str,
         track: usize,
         times: [u64; 2],
-        args: A,
-    ) -> Slice<A> {
+    ) -> Object<'a> {
         let [start, end] = times.map(|time| self.alignment.apply(time));
-        let (ts, dur) = (micros(start), micros(end - start));
-        Slice { ph: "X", cat, name, pid: pid(self.rank), tid: self.tid(track), ts, dur, args }
+        let mut slice = event(text, "X", name, self.rank);
+        slice.value("cat", category);
+        slice.value("tid", self.tid(track));
+        slice.value("ts", micros(start));
+        slice.value("dur", micros(end - start));
+        slice
     }
 
-    fn call<'a>(&'a self, call: &'a TimedCall, end: u64, track: usize) -> Slice<CallArgs<'a>> {
+    fn call(&self, text: &mut String, call: &TimedCall, end: u64, track: usize) {
         let TimedCall { facts, start, fault, .. } = call;
         let chosen = facts.plan.filter(|_| facts.pair.is_none());
         let algorithm = chosen.map(|(id, _)| algorithm_name(facts.collective, id));
         let mut name = call_name(facts);
         name.extend(algorithm.iter().map(|algorithm| format!(" ({algorithm})")));
         name.extend(fault.as_ref().map(|_| " FAILED"));
-        let args = CallArgs {
-            id: call_id(facts),
-            algorithm,
-            bytes: facts.plan.map(|(_, bytes)| bytes),
-            started_by: self.thread(start.1),
-            ended_by: call.end.map(|end| self.thread(end.1)),
-            error: fault.as_deref(),
-        };
-        self.slice("call", name, track, [start.0, end], args)
+        let mut slice = self.slice(text, "call", &name, track, [start.0, end]);
+        let args = &mut slice.object("args");
+        identify(args, facts);
+        optional(args, "algorithm", algorithm.as_deref());
+        optional(args, "bytes", facts.plan.map(|(_, bytes)| bytes as u64));
+        args.value("started_by", self.thread(start.1));
+        optional(args, "ended_by", call.end.map(|end| self.thread(end.1)));
+        optional(args, "error", fault.as_deref());
     }
 
-    fn step(&self, step: &TimedStep, track: usize) -> Slice<StepArgs<'_>> {
+    fn step(&self, text: &mut String, step: &TimedStep, track: usize) {
         let call = &self.timeline.calls[step.call as usize].facts;
-        let args = StepArgs {
-            call: call_name(call),
-            id: call_id(call),
-            step: step.facts.index,
-            round: step.facts.round,
-            peer: step.facts.peer,
-            bytes: step.bytes,
-            busy_us: micros(step.busy),
-            thread: self.thread(step.thread),
-        };
-        self.slice("step", step.facts.action.to_owned(), track, [step.start, step.end], args)
+        let mut slice = self.slice(text, "step", step.facts.action, track, [step.start, step.end]);
+        let args = &mut slice.object("args");
+        args.value("call", &call_name(call));
+        identify(args, call);
+        args.value("step", step.facts.index);
+        args.value("round", step.facts.round);
+        optional(args, "peer", step.facts.peer);
+        args.value("bytes", step.bytes as u64);
+        args.value("busy_us", micros(step.busy));
+        args.value("thread", self.thread(step.thread));
     }
 }
