@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use rondel_progress::{Group, Handling, Pair, Stream};
@@ -166,7 +166,7 @@ impl Comm {
             let message = format!("rank {rank}, {call}: there is no rank {peer} among {ranks}");
             return Err(Error::new(ErrorKind::Argument, message));
         }
-        let mut pairs = self.shared.pairs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pairs = self.lock_pairs();
         let open = || {
             let (sender, receiver) = if is_sender { (rank, peer) } else { (peer, rank) };
             let path = [PAIRS, sender as u64, receiver as u64, tag.into()];
@@ -182,6 +182,18 @@ impl Comm {
         Ok(match handling == channel.handling {
             true => channel.clone(),
             false => Arc::new(Channel { handling, ..Channel::clone(channel) }),
+        })
+    }
+
+    /// Whoever holds them may be waiting for the engine, to open a stream. So a thread that would wait
+    /// for them enters the engine first, where an operator panics instead of waiting for ever.
+    fn lock_pairs(&self) -> MutexGuard<'_, HashMap<Pair, Arc<Channel>>> {
+        self.shared.pairs.try_lock().unwrap_or_else(|unavailable| match unavailable {
+            TryLockError::Poisoned(poisoned) => poisoned.into_inner(),
+            TryLockError::WouldBlock => {
+                self.progress();
+                self.shared.pairs.lock().unwrap_or_else(PoisonError::into_inner)
+            }
         })
     }
 

@@ -74,6 +74,33 @@ fn an_operator_that_calls_rondel_fails_its_call_instead_of_hanging() {
 }
 
 #[test]
+fn an_operator_that_sends_while_another_thread_opens_a_tag_fails_instead_of_hanging() {
+    job(2, |comm| {
+        let is_in_operator = AtomicBool::new(false);
+        std::thread::scope(|threads| {
+            if comm.rank() == 1 {
+                threads.spawn(|| {
+                    sleep_until(|| is_in_operator.load(SeqCst));
+                    comm.send_init([1], 0, 7).unwrap()
+                });
+            }
+            let result = comm.scan(&mut [1], |a: i32, _: i32| {
+                is_in_operator.store(true, SeqCst);
+                // By then the other thread waits for the engine, with the table of tags locked.
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                drop(comm.send([a], 0, 8));
+                a
+            });
+            if comm.rank() == 1 {
+                assert_fails(result, Panicked, "an operator must not call rondel");
+            }
+        });
+        assert_usable(&comm);
+        Ok(())
+    });
+}
+
+#[test]
 fn an_operator_that_waits_for_a_request_fails_its_call() {
     job_in_each_mode(2, |comm| {
         let requests = Mutex::new(vec![comm.ibarrier()?, comm.ibarrier()?]);
