@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use rondel_algorithms::{Choice, Facts, Written, register_opaque};
+use rondel_algorithms::{Choice, Written, register_opaque};
 
-use crate::{Builder, Collective, Comm, Error, ErrorKind, Result};
+use crate::{Builder, Collective, Comm, Error, Result};
 
 const PROVED_BY_DEFAULT: usize = 16;
 
@@ -41,10 +41,6 @@ pub struct Algorithm {
     collective: Collective,
     name: String,
     written: Written,
-}
-
-fn refused(cause: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Algorithm, cause)
 }
 
 impl Algorithm {
@@ -91,9 +87,9 @@ impl Algorithm {
         let Self { collective, name, written } = self;
         if written.proved_up_to > MOST_PROVED {
             let limit = format_args!("can be proved on at most {MOST_PROVED} ranks");
-            return Err(refused(format_args!("{collective} {name:?} {limit}")));
+            return Err(Error::of_algorithm(format_args!("{collective} {name:?} {limit}")));
         }
-        written.register(collective, &name).map(drop).map_err(refused)
+        written.register(collective, &name).map(drop).map_err(Error::of_algorithm)
     }
 
     /// Registers the name of an outside implementation, which has no schedule.
@@ -101,7 +97,7 @@ impl Algorithm {
     /// Rules and tuning can then name it, and [`Comm::opaque_choice`] says when to call it. rondel's
     /// own calls pass over the rules that do.
     pub fn register_opaque(collective: Collective, name: &str) -> Result<()> {
-        register_opaque(collective, name).map(drop).map_err(refused)
+        register_opaque(collective, name).map(drop).map_err(Error::of_algorithm)
     }
 
     /// The names of the built-in and then of the registered algorithms of `collective`.
@@ -123,8 +119,7 @@ impl Comm {
     /// `bytes` with an operator that commutes, if they choose one. All ranks get the same answer.
     pub fn opaque_choice(&self, collective: Collective, bytes: usize) -> Option<&'static str> {
         let planner = &self.channel.planner;
-        let bytes = if Facts::has_bytes(collective) { bytes } else { 0 };
-        let facts = Facts::new(collective, self.ranks(), bytes).on(planner.nodes.as_deref());
-        planner.opaque_choice(facts).map(|choice| choice.algorithm().name)
+        let choice = planner.opaque_choice(planner.usual_facts(collective, bytes))?;
+        Some(choice.algorithm().name)
     }
 }

@@ -96,14 +96,14 @@ impl Comm {
     /// # Ok::<_, rondel::Error>(())
     /// ```
     pub fn using(&self, forced: &str) -> Result<Self> {
-        let Channel { id, job, handling, .. } = &self.channel;
+        let Channel { planner, handling, .. } = &self.channel;
         let mut variants = self.shared.variants.lock().unwrap_or_else(PoisonError::into_inner);
         let known = variants.iter().position(|it| it.0 == handling.variant && it.1 == forced);
         let index = known.unwrap_or(variants.len());
         if known.is_none() {
-            let mut planner = self.planner_forcing(forced)?;
-            planner.recorder = job.dump_folder.as_deref().map(|it| Recorder::new(it, *id));
-            variants.push((handling.variant, forced.to_owned(), Arc::new(planner)));
+            let selector = planner.selector.forcing(forced).map_err(Error::of_algorithm)?;
+            let planner = Arc::new(planner.with_selector(selector));
+            variants.push((handling.variant, forced.to_owned(), planner));
         }
         let mut handle = self.handle(Handling { variant: index as u32 + 1, ..*handling });
         handle.channel.planner = variants[index].2.clone();

@@ -6,6 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use rondel_algorithms::Selector;
 use rondel_progress::{Fault, Group};
 use rondel_schedule::{Grid, Neighbors};
 
@@ -74,16 +75,13 @@ impl Comm {
     /// algorithms, written as in `allreduce=ring,scan=doubling`. Every rank gives the same.
     pub fn with_algorithms(&self, forced: &str) -> Result<Self> {
         let id = self.next_derived_id();
-        let planner = self.planner_forcing(forced)?;
-        Ok(Self::new(self.channel.job.clone(), planner, id, self.grid.clone()))
+        let selector = self.channel.planner.selector.forcing(forced);
+        Ok(self.with_selector(id, selector.map_err(Error::of_algorithm)?))
     }
 
-    pub(crate) fn planner_forcing(&self, forced: &str) -> Result<Planner> {
-        let planner = &self.channel.planner;
-        let selector = planner.selector.forcing(forced);
-        let selector = selector.map_err(|cause| Error::new(ErrorKind::Algorithm, cause))?;
-        let (neighbors, nodes) = (planner.neighbors.clone(), self.channel.job.nodes.as_deref());
-        Ok(Planner::new(self.group().clone(), Arc::new(selector), neighbors, nodes))
+    pub(crate) fn with_selector(&self, id: u64, selector: Selector) -> Self {
+        let planner = self.channel.planner.with_selector(selector);
+        Self::new(self.channel.job.clone(), planner, id, self.grid.clone())
     }
 
     /// The ranks that give the same `color`, ordered by `key` and then by their rank here.

@@ -49,6 +49,10 @@ impl Error {
         Self(Box::new((kind, message.to_string())))
     }
 
+    pub(crate) fn of_algorithm(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Algorithm, cause)
+    }
+
     #[cold]
     pub(crate) fn of_call(failure: impl AsRef<Failure>) -> Self {
         let failure = failure.as_ref();

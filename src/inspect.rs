@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rondel_algorithms::{Choice, Facts};
+use rondel_algorithms::Choice;
 use rondel_schedule::{Nodes, Placement, compile, dump};
 
-use crate::{Collective, Comm, Error, ErrorKind, Result};
+use crate::{Collective, Comm, Error, Result};
 
 /// How a schedule is written out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,18 +29,14 @@ pub struct Dump {
     nodes: Option<Arc<Nodes>>,
 }
 
-fn algorithm_error(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Algorithm, cause)
-}
-
 impl Comm {
     /// What this communicator would run for `collective` on `bytes` with a built-in operator. It
     /// sends nothing.
     pub fn dump(&self, collective: Collective, bytes: usize) -> Result<Dump> {
-        let nodes = self.channel.planner.nodes.clone();
-        let facts = Facts::new(collective, self.ranks(), bytes).on(nodes.as_deref());
-        let choice = self.channel.planner.selector.choose(&facts).map_err(algorithm_error)?;
-        Ok(Dump { choice, ranks: self.ranks(), nodes })
+        let planner = &self.channel.planner;
+        let choice = planner.selector.choose(&planner.usual_facts(collective, bytes));
+        let choice = choice.map_err(Error::of_algorithm)?;
+        Ok(Dump { choice, ranks: self.ranks(), nodes: planner.nodes.clone() })
     }
 }
 
@@ -68,15 +64,15 @@ impl Dump {
             .collect();
         match format {
             DumpFormat::Text => Ok(dump::text(&name, &schedules)),
-            DumpFormat::Ron => dump::ron(&name, reorders, &schedules).map_err(algorithm_error),
+            DumpFormat::Ron => dump::ron(&name, reorders, &schedules).map_err(Error::of_algorithm),
             DumpFormat::Svg => {
-                dump::svg(&name, &schedules, dump::View::Rounds).map_err(algorithm_error)
+                dump::svg(&name, &schedules, dump::View::Rounds).map_err(Error::of_algorithm)
             }
             DumpFormat::Dot => {
                 let plans = schedules.iter().map(|schedule| compile(schedule, Placement::Apart));
                 Ok(dump::dot(
                     &name,
-                    &plans.collect::<Result<Vec<_>, _>>().map_err(algorithm_error)?,
+                    &plans.collect::<Result<Vec<_>, _>>().map_err(Error::of_algorithm)?,
                 ))
             }
         }

@@ -1,10 +1,9 @@
 //! From a call's description to its plan: choose, build, compile, and keep the result.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rondel_algorithms::{Choice, Facts, SelectError, Selector};
-use rondel_progress::{Chosen, Description, Fault, Group, Pair, panic_message};
+use rondel_progress::{Chosen, Description, Fault, Group, Pair, contain};
 use rondel_schedule::{
     Builder, Collective, Neighbors, Nodes, Placement, PlanCache, Schedule, Shape, Stage, Staged,
     compile_staged,
@@ -60,6 +59,13 @@ impl Planner {
         }
     }
 
+    /// The same communicator's, under other rules.
+    pub(crate) fn with_selector(&self, selector: Selector) -> Self {
+        let (nodes, recorder) = (self.nodes.clone(), self.recorder.clone());
+        let (group, neighbors) = (self.group.clone(), self.neighbors.clone());
+        Self { nodes, recorder, ..Self::new(group, Arc::new(selector), neighbors, None) }
+    }
+
     pub(crate) fn for_pair(&self, pair: Pair) -> Self {
         let mut edges = Neighbors::default();
         (if pair.is_sender { &mut edges.destinations } else { &mut edges.sources })
@@ -72,6 +78,12 @@ impl Planner {
     pub(crate) fn shape(&self, collective: Collective, root: usize) -> Shape {
         let neighbors = if collective.has_neighbors() { self.neighbors.clone() } else { None };
         Shape { root, neighbors, ..Shape::new(collective, self.group.ranks(), self.group.rank()) }
+    }
+
+    /// Those of a call on `bytes`, with rank 0 as its root and an operator that commutes.
+    pub(crate) fn usual_facts(&self, collective: Collective, bytes: usize) -> Facts {
+        let bytes = if Facts::has_bytes(collective) { bytes } else { 0 };
+        Facts::new(collective, self.group.ranks(), bytes).on(self.nodes.as_deref())
     }
 
     #[inline]
@@ -116,7 +128,18 @@ impl Planner {
         Ok(choice)
     }
 
+    /// It never unwinds. A user's algorithm may panic on more ranks than it was proved on, and so may
+    /// a log subscriber.
     pub(crate) fn plan(&self, description: &Description) -> Result<Chosen, Fault> {
+        contain(|| self.choose_and_compile(description)).unwrap_or_else(|fault| match fault {
+            Fault::OperatorPanicked(message) => {
+                Err(unplanned(format_args!("the algorithm panicked: {message}")))
+            }
+            other => Err(other),
+        })
+    }
+
+    fn choose_and_compile(&self, description: &Description) -> Result<Chosen, Fault> {
         let Description { collective, root, placement, staged, .. } = *description;
         let choice = match self.group.pair() {
             None => Some(self.choose_and_log(description).map_err(unplanned)?),
@@ -135,11 +158,7 @@ impl Planner {
                     stage,
                     ..self.shape(collective, root as usize)
                 };
-                // A user's algorithm may panic on more ranks than it was proved on.
-                let schedule = catch_unwind(AssertUnwindSafe(|| self.schedule(choice, shape)));
-                let schedule = schedule.map_err(|panic| {
-                    unplanned(format_args!("the algorithm panicked: {}", panic_message(&*panic)))
-                })?;
+                let schedule = self.schedule(choice, shape);
                 if let Some((recorder, choice)) = self.recorder.as_ref().zip(choice) {
                     recorder.record(choice, &schedule);
                 }

@@ -21,6 +21,7 @@ pub(crate) fn communicator_name(id: u64) -> String {
 }
 
 /// Where one communicator's schedules go.
+#[derive(Clone)]
 pub(crate) struct Recorder {
     folder: PathBuf,
     /// The same on all of its ranks, and in every run of a program.

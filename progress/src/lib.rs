@@ -21,7 +21,7 @@ pub use description::{
     Chosen, Closure, Description, Handling, Memory, Operands, Operator, OperatorKind, Sequel, Stage,
 };
 pub use engine::{Engine, Parting, Progress};
-pub use executor::{Executor, StallLimits, Stream, Ticket};
+pub use executor::{Executor, StallLimits, Stream, Ticket, contain};
 pub use failure::{Blame, Failure, Fault, Outcome, panic_message};
 pub use fingerprint::AlgorithmNamer;
 pub use group::{Group, Pair};

@@ -18,14 +18,12 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rondel_algorithms::{Rules, Selector};
+use rondel_algorithms::Rules;
 use rondel_schedule::file::Size;
 
 pub use self::files::TuningFiles;
 use self::standings::Contest;
 pub use self::trial::{Rival, Trial};
-use crate::comm::Channel;
-use crate::planner::Planner;
 use crate::{Collective, Comm, Error, ErrorKind, Result};
 
 /// The largest size that can be asked for.
@@ -175,14 +173,7 @@ impl Comm {
         let id = self.next_derived_id();
         let rules = Rules::parse("the rules that were tuned", &tuning.rules());
         let mut selector = (*self.channel.planner.selector).clone();
-        selector.tuning = Arc::new(rules.map_err(|cause| Error::new(ErrorKind::Algorithm, cause))?);
+        selector.tuning = Arc::new(rules.map_err(Error::of_algorithm)?);
         Ok(self.with_selector(id, selector))
-    }
-
-    fn with_selector(&self, id: u64, selector: Selector) -> Self {
-        let Channel { planner, job, .. } = &self.channel;
-        let (group, neighbors) = (planner.group.clone(), planner.neighbors.clone());
-        let planner = Planner::new(group, Arc::new(selector), neighbors, job.nodes.as_deref());
-        Self::new(job.clone(), planner, id, self.grid.clone())
     }
 }

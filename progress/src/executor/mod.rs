@@ -44,6 +44,7 @@ use crate::{AlgorithmNamer, Failure, Group, Outcome, Recorder};
 use call::{Action, Phase, StepRef};
 use history::History;
 use links::Links;
+pub use local::contain;
 use shelf::{Held, Queue, Shelf};
 use staging::Transfers;
 pub use streams::Stream;
