@@ -195,8 +195,7 @@ impl Settings {
         let (everyone, patience) = (Group::new(rank, 0..ranks), self.patience());
         engine.limit_stalls(self.stall_limits());
         let linger = if self.is_side_job { Duration::ZERO } else { BRIEF_LINGER };
-        let unreported = Default::default();
-        let membership = Membership { engine: engine.clone(), everyone, patience, unreported };
+        let membership = Membership::new(engine.clone(), everyone, patience);
         let membership = Arc::new(membership);
         Ok(Job { engine, membership, linger, nodes, dump_folder, is_spawned, trace: None })
     }

@@ -1,5 +1,7 @@
 //! How a rank leaves its job.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -20,12 +22,19 @@ pub(crate) struct Membership {
     pub patience: Duration,
     /// A disagreement that the program has not been told of.
     pub unreported: OnceLock<Error>,
+    has_left: AtomicBool,
 }
 
 impl Membership {
-    /// Finishes the pending calls, and waits up to `linger` for the other ranks.
+    pub fn new(engine: Engine, everyone: Group, patience: Duration) -> Self {
+        Self { engine, everyone, patience, unreported: OnceLock::new(), has_left: false.into() }
+    }
+
+    /// Finishes the pending calls, and waits up to `linger` for the other ranks. Leaving again waits
+    /// for nothing.
     pub fn leave(&self, linger: Duration) -> Result<()> {
-        let parting = (!linger.is_zero()).then(|| Parting {
+        let is_first = !self.has_left.swap(true, Relaxed);
+        let parting = (is_first && !linger.is_zero()).then(|| Parting {
             everyone: self.everyone.clone(),
             barrier: self.barrier(),
             linger,

@@ -42,9 +42,7 @@ impl Record {
             }
             _ => return Ok(()),
         };
-        Err(Fault::Disagreement(format!(
-            "ranks disagree on the {what}: rank {rank} has {ours}, but rank {peer} has {theirs}"
-        )))
+        Err(Fault::disagreement(what, [(rank, ours), (peer, theirs)]))
     }
 }
 

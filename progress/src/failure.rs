@@ -79,6 +79,14 @@ impl Blame {
 }
 
 impl Fault {
+    /// Two ranks, each with its own value, differ in `what`.
+    pub fn disagreement(what: &str, [ours, theirs]: [(usize, String); 2]) -> Self {
+        let ((rank, ours), (peer, theirs)) = (ours, theirs);
+        Self::Disagreement(format!(
+            "ranks disagree on the {what}: rank {rank} has {ours}, but rank {peer} has {theirs}"
+        ))
+    }
+
     /// Its kind, or for a peer's failure, that of the peer's fault.
     pub fn blame(&self) -> Blame {
         match self {

@@ -111,9 +111,7 @@ impl Fingerprint {
         namer: AlgorithmNamer,
     ) -> Option<Fault> {
         let (what, [ours, theirs]) = self.difference(theirs, namer)?;
-        Some(Fault::Disagreement(format!(
-            "ranks disagree on the {what}: rank {rank} has {ours}, but rank {peer} has {theirs}"
-        )))
+        Some(Fault::disagreement(what, [(rank, ours), (peer as usize, theirs)]))
     }
 
     /// The same for two fingerprints of one call, which may be those of different plans of a chain,
