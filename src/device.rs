@@ -21,7 +21,8 @@ pub unsafe trait DeviceMemory: Send + Sync {
     /// What it holds.
     type Element: Element;
 
-    /// Whether it may also be the host's memory, which is then used directly.
+    /// Whether it may also be the host's memory, which is then used directly. Only tests need that.
+    #[doc(hidden)]
     const MAY_BE_HOST: bool = false;
 
     /// The address of the first element.

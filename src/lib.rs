@@ -107,7 +107,7 @@ pub use rondel_progress::Progress;
 pub use rondel_schedule::{Builder, Collective, Grid, Neighbors, Nodes, Order, Region, doublings};
 pub use scope::{Scope, Scoped};
 pub use settings::Settings;
-pub use tune::{Rival, Trial, Tuner, Tuning, TuningFiles};
+pub use tune::{Rival, RivalError, Trial, Tuner, Tuning};
 pub use value::{Described, Value, ValueError};
 
 type Engine = rondel_progress::Engine<rondel_transport::Router>;

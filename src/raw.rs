@@ -13,7 +13,8 @@ pub use crate::calls::describe::describe_views;
 pub use crate::comm::{Channel, derived_id};
 pub use crate::device::{DeviceMemory, DeviceMemoryMut, OnDevice, on_device};
 pub use crate::relay::Relay;
-use crate::{Comm, Progress, Result, Settings};
+pub use crate::tune::TuningFiles;
+use crate::{Comm, Progress, Result, Settings, Tuner};
 
 /// The engine of a rank.
 pub type Engine = crate::Engine;
@@ -109,4 +110,9 @@ pub fn selector(settings: &Settings) -> &Selector {
 /// `RONDEL_PROGRESS`
 pub fn progress_mode(settings: &Settings) -> Progress {
     settings.progress
+}
+
+/// What [`Tuner::run`] checks first, for a command that has yet to start its ranks.
+pub fn validate(tuner: &Tuner) -> Result<()> {
+    tuner.validate()
 }

@@ -23,7 +23,7 @@ use rondel_schedule::file::Size;
 
 pub use self::files::TuningFiles;
 use self::standings::Contest;
-pub use self::trial::{Rival, Trial};
+pub use self::trial::{Rival, RivalError, Trial};
 use crate::{Collective, Comm, Error, ErrorKind, Result};
 
 /// The largest size that can be asked for.
@@ -46,7 +46,7 @@ const MOST_BYTES: usize = 1 << 30;
 /// })?;
 /// # Ok::<_, rondel::Error>(())
 /// ```
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug)]
 pub struct Tuner {
     collectives: Vec<Collective>,
     bytes: RangeInclusive<usize>,
@@ -88,7 +88,8 @@ impl Tuner {
     /// Runs the races. Every rank of `comm` calls it with an equal tuner, and gets the same result.
     ///
     /// `on_progress` sees the results so far after each round. If it breaks on any rank, all ranks
-    /// stop and return what they have.
+    /// stop and return what they have. A range of sizes that is empty or ends outside 8 bytes to 1 GiB
+    /// is an error, and so is a budget of zero.
     pub fn run(
         &self,
         comm: &Comm,
@@ -107,8 +108,8 @@ impl Tuner {
         race::run(self, comm, rivals, &mut on_progress)
     }
 
-    /// Whether the tuner's sizes and budget make sense, which [`run`](Self::run) also checks.
-    pub fn validate(&self) -> Result<()> {
+    /// Whether the sizes and the budget make sense.
+    pub(crate) fn validate(&self) -> Result<()> {
         let (least, most) = (Size(*self.bytes.start()), Size(*self.bytes.end()));
         let cause = if least > most {
             format!("the smallest size, {least}, is above the largest, {most}")
@@ -130,7 +131,7 @@ impl Tuner {
 }
 
 /// What a [`Tuner`] has measured.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Tuning {
     /// By collective, then nodes, then ranks.
     contests: Vec<Contest>,

@@ -7,7 +7,7 @@ use rondel_algorithms::Choice;
 
 use super::contest::{Organizer, Part, forcing};
 use super::standings::{Contest, order};
-use super::trial::{self, Pages, Rival, Trial};
+use super::trial::{self, Pages, Rival, RivalError, Trial};
 use super::{Tuner, Tuning};
 use crate::{Comm, Error, ErrorKind, Max, Result};
 
@@ -88,8 +88,8 @@ fn agree<T>(referee: &Comm, own: Result<T>, values: &mut Vec<f64>) -> Result<T> 
     }
 }
 
-fn failure_of(rival: &dyn Rival, cause: String) -> Error {
-    Error::new(ErrorKind::Algorithm, format_args!("cannot time {}: {cause}", rival.name()))
+fn failure_of(rival: &dyn Rival, cause: RivalError) -> Error {
+    Error::of_algorithm(format_args!("cannot time {}: {cause}", rival.name()))
 }
 
 pub(super) fn run(
@@ -104,7 +104,8 @@ pub(super) fn run(
     let referee = comm.with_selector(comm.next_derived_id(), defaults);
     let names: Vec<_> = rivals.iter().map(|rival| rival.name().to_owned()).collect();
     let entrants = tuner.collectives.iter().flat_map(|&it| Choice::listed(it)).count();
-    referee.agree_on("tune", "the tuner, rivals or algorithms", (tuner, &names, entrants))?;
+    let terms = (&tuner.collectives, &tuner.bytes, tuner.budget, &names, entrants);
+    referee.agree_on("tune", "the tuner, rivals or algorithms", terms)?;
     tuner.validate()?;
 
     let parts = Part::all_of(&referee);

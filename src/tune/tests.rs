@@ -133,7 +133,7 @@ fn sizes_far_from_any_that_was_measured_are_left_to_the_defaults() {
     let tuning = tuning([contest]);
     assert_eq!(by_size(&tuning, [2048, 4000, 5000, 8192]), ["-", "ring", "ring", "-"]);
     assert_eq!(tuning.cases(), (1, 20));
-    assert_eq!(by_size(&Tuning::default(), [8]), ["-"]);
+    assert_eq!(by_size(&self::tuning([]), [8]), ["-"]);
 }
 
 #[test]

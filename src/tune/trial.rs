@@ -5,6 +5,9 @@ use rondel_schedule::{Shape, SharedSize};
 use crate::Collective::{self, *};
 use crate::{Comm, Layout, Result, Sum};
 
+/// Why a [`Rival`] failed. Its text becomes the error of the run.
+pub type RivalError = Box<dyn std::error::Error + Send + Sync>;
+
 /// An implementation outside rondel, such as an MPI library, which a [`Tuner`](crate::Tuner) times
 /// beside the algorithms. It races in each collective that has an opaque algorithm of its name.
 pub trait Rival {
@@ -13,10 +16,10 @@ pub trait Rival {
 
     /// Makes its own communicator of `members`, which are rising ranks of the one that is tuned.
     /// All ranks call this, members or not, before any trial. Groups count from 0.
-    fn add_group(&mut self, members: &[usize]) -> Result<(), String>;
+    fn add_group(&mut self, members: &[usize]) -> Result<(), RivalError>;
 
     /// Makes the calls of `trial`, as do the other members of its group.
-    fn run(&mut self, trial: &mut Trial<'_>) -> Result<(), String>;
+    fn run(&mut self, trial: &mut Trial<'_>) -> Result<(), RivalError>;
 }
 
 /// Equal blocking calls, one after another. The root is rank 0, the operator is a sum, and the

@@ -4,7 +4,9 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use rondel::{Algorithm, Collective, ErrorKind, Rival, Settings, Trial, Tuner, Tuning, raw};
+use rondel::{
+    Algorithm, Collective, ErrorKind, Rival, RivalError, Settings, Trial, Tuner, Tuning, raw,
+};
 
 use crate::harness::*;
 
@@ -87,15 +89,15 @@ impl Rival for Idle {
         "idle"
     }
 
-    fn add_group(&mut self, members: &[usize]) -> Result<(), String> {
+    fn add_group(&mut self, members: &[usize]) -> Result<(), RivalError> {
         self.groups.push(members.to_vec());
         Ok(())
     }
 
-    fn run(&mut self, trial: &mut Trial<'_>) -> Result<(), String> {
+    fn run(&mut self, trial: &mut Trial<'_>) -> Result<(), RivalError> {
         let ranks = self.groups[trial.group].len();
         assert_eq!((trial.count, trial.input.len(), trial.output.len()), (2, 2 * ranks, 2));
-        if self.fails { Err("out of order".to_owned()) } else { Ok(()) }
+        if self.fails { Err("out of order".into()) } else { Ok(()) }
     }
 }
 

@@ -9,7 +9,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rondel::{Collective, Comm, Max, Tuner, Tuning, TuningFiles};
+use rondel::raw::{self, TuningFiles};
+use rondel::{Collective, Comm, Max, Tuner, Tuning};
 use rondel_schedule::file::Size;
 
 use watch::Watch;
@@ -50,7 +51,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     if !args.collectives.is_empty() {
         tuner = tuner.collectives(args.collectives.iter().copied());
     }
-    tuner.validate()?;
+    raw::validate(&tuner)?;
     let settings = rondel::Settings::from_env()?;
     let has_bar = args.bar || io::stderr().is_terminal();
     let open_files = || args.output.as_ref().map(TuningFiles::new).transpose();

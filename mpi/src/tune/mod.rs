@@ -7,7 +7,8 @@ use std::ffi::{OsString, c_int};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use rondel::{Comm, Tuner, TuningFiles};
+use rondel::raw::TuningFiles;
+use rondel::{Comm, Tuner};
 
 use crate::host::pmpi;
 use crate::launcher::World;

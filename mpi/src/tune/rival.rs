@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use rondel::Collective::*;
-use rondel::{Rival, Trial};
+use rondel::{Rival, RivalError, Trial};
 
 use crate::host::{Handles, Host, SUCCESS, pmpi};
 use crate::launcher::World;
@@ -20,8 +20,8 @@ impl<'a> HostRival<'a> {
     }
 }
 
-fn check(code: c_int) -> Result<(), String> {
-    if code == SUCCESS { Ok(()) } else { Err(format!("the host MPI gave error {code}")) }
+fn check(code: c_int) -> Result<(), RivalError> {
+    if code == SUCCESS { Ok(()) } else { Err(format!("the host MPI gave error {code}").into()) }
 }
 
 impl Rival for HostRival<'_> {
@@ -29,7 +29,7 @@ impl Rival for HostRival<'_> {
         "host"
     }
 
-    fn add_group(&mut self, members: &[usize]) -> Result<(), String> {
+    fn add_group(&mut self, members: &[usize]) -> Result<(), RivalError> {
         let (host, is_member) = (self.world.host, members.contains(&self.world.rank));
         let (color, ranks) = (if is_member { 0 } else { host.undefined }, members.len() as c_int);
         let (mut part, mut ring) = (0usize, 0usize);
@@ -52,7 +52,7 @@ impl Rival for HostRival<'_> {
         Ok(())
     }
 
-    fn run(&mut self, trial: &mut Trial<'_>) -> Result<(), String> {
+    fn run(&mut self, trial: &mut Trial<'_>) -> Result<(), RivalError> {
         let (ring, ranks) = self.rings[trial.group].ok_or("this rank is not in the group")?;
         // SAFETY: the tuner's buffers suit the call on this group.
         unsafe { run(self.world.host, ring, ranks, trial) }
@@ -70,7 +70,12 @@ impl Drop for HostRival<'_> {
 
 /// # Safety
 /// `comm` is a periodic ring of `ranks`, and the buffers of `trial` are as long as it says.
-unsafe fn run(host: &Host, comm: usize, ranks: usize, trial: &mut Trial<'_>) -> Result<(), String> {
+unsafe fn run(
+    host: &Host,
+    comm: usize,
+    ranks: usize,
+    trial: &mut Trial<'_>,
+) -> Result<(), RivalError> {
     let (from, to, n) = (trial.input.as_ptr(), trial.output.as_mut_ptr(), trial.count as c_int);
     let (double, sum) = (host.double, host.sum);
     let is_cut = trial.collective.varying_buffers().contains(&true);
