@@ -93,7 +93,7 @@ fn a_wrong_algorithm_is_refused_with_its_ranks_and_stays_unknown() {
         },
         "on nodes",
     );
-    refused("lazy", |s| _ = s.input().block(3), "panics on 1 ranks: no blocks 3..4");
+    refused("lazy", |s| _ = s.input().block(3), "panics on 1 rank: no blocks 3..4");
     assert!(!Algorithm::names(Allreduce).contains(&"lazy"));
     for (name, text) in
         [("Ring", "built-in"), ("host", "built-in"), ("a=b", "equals"), (" ", "1 to")]

@@ -8,6 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use rondel_algorithms::{Explanation, Facts, Reason};
 use rondel_schedule::Collective;
 use rondel_schedule::file::Size;
+use rondel_schedule::words::counted;
 
 use crate::dump::read_nodes;
 
@@ -84,7 +85,6 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
 
 fn call(facts: &Facts, has_size: bool) -> String {
     let Facts { collective, ranks, bytes, commutes, nodes, is_interleaved, .. } = *facts;
-    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let node = if is_interleaved { "interleaved node" } else { "node" };
     let size = if has_size { counted(bytes, "byte") } else { "no shared size".to_owned() };
     let operator = match (collective.reduces(), commutes) {

@@ -17,6 +17,7 @@ use anyhow::{anyhow, bail};
 use clap::builder::RangedU64ValueParser;
 use rondel_algorithms::{Choice, ProofError, Requirements, prove};
 use rondel_schedule::dump::ScheduleFile;
+use rondel_schedule::words::counted;
 use rondel_schedule::{Shape, Stage};
 
 use crate::schedule_files;
@@ -54,15 +55,14 @@ fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
         return reject(name, error);
     }
     let Shape { collective, ranks, stage, .. } = schedules[0].shape;
-    let plural = if ranks == 1 { "" } else { "s" };
+    let ranks = counted(ranks, "rank");
     let condition = if needs_commutative { ", if the operator commutes" } else { "" };
     let part = match stage {
         Stage::Only => "",
         Stage::Sizes => "the first plan of ",
         Stage::Data => "the second plan of ",
     };
-    let claim =
-        format!("{part}{collective} {algorithm} is right on {ranks} rank{plural}{condition}");
+    let claim = format!("{part}{collective} {algorithm} is right on {ranks}{condition}");
     writeln!(io::stdout(), "{name}: {claim}")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -78,7 +78,7 @@ fn verify_all(max_ranks: usize) -> anyhow::Result<ExitCode> {
     for choice in Choice::all() {
         let name = format!("{} {choice}", choice.algorithm().collective);
         if let Some((ranks, error)) = smallest_failure(choice, max_ranks) {
-            return reject(format_args!("{name} on {ranks} ranks"), error);
+            return reject(format_args!("{name} on {}", counted(ranks, "rank")), error);
         }
         let condition = if choice.algorithm().requirements.even_ranks {
             ", if their number is even".to_owned()

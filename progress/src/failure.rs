@@ -1,6 +1,5 @@
 //! Why a call failed.
 
-use std::any::Any;
 use std::fmt;
 
 use rondel_schedule::Collective;
@@ -141,9 +140,3 @@ impl fmt::Display for Failure {
 
 /// How a call ended.
 pub type Outcome = Result<(), Box<Failure>>;
-
-/// The text that a panic was raised with.
-pub fn panic_message(payload: &(dyn Any + Send)) -> String {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("(no message)").to_owned()
-}

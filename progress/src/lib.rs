@@ -22,7 +22,8 @@ pub use description::{
 };
 pub use engine::{Engine, Parting, Progress};
 pub use executor::{Executor, StallLimits, Stream, Ticket, contain};
-pub use failure::{Blame, Failure, Fault, Outcome, panic_message};
+pub use failure::{Blame, Failure, Fault, Outcome};
 pub use fingerprint::AlgorithmNamer;
 pub use group::{Group, Pair};
+pub use rondel_schedule::words::panic_message;
 pub use timeline::{CallFacts, Recorder, StepFacts, TimedCall, TimedStep, Timeline};

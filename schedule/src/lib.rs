@@ -22,6 +22,7 @@ mod region;
 mod schedule;
 pub mod simulate;
 mod verify;
+pub mod words;
 
 pub use builder::{Builder, doublings};
 pub use cache::PlanCache;

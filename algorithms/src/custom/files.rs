@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use rondel_schedule::dump::ScheduleFile;
+use rondel_schedule::words::counted;
 use rondel_schedule::{Collective, Schedule, Shape, Stage, Step};
 
 use super::register::{add, is_built_in, usable_name};
@@ -114,10 +115,9 @@ impl Files {
 impl fmt::Display for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let calls = self.calls.iter().map(|((ranks, root), (_, file))| {
-            let plural = if *ranks == 1 { "" } else { "s" };
             let is_fixed = self.collective.has_root() && !self.rotates(file);
             let root = if is_fixed { format!(" with root {root}") } else { String::new() };
-            format!("{ranks} rank{plural}{root}")
+            counted(*ranks, "rank") + &root
         });
         let mut calls: Vec<_> = calls.collect();
         calls.dedup();

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 
+use rondel_schedule::words::{counted, panic_message};
 use rondel_schedule::{Builder, Collective};
 
 use super::{Body, Custom, HOST, REGISTERED, digest, entry, is_same_name};
@@ -81,9 +82,7 @@ pub fn register_opaque(collective: Collective, name: &str) -> Result<Choice, Reg
 
 fn contain<R>(ranks: usize, users_code: impl FnOnce() -> R) -> Result<R, String> {
     catch_unwind(AssertUnwindSafe(users_code)).map_err(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str);
-        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)");
-        format!("panics on {ranks} ranks: {message}")
+        format!("panics on {}: {}", counted(ranks, "rank"), panic_message(&*panic))
     })
 }
 

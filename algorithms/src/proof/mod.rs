@@ -7,6 +7,7 @@ mod cases;
 
 use std::fmt;
 
+use rondel_schedule::words::counted;
 use rondel_schedule::{
     CompileError, Defect, Flaw, Nodes, Operands, Placement, Plan, Schedule, VerifyError, compile,
     verify,
@@ -43,7 +44,7 @@ impl ProofError {
     /// The end of a sentence about the algorithm.
     pub(crate) fn verdict(&self, ranks: usize) -> String {
         let verdict = if self.is_too_large() { "cannot be proved" } else { "is wrong" };
-        format!("{verdict} on {ranks} rank{}: {self}", if ranks == 1 { "" } else { "s" })
+        format!("{verdict} on {}: {self}", counted(ranks, "rank"))
     }
 
     /// Whether the proof was given up for its size, so that the schedules may yet be right.

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use rondel_schedule::words::counted;
+
 use crate::Facts;
 
 /// A range that ends at `usize::MAX` has no upper limit.
@@ -77,10 +79,6 @@ fn span(range: &RangeInclusive<usize>, least: usize, show: fn(usize) -> String) 
         (true, true) if min == max => Some(show(min)),
         (true, true) => Some(format!("from {} to {}", show(min), show(max))),
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn size(bytes: usize) -> String {

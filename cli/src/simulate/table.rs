@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 
 use rondel_algorithms::{Choice, Facts};
+use rondel_schedule::Collective;
 use rondel_schedule::simulate::{Machine, Prediction};
+use rondel_schedule::words::counted;
 
 use super::trial::{Row, Trial, Verdict};
 
@@ -11,9 +13,11 @@ use super::trial::{Row, Trial, Verdict};
 pub fn write_heading(out: &mut impl Write, trial: &Trial) -> io::Result<()> {
     let Facts { collective, ranks, bytes, nodes, .. } = trial.facts;
     let Machine { within, between, reduce, copy, piece, .. } = trial.machine;
-    let plural = |count| if count == 1 { "" } else { "s" };
-    let (s, t) = (plural(ranks), plural(nodes));
-    writeln!(out, "{collective} of {bytes} bytes, {ranks} rank{s} on {nodes} node{t}")?;
+    let size = match collective {
+        Collective::Barrier => String::new(),
+        _ => format!(" of {}", counted(bytes, "byte")),
+    };
+    writeln!(out, "{collective}{size}, {} on {}", counted(ranks, "rank"), counted(nodes, "node"))?;
     if nodes > 1 {
         writeln!(out, "  between nodes: {between}")?;
     }

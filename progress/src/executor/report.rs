@@ -1,6 +1,7 @@
 //! Putting a stall into words. What matters most comes first, since an MPI keeps only so much.
 
 use rondel_schedule::Step;
+use rondel_schedule::words::plural;
 use rondel_transport::Transport;
 
 use super::Executor;
@@ -25,7 +26,7 @@ fn ranks_in_words(ranks: &[usize]) -> String {
     if runs.len() > RUNS_SHOWN {
         runs.splice(RUNS_SHOWN.., [format!("… ({} in all)", ranks.len())]);
     }
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
+    format!("rank{} {}", plural(ranks.len()), runs.join(", "))
 }
 
 impl<T: Transport> Executor<T> {

@@ -70,6 +70,7 @@ pub use svg::{View, escape, svg};
 pub use text::text;
 pub use write::{NotOneCall, ron};
 
+use crate::words::counted;
 use crate::{Buffers, Shape, Stage};
 
 /// `bcast binomial: 8 ranks, root 0, 4 blocks`, on one line whatever the name holds.
@@ -79,7 +80,7 @@ fn heading(algorithm: &str, call: Option<(&Shape, &Buffers)>) -> String {
     else {
         return algorithm;
     };
-    let plural = if *ranks == 1 { "" } else { "s" };
+    let ranks = counted(*ranks, "rank");
     let root = if collective.has_root() { format!(", root {root}") } else { String::new() };
     let cut = if *cut > 1 { format!(", {cut} blocks") } else { String::new() };
     let nodes = nodes.as_ref().map_or(String::new(), |nodes| format!(" on nodes {nodes}"));
@@ -88,7 +89,7 @@ fn heading(algorithm: &str, call: Option<(&Shape, &Buffers)>) -> String {
         Stage::Sizes => ", the sizes",
         Stage::Data => ", the data",
     };
-    format!("{collective} {algorithm}: {ranks} rank{plural}{nodes}{root}{cut}{stage}")
+    format!("{collective} {algorithm}: {ranks}{nodes}{root}{cut}{stage}")
 }
 
 fn render(write: impl FnOnce(&mut String) -> fmt::Result) -> String {
