@@ -7,7 +7,7 @@ use std::fmt;
 use rondel_schedule::{Builder, Collective, Nodes, Schedule, Shape, Stage, UnknownCollective};
 
 use crate::custom::Custom;
-use crate::registry::algorithms_of;
+use crate::registry::{Writer, algorithms_of};
 use crate::{Algorithm, Interleaving, Parameter};
 
 /// An id holds the parameter in its low bits, and the algorithm's index in the four above.
@@ -212,9 +212,11 @@ impl Choice {
         let (nodes, stage) = (shape.nodes.as_deref(), shape.stage);
         assert!(self.serves_nodes(nodes), "{self} cannot run on interleaved nodes");
         assert!(self.stages(nodes).contains(&stage), "{self} has no stage {stage:?}");
-        match self.custom {
-            Some(custom) => custom.schedule(shape),
-            None => Builder::build(shape, |s| (self.algorithm().write)(s, self.value.into())),
+        match self.algorithm().write {
+            Writer::OneLevel(write) | Writer::TwoLevels(write) | Writer::Chain(write) => {
+                Builder::build(shape, |s| write(s, self.value.into()))
+            }
+            Writer::Custom => self.custom.expect("its entry is a user's").schedule(shape),
         }
     }
 }

@@ -23,8 +23,20 @@ pub struct Algorithm {
     pub parameter: Option<Parameter>,
     /// Whether building a rank's part takes O(log p) time.
     pub logarithmic: bool,
-    /// Writes one rank's part, given the value of the parameter (0 where there is none).
-    pub(crate) write: fn(&mut Builder, usize),
+    pub(crate) write: Writer,
+}
+
+/// What writes one rank's part, given the value of the parameter (0 where there is none).
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Writer {
+    /// It does not look at the nodes.
+    OneLevel(fn(&mut Builder, usize)),
+    /// It follows the nodes, and so is proved on samples of them.
+    TwoLevels(fn(&mut Builder, usize)),
+    /// Like `TwoLevels`, and across nodes it writes each [stage](Builder::stage) of a chain.
+    Chain(fn(&mut Builder, usize)),
+    /// A user's function or files, which the [choice](crate::Choice) holds.
+    Custom,
 }
 
 /// What an algorithm needs of a call.
@@ -50,15 +62,15 @@ pub enum Interleaving {
 }
 
 impl Algorithm {
-    /// Whether its schedules follow the nodes. The names of those that do say so.
+    /// Whether it is built in, and its schedules follow the nodes.
     pub fn is_two_level(&self) -> bool {
-        self.name.starts_with("two_level")
+        matches!(self.write, Writer::TwoLevels(_) | Writer::Chain(_))
     }
 
     /// Whether a call that spans nodes is a [chain](rondel_schedule::Stage) of two plans.
     #[inline]
     pub fn is_chain(&self) -> bool {
-        matches!(self.collective, Collective::Gatherv | Collective::Scatterv) && self.is_two_level()
+        matches!(self.write, Writer::Chain(_))
     }
 }
 

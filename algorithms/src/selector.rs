@@ -172,8 +172,7 @@ impl Selector {
 
     /// Whether any call could get an opaque algorithm.
     pub fn names_opaque(&self) -> bool {
-        let ruled = Collective::ALL.iter().flat_map(|&it| self.tuning.of(it)).map(|it| &it.choice);
-        self.forced.iter().flatten().chain(ruled).any(Choice::is_opaque)
+        self.tuning.names_opaque || self.forced.iter().flatten().any(Choice::is_opaque)
     }
 
     /// The algorithm for a call.

@@ -13,6 +13,7 @@ mod two_level;
 use rondel_schedule::Builder;
 use rondel_schedule::Collective::{self, Allgather, Allgatherv};
 
+use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Requirements};
 
 const fn algorithms(collective: Collective) -> [Algorithm; 7] {
@@ -24,7 +25,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "1 round, p-1 messages, n bytes",
             parameter: None,
             logarithmic: false,
-            write: |s, _| linear::write(s),
+            write: OneLevel(|s, _| linear::write(s)),
         },
         Algorithm {
             collective,
@@ -33,7 +34,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "p-1 rounds, n bytes",
             parameter: None,
             logarithmic: false,
-            write: |s, _| ring::write(s),
+            write: OneLevel(|s, _| ring::write(s)),
         },
         Algorithm {
             collective,
@@ -42,7 +43,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "log p rounds, n bytes; 2 more rounds unless p is a power of two",
             parameter: None,
             logarithmic: true,
-            write: |s, _| recursive_doubling::write(s),
+            write: OneLevel(|s, _| recursive_doubling::write(s)),
         },
         Algorithm {
             collective,
@@ -51,7 +52,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "log p rounds, n bytes",
             parameter: None,
             logarithmic: true,
-            write: |s, _| bruck::write(s),
+            write: OneLevel(|s, _| bruck::write(s)),
         },
         Algorithm {
             collective,
@@ -60,7 +61,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "p/2 rounds, n bytes",
             parameter: None,
             logarithmic: false,
-            write: |s, _| neighbor_exchange::write(s),
+            write: OneLevel(|s, _| neighbor_exchange::write(s)),
         },
         Algorithm {
             collective,
@@ -69,7 +70,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "log p rounds, n bytes, most of them to the nearest ranks",
             parameter: None,
             logarithmic: false,
-            write: |s, _| sparbit::write(s),
+            write: OneLevel(|s, _| sparbit::write(s)),
         },
         Algorithm {
             collective,
@@ -78,7 +79,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 7] {
             cost: "log m rounds, n bytes between nodes",
             parameter: None,
             logarithmic: false,
-            write: |s, _| two_level::write(s),
+            write: TwoLevels(|s, _| two_level::write(s)),
         },
     ]
 }

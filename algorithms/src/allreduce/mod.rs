@@ -14,6 +14,7 @@ mod two_level;
 
 use rondel_schedule::Collective::Allreduce;
 
+use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -24,7 +25,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p rounds, n log p bytes; 2 more rounds unless p is a power of two",
         parameter: None,
         logarithmic: true,
-        write: |s, _| recursive_doubling::write(s),
+        write: OneLevel(|s, _| recursive_doubling::write(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -33,7 +34,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p rounds, 2n bytes; 2 more rounds unless p is a power of two",
         parameter: None,
         logarithmic: true,
-        write: |s, _| rabenseifner::write(s),
+        write: OneLevel(|s, _| rabenseifner::write(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -42,7 +43,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2(p-1) rounds, 2n bytes",
         parameter: None,
         logarithmic: false,
-        write: |s, _| ring::write(s),
+        write: OneLevel(|s, _| ring::write(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -51,7 +52,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p rounds, 2n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| circulant::write(s),
+        write: OneLevel(|s, _| circulant::write(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -60,7 +61,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p / log radix rounds of (radix-1)n bytes; 2 more rounds if ranks fold",
         parameter: Some(Parameter { default: 4, ..Parameter::RADIX }),
         logarithmic: true,
-        write: recursive_multiplying::write,
+        write: OneLevel(recursive_multiplying::write),
     },
     Algorithm {
         collective: Allreduce,
@@ -69,7 +70,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p / log radix rounds of (radix-1)n bytes, 2(p-1) messages in all",
         parameter: Some(Parameter::RADIX),
         logarithmic: true,
-        write: reduce_bcast::write,
+        write: OneLevel(reduce_bcast::write),
     },
     Algorithm {
         collective: Allreduce,
@@ -78,7 +79,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p pipelined hops, 3n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| dual_root::write(s),
+        write: OneLevel(|s, _| dual_root::write(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -87,7 +88,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "recursive_doubling on m ranks between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::write(s),
+        write: TwoLevels(|s, _| two_level::write(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -96,7 +97,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "rabenseifner on m ranks between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::rabenseifner(s),
+        write: TwoLevels(|s, _| two_level::rabenseifner(s)),
     },
     Algorithm {
         collective: Allreduce,
@@ -105,6 +106,6 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "circulant on m ranks between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::circulant(s),
+        write: TwoLevels(|s, _| two_level::circulant(s)),
     },
 ];

@@ -7,6 +7,7 @@ mod pairwise;
 use rondel_schedule::Builder;
 use rondel_schedule::Collective::{self, Alltoall, Alltoallv, Alltoallw};
 
+use crate::registry::Writer::OneLevel;
 use crate::{Algorithm, Parameter, Requirements};
 
 const LINEAR: Algorithm = Algorithm {
@@ -21,7 +22,7 @@ const LINEAR: Algorithm = Algorithm {
         verified: &[1, 3, 8],
     }),
     logarithmic: false,
-    write: linear::write,
+    write: OneLevel(linear::write),
 };
 
 const PAIRWISE: Algorithm = Algorithm {
@@ -31,7 +32,7 @@ const PAIRWISE: Algorithm = Algorithm {
     cost: "p-1 rounds, n bytes",
     parameter: None,
     logarithmic: false,
-    write: |s, _| pairwise::write(s),
+    write: OneLevel(|s, _| pairwise::write(s)),
 };
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -44,7 +45,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p / log radix rounds of radix-1 messages, under n bytes each round",
         parameter: Some(Parameter::RADIX),
         logarithmic: false,
-        write: bruck::write,
+        write: OneLevel(bruck::write),
     },
 ];
 

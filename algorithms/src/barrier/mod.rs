@@ -7,6 +7,7 @@ mod two_level;
 
 use rondel_schedule::Collective::Barrier;
 
+use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -17,7 +18,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p / log radix rounds of radix-1 empty messages",
         parameter: Some(Parameter::RADIX),
         logarithmic: true,
-        write: dissemination::write,
+        write: OneLevel(dissemination::write),
     },
     Algorithm {
         collective: Barrier,
@@ -26,7 +27,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p rounds of one empty message; 2 more rounds unless p is a power of two",
         parameter: None,
         logarithmic: true,
-        write: |s, _| recursive_doubling::write(s),
+        write: OneLevel(|s, _| recursive_doubling::write(s)),
     },
     Algorithm {
         collective: Barrier,
@@ -35,7 +36,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p / log radix rounds, 2(p-1) empty messages in all",
         parameter: Some(Parameter::RADIX),
         logarithmic: true,
-        write: tree::write,
+        write: OneLevel(tree::write),
     },
     Algorithm {
         collective: Barrier,
@@ -44,6 +45,6 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m rounds of one empty message between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::write(s),
+        write: TwoLevels(|s, _| two_level::write(s)),
     },
 ];

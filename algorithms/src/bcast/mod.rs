@@ -13,6 +13,7 @@ mod two_level;
 use rondel_schedule::Builder;
 use rondel_schedule::Collective::Bcast;
 
+use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -23,7 +24,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p / log radix rounds of (radix-1)n bytes",
         parameter: Some(Parameter::RADIX),
         logarithmic: true,
-        write: knomial::write,
+        write: OneLevel(knomial::write),
     },
     Algorithm {
         collective: Bcast,
@@ -32,7 +33,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "1 round, (p-1)n bytes",
         parameter: None,
         logarithmic: false,
-        write: |s, _| linear::write(s),
+        write: OneLevel(|s, _| linear::write(s)),
     },
     Algorithm {
         collective: Bcast,
@@ -41,7 +42,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "p-1 pipelined hops, n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| chain::write(s),
+        write: OneLevel(|s, _| chain::write(s)),
     },
     Algorithm {
         collective: Bcast,
@@ -50,7 +51,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p pipelined hops, n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| double_binary_tree::write(s),
+        write: OneLevel(|s, _| double_binary_tree::write(s)),
     },
     Algorithm {
         collective: Bcast,
@@ -59,7 +60,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p rounds, 2n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| scatter_allgather::write(s),
+        write: OneLevel(|s, _| scatter_allgather::write(s)),
     },
     Algorithm {
         collective: Bcast,
@@ -73,7 +74,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
             verified: &[1, 3, 16],
         }),
         logarithmic: false,
-        write: circulant::write,
+        write: OneLevel(circulant::write),
     },
     Algorithm {
         collective: Bcast,
@@ -82,7 +83,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m / 2 rounds of 3n bytes between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::write(s),
+        write: TwoLevels(|s, _| two_level::write(s)),
     },
     Algorithm {
         collective: Bcast,
@@ -91,7 +92,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m pipelined hops, n bytes between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::pipelined(s),
+        write: TwoLevels(|s, _| two_level::pipelined(s)),
     },
 ];
 

@@ -15,6 +15,7 @@ use rondel_schedule::{Builder, Collective, Schedule, Shape};
 pub use self::files::{FILES_PROVED_UP_TO, Files};
 pub use self::register::{RegisterError, Written, register_opaque};
 use crate::choice::tidy;
+use crate::registry::Writer;
 use crate::{Algorithm, Choice, Requirements};
 
 static REGISTERED: RwLock<Vec<&'static Custom>> = RwLock::new(Vec::new());
@@ -87,7 +88,7 @@ fn entry(
         cost,
         parameter: None,
         logarithmic: false,
-        write: |_, _| unreachable!("its body writes its schedules"),
+        write: Writer::Custom,
     }
 }
 

@@ -49,7 +49,12 @@ impl Written {
         let name = usable_name(collective, name)?;
         let refuse = |cause: String| RegisterError::new(collective, name, cause);
         let Self { needs_commutative, proved_up_to, .. } = self;
-        let served: Vec<_> = (1..=proved_up_to).filter(|&ranks| (self.serves)(ranks)).collect();
+        let mut served = Vec::new();
+        for ranks in 1..=proved_up_to {
+            if contain(ranks, || (self.serves)(ranks)).map_err(refuse)? {
+                served.push(ranks);
+            }
+        }
         if served.is_empty() {
             return Err(refuse(format!(
                 "serves no number of ranks up to {proved_up_to}, so nothing can be proved"
@@ -96,13 +101,11 @@ pub(super) fn usable_name(
     name: &str,
 ) -> Result<&'static str, RegisterError> {
     let lower = name.trim().to_lowercase();
-    let is_chain = matches!(collective, Collective::Gatherv | Collective::Scatterv)
-        && lower.starts_with("two_level");
     let cause = if !(1..=MAX_NAME_CHARS).contains(&lower.chars().count()) {
         format!("needs a name of 1 to {MAX_NAME_CHARS} characters")
     } else if lower.contains(|c: char| c.is_control() || ",=:".contains(c)) {
         "needs a name on one line, without a comma, a colon or an equals sign".to_owned()
-    } else if is_built_in(collective, &lower) || is_chain {
+    } else if is_built_in(collective, &lower) {
         "has the name of a built-in algorithm".to_owned()
     } else {
         let known = Custom::named(collective, &lower).map(|it| it.algorithm.name);

@@ -8,6 +8,7 @@ pub(crate) mod recursive_doubling;
 
 use rondel_schedule::Collective::Exscan;
 
+use crate::registry::Writer::OneLevel;
 use crate::{Algorithm, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -18,7 +19,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "p-1 pipelined hops, n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| chain::write(s),
+        write: OneLevel(|s, _| chain::write(s)),
     },
     Algorithm {
         collective: Exscan,
@@ -27,7 +28,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p rounds, n log p bytes; up to two reductions a round",
         parameter: None,
         logarithmic: true,
-        write: |s, _| recursive_doubling::write(s),
+        write: OneLevel(|s, _| recursive_doubling::write(s)),
     },
     Algorithm {
         collective: Exscan,
@@ -36,6 +37,6 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p rounds, n log p bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| doubling_123::write(s),
+        write: OneLevel(|s, _| doubling_123::write(s)),
     },
 ];

@@ -7,6 +7,7 @@ mod linear;
 
 use rondel_schedule::{Collective, Region};
 
+use crate::registry::Writer::OneLevel;
 use crate::{Algorithm, Requirements};
 
 const fn linear(collective: Collective) -> Algorithm {
@@ -17,12 +18,12 @@ const fn linear(collective: Collective) -> Algorithm {
         cost: "1 round, a message per edge",
         parameter: None,
         logarithmic: false,
-        write: match collective {
+        write: OneLevel(match collective {
             Collective::NeighborAllgather | Collective::NeighborAllgatherv => {
                 |s, _| linear::write(s, |input, _| input)
             }
             _ => |s, _| linear::write(s, Region::block),
-        },
+        }),
     }
 }
 

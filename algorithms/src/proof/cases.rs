@@ -37,7 +37,7 @@ pub(super) enum Case {
 impl Case {
     pub(super) fn all(choice: Choice, ranks: usize) -> Vec<Self> {
         let collective = choice.algorithm().collective;
-        if choice.algorithm().is_two_level() && choice.digest().is_none() {
+        if choice.algorithm().is_two_level() {
             return Self::on_nodes(choice, ranks);
         }
         let mut cases: Vec<_> = if collective.has_neighbors() {

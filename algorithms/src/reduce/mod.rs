@@ -15,6 +15,7 @@ use rondel_schedule::Collective::Reduce;
 use crate::patterns::deliver;
 use crate::patterns::levels::{NARROW, SHALLOW};
 use crate::patterns::tree::{self, Tree};
+use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -25,7 +26,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p / log radix rounds of (radix-1)n bytes into the root",
         parameter: Some(Parameter::RADIX),
         logarithmic: true,
-        write: knomial::write,
+        write: OneLevel(knomial::write),
     },
     Algorithm {
         collective: Reduce,
@@ -34,7 +35,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "1 round, (p-1)n bytes into the root",
         parameter: None,
         logarithmic: false,
-        write: |s, _| linear::write(s),
+        write: OneLevel(|s, _| linear::write(s)),
     },
     Algorithm {
         collective: Reduce,
@@ -43,7 +44,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "p-1 pipelined hops, n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| chain::write(s),
+        write: OneLevel(|s, _| chain::write(s)),
     },
     Algorithm {
         collective: Reduce,
@@ -52,7 +53,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p pipelined hops, n bytes; two reductions a rank",
         parameter: None,
         logarithmic: true,
-        write: |s, _| binary_tree::write(s),
+        write: OneLevel(|s, _| binary_tree::write(s)),
     },
     Algorithm {
         collective: Reduce,
@@ -61,7 +62,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p rounds, 2n bytes into the root; 1 more round unless p is a power of two",
         parameter: None,
         logarithmic: true,
-        write: |s, _| rabenseifner::write(s),
+        write: OneLevel(|s, _| rabenseifner::write(s)),
     },
     Algorithm {
         collective: Reduce,
@@ -70,7 +71,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m / 2 rounds of 3n bytes into the root's node",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::write(s, SHALLOW),
+        write: TwoLevels(|s, _| two_level::write(s, SHALLOW)),
     },
     Algorithm {
         collective: Reduce,
@@ -79,7 +80,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m pipelined hops, n bytes between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::write(s, NARROW),
+        write: TwoLevels(|s, _| two_level::write(s, NARROW)),
     },
 ];
 

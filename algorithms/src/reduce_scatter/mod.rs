@@ -11,6 +11,7 @@ mod ring;
 
 use rondel_schedule::Collective::{self, ReduceScatter, ReduceScatterBlock};
 
+use crate::registry::Writer::OneLevel;
 use crate::{Algorithm, Requirements};
 
 const fn algorithms(collective: Collective) -> [Algorithm; 5] {
@@ -22,7 +23,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 5] {
             cost: "p-1 rounds, n bytes",
             parameter: None,
             logarithmic: false,
-            write: |s, _| pairwise::write(s),
+            write: OneLevel(|s, _| pairwise::write(s)),
         },
         Algorithm {
             collective,
@@ -31,7 +32,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 5] {
             cost: "p-1 rounds, n bytes, all to one neighbour",
             parameter: None,
             logarithmic: false,
-            write: |s, _| ring::write(s),
+            write: OneLevel(|s, _| ring::write(s)),
         },
         Algorithm {
             collective,
@@ -40,7 +41,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 5] {
             cost: "log p rounds, n bytes; 2 more rounds unless p is a power of two",
             parameter: None,
             logarithmic: true,
-            write: |s, _| recursive_halving::write(s),
+            write: OneLevel(|s, _| recursive_halving::write(s)),
         },
         Algorithm {
             collective,
@@ -49,7 +50,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 5] {
             cost: "log p rounds, n bytes; 2 more rounds unless p is a power of two",
             parameter: None,
             logarithmic: false,
-            write: |s, _| butterfly::write(s),
+            write: OneLevel(|s, _| butterfly::write(s)),
         },
         Algorithm {
             collective,
@@ -58,7 +59,7 @@ const fn algorithms(collective: Collective) -> [Algorithm; 5] {
             cost: "log p rounds, n bytes",
             parameter: None,
             logarithmic: true,
-            write: |s, _| circulant::write(s),
+            write: OneLevel(|s, _| circulant::write(s)),
         },
     ]
 }

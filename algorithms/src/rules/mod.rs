@@ -20,6 +20,8 @@ pub struct Rules {
     file: Arc<str>,
     /// Indexed by collective.
     lists: [Vec<Rule>; Collective::ALL.len()],
+    /// Whether some rule names an opaque algorithm. Every new communicator asks.
+    pub(crate) names_opaque: bool,
 }
 
 /// A choice for the calls within some limits.

@@ -63,6 +63,7 @@ impl Rules {
             let choice = Choice::parse(collective, &entry.algorithm.value)
                 .map_err(|cause| parsed.error(&entry.algorithm, cause))?;
             let limits = entry.limits(choice).map_err(|cause| FileError::new(name, line, cause))?;
+            rules.names_opaque |= choice.is_opaque();
             let (source, file) = (entry.source, rules.file.clone());
             rules.lists[collective as usize].push(Rule { limits, choice, source, file, line });
         }

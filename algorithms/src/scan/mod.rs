@@ -8,6 +8,7 @@ mod two_level;
 
 use rondel_schedule::Collective::Scan;
 
+use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -18,7 +19,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "p-1 pipelined hops, n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| chain::write(s),
+        write: OneLevel(|s, _| chain::write(s)),
     },
     Algorithm {
         collective: Scan,
@@ -27,7 +28,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p rounds, n log p bytes; up to two reductions a round",
         parameter: None,
         logarithmic: true,
-        write: |s, _| recursive_doubling::write(s),
+        write: OneLevel(|s, _| recursive_doubling::write(s)),
     },
     Algorithm {
         collective: Scan,
@@ -36,7 +37,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p rounds, n log p bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| doubling::write(s),
+        write: OneLevel(|s, _| doubling::write(s)),
     },
     Algorithm {
         collective: Scan,
@@ -45,7 +46,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "2 log p pipelined hops, 3n bytes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| pipelined_tree::write(s),
+        write: OneLevel(|s, _| pipelined_tree::write(s)),
     },
     Algorithm {
         collective: Scan,
@@ -54,6 +55,6 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m rounds, n log m bytes between nodes",
         parameter: None,
         logarithmic: true,
-        write: |s, _| two_level::write(s),
+        write: TwoLevels(|s, _| two_level::write(s)),
     },
 ];

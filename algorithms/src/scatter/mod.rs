@@ -6,6 +6,7 @@ mod two_level;
 
 use rondel_schedule::Collective::{Scatter, Scatterv};
 
+use crate::registry::Writer::{Chain, OneLevel, TwoLevels};
 use crate::{Algorithm, Parameter, Requirements};
 
 const LINEAR: Algorithm = Algorithm {
@@ -15,7 +16,7 @@ const LINEAR: Algorithm = Algorithm {
     cost: "1 round, p-1 messages and n bytes at the root",
     parameter: None,
     logarithmic: false,
-    write: |s, _| linear::write(s),
+    write: OneLevel(|s, _| linear::write(s)),
 };
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
@@ -27,7 +28,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log p / log radix rounds, n bytes at the root",
         parameter: Some(Parameter::RADIX),
         logarithmic: true,
-        write: knomial::write,
+        write: OneLevel(knomial::write),
     },
     Algorithm {
         collective: Scatter,
@@ -36,7 +37,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         cost: "log m / 2 rounds between nodes, n bytes at the root",
         parameter: None,
         logarithmic: false,
-        write: |s, _| two_level::write(s, 4),
+        write: TwoLevels(|s, _| two_level::write(s, 4)),
     },
 ];
 
@@ -53,7 +54,7 @@ pub(crate) mod v {
             cost: "2 plans, 2(m-1) messages between nodes, n bytes at the root",
             parameter: None,
             logarithmic: false,
-            write: |s, _| two_level::relay(s),
+            write: Chain(|s, _| two_level::relay(s)),
         },
     ];
 }
