@@ -175,11 +175,7 @@ impl Comm {
             return Err(self.disagreement("graph", cause));
         }
         let listed = |ranks: &[usize]| ranks.iter().copied().map(Some).collect();
-        let edges = Neighbors {
-            sources: listed(sources),
-            destinations: listed(destinations),
-            cartesian: false,
-        };
+        let edges = Neighbors::in_graph(listed(sources), listed(destinations));
         Ok(self.child(id, self.group().clone(), Some(Arc::new(edges)), None))
     }
 

@@ -104,7 +104,9 @@ pub use per_element::PerElement;
 pub use persistent::Persistent;
 pub use request::{Owned, Request, wait_all, wait_any};
 pub use rondel_progress::Progress;
-pub use rondel_schedule::{Builder, Collective, Grid, Neighbors, Nodes, Order, Region, doublings};
+pub use rondel_schedule::{
+    Builder, Collective, Grid, Neighbors, Nodes, Order, Region, UnknownCollective, doublings,
+};
 pub use scope::{Scope, Scoped};
 pub use settings::Settings;
 pub use tune::{Rival, RivalError, Trial, Tuner, Tuning};

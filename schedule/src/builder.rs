@@ -8,12 +8,16 @@ use crate::{
 
 /// 1, 2, 4, … for as long as they are below `limit`.
 pub fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
-    (0..limit.next_power_of_two().ilog2()).map(|exponent| 1 << exponent)
+    (0..usize::BITS - limit.saturating_sub(1).leading_zeros()).map(|exponent| 1 << exponent)
 }
 
-/// Collects one rank's steps.
+/// Collects one rank's steps, in rounds.
 ///
-/// It shows an algorithm only what all ranks share: no count, datatype or in-place flag.
+/// They must be right when each rank finishes a round before its next and no send is buffered. Within
+/// a round, steps take effect in written order, and the `k`th send to a peer meets that peer's `k`th
+/// recv from this rank.
+///
+/// An algorithm sees only what all ranks share: no count, datatype or in-place flag.
 #[derive(Debug)]
 pub struct Builder {
     schedule: Schedule,
@@ -45,7 +49,7 @@ impl Builder {
         self.ranks
     }
 
-    /// The root of the call, numbered as in the whole communicator.
+    /// The root of the call, numbered as in the whole communicator; 0 where there is none.
     pub fn root(&self) -> usize {
         self.schedule.shape.root
     }
@@ -68,7 +72,7 @@ impl Builder {
 
     /// The rank `distance` above this one, if there is one.
     pub fn rank_above(&self, distance: usize) -> Option<usize> {
-        Some(self.rank + distance).filter(|&rank| rank < self.ranks)
+        self.rank.checked_add(distance).filter(|&rank| rank < self.ranks)
     }
 
     /// The rank `distance` below this one, if there is one.
@@ -78,7 +82,7 @@ impl Builder {
 
     /// The rank `distance` ahead of this one on a ring.
     pub fn rank_ahead(&self, distance: usize) -> usize {
-        (self.rank + distance) % self.ranks
+        (self.rank + distance % self.ranks) % self.ranks
     }
 
     /// The rank `distance` behind this one on a ring.
@@ -122,6 +126,9 @@ impl Builder {
     }
 
     /// The blocks of `region` at any `positions`. Prefer [`Region::strided`], which needs no list.
+    ///
+    /// # Panics
+    /// If `region` has no such position.
     pub fn pick(&mut self, region: Region, positions: impl IntoIterator<Item = usize>) -> Region {
         self.schedule.buffers.pick(region, positions)
     }
@@ -142,7 +149,7 @@ impl Builder {
         to
     }
 
-    /// Sets `to = left ∘ right`, and returns `to`.
+    /// Sets `to = left ∘ right`, where `left` stands for the lower ranks, and returns `to`.
     pub fn reduce(&mut self, to: Region, left: Region, right: Region) -> Region {
         self.push(Step::Reduce { to, left, right });
         to
@@ -182,5 +189,22 @@ impl Builder {
             Some(round) => round.push(step),
             None => self.schedule.rounds.push(vec![step]),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Collective;
+
+    #[test]
+    fn no_distance_overflows() {
+        let counts = [0, 1, 2, 8, 9, usize::MAX].map(|limit| doublings(limit).count());
+        assert_eq!(counts, [0, 0, 1, 3, 4, usize::BITS as usize]);
+        Builder::build(Shape::new(Collective::Scan, 3, 2), |s| {
+            // Three divides the largest number.
+            let far = usize::MAX;
+            assert_eq!((s.rank_above(far), s.rank_ahead(far), s.rank_behind(far)), (None, 2, 2));
+        });
     }
 }

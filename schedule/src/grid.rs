@@ -1,8 +1,10 @@
-//! Cartesian grids of ranks, numbered as in MPI: row-major, so the last coordinate runs fastest.
+//! Cartesian grids of ranks.
 
 use crate::Neighbors;
 
 /// Ranks laid out in a box, each of whose dimensions may wrap round.
+///
+/// They are numbered as in MPI: row-major, so the last coordinate runs fastest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     /// No length is 0, and their product fits an `isize`.
@@ -32,6 +34,7 @@ pub enum GridError {
 
 impl Grid {
     /// A grid with a length and a flag for each dimension. With no dimensions it has one rank.
+    #[doc(hidden)]
     pub fn new(dims: &[usize], periodic: &[bool]) -> Result<Self, GridError> {
         if dims.len() != periodic.len() {
             return Err(GridError::Lengths { dims: dims.len(), periodic: periodic.len() });
@@ -115,8 +118,7 @@ impl Grid {
     /// The edges of `rank`: for each dimension, the neighbour below and then the one above.
     pub fn neighbors(&self, rank: usize) -> Neighbors {
         let sides = |dimension| [-1, 1].map(|distance| self.shifted(rank, dimension, distance));
-        let sources: Vec<_> = (0..self.dims.len()).flat_map(sides).collect();
-        Neighbors { destinations: sources.clone(), sources, cartesian: true }
+        Neighbors::in_grid((0..self.dims.len()).flat_map(sides).collect())
     }
 
     fn wrapped(&self, dimension: usize, coordinate: i128) -> Option<usize> {

@@ -1,8 +1,11 @@
-//! What a schedule is, and how it becomes a plan. Internal to `rondel`: no item here is stable.
+//! What a schedule is, and how it becomes a plan. Internal to `rondel`, and not stable.
 //!
 //! An algorithm writes one rank's [`Schedule`] through a [`Builder`]. The compiler turns it into a
 //! flat [`Plan`], which the engine runs and the verifier proves. This crate has no threads, no I/O
 //! and no `unsafe`.
+//!
+//! `rondel` re-exports a few types, such as [`Builder`] and [`Grid`]. All that is public on those
+//! stays supported, so what only sibling crates need of them is `#[doc(hidden)]`.
 
 #![forbid(unsafe_code)]
 
@@ -16,26 +19,28 @@ pub mod file;
 mod grid;
 mod layout;
 mod names;
+mod neighbors;
 mod nodes;
 mod plan;
 mod region;
 mod schedule;
+mod shape;
 pub mod simulate;
 mod verify;
 pub mod words;
 
 pub use builder::{Builder, doublings};
 pub use cache::PlanCache;
-pub use collective::{
-    Aliasing, Collective, Neighbors, Shape, SharedSize, Stage, UnknownCollective,
-};
+pub use collective::{Collective, SharedSize, UnknownCollective};
 pub use compile::{CompileError, Flaw, Location, compile, compile_staged};
 pub use datatype::{Datatype, DatatypeError, Member, Nested, Order, Parts, Pattern};
 pub use grid::{Grid, GridError};
 pub use layout::{Layout, LayoutBlock};
 pub use names::{Basic, Builtin};
+pub use neighbors::Neighbors;
 pub use nodes::Nodes;
 pub use plan::{Edge, Placement, Plan, PlanStep, Staged, Wait};
 pub use region::{Blocks, Buffer, Region};
 pub use schedule::{Buffers, Schedule, Step};
+pub use shape::{Aliasing, Shape, Stage};
 pub use verify::{Defect, Operands, VerifyError, expression_trees, verify};

@@ -1,7 +1,7 @@
 //! Which node each rank of a call is on.
 //!
-//! Nodes are numbered as they first appear among the ranks, so one layout has one spelling. Every
-//! question is answered in constant time, from tables that a communicator makes once.
+//! One layout has one spelling. Every question is answered in constant time, from tables that a
+//! communicator makes once.
 
 use std::fmt;
 use std::hash::Hash;
@@ -12,7 +12,10 @@ use rustc_hash::FxHashMap;
 
 use crate::region::narrow;
 
-/// Ranks on two or more nodes.
+/// Which of two or more nodes each rank is on.
+///
+/// Nodes are numbered as they first appear among the ranks. A method panics if it is given a rank or
+/// a node that there is not.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Nodes {
     node_of: Vec<u32>,
@@ -27,6 +30,7 @@ pub struct Nodes {
 
 impl Nodes {
     /// The layout in which ranks with equal `labels` share a node, or `None` if all do.
+    #[doc(hidden)]
     pub fn of<L: Hash + Eq>(labels: impl IntoIterator<Item = L>) -> Option<Arc<Self>> {
         let mut numbers = FxHashMap::default();
         let number = |label| {
@@ -71,21 +75,24 @@ impl Nodes {
     }
 
     /// The node of each rank.
-    pub fn by_rank(&self) -> &[u32] {
+    pub(crate) fn by_rank(&self) -> &[u32] {
         &self.node_of
     }
 
     /// Where `rank` comes when the ranks are listed node by node, rising within each.
+    #[doc(hidden)]
     pub fn position(&self, rank: usize) -> usize {
         self.positions[rank] as usize
     }
 
     /// The rank at that [`position`](Self::position).
+    #[doc(hidden)]
     pub fn rank_at(&self, position: usize) -> usize {
         self.listed[position] as usize
     }
 
     /// The [positions](Self::position) of the ranks of `nodes`.
+    #[doc(hidden)]
     pub fn positions(&self, nodes: Range<usize>) -> Range<usize> {
         self.starts[nodes.start] as usize..self.starts[nodes.end] as usize
     }

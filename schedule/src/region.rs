@@ -97,7 +97,8 @@ impl Blocks {
 
 /// Some blocks of one buffer, in order. A region travels as one message.
 ///
-/// The methods that select blocks panic when asked for blocks that the region does not have.
+/// It counts blocks, never bytes, and comes from a [`Builder`](crate::Builder). The methods that
+/// select blocks panic when asked for blocks that the region does not have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Region {
     /// The buffer that holds the blocks.
@@ -120,7 +121,7 @@ impl Region {
     }
 
     /// Whether this is all of its buffer (or list), in order.
-    pub fn is_whole(&self) -> bool {
+    pub(crate) fn is_whole(&self) -> bool {
         Blocks { list: None, ..self.blocks } == Blocks::all(self.blocks.wrap as usize)
     }
 

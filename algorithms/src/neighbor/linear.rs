@@ -16,7 +16,8 @@ use rondel_schedule::{Builder, Neighbors, Region};
 /// `block_for` gives what goes to the destination at each place.
 pub(super) fn write(s: &mut Builder, block_for: impl Fn(Region, usize) -> Region) {
     let (rank, input, output) = (s.rank(), s.input(), s.output());
-    let Neighbors { sources, destinations, cartesian } = s.neighbors().cloned().unwrap_or_default();
+    let Neighbors { sources, destinations, cartesian, .. } =
+        s.neighbors().cloned().unwrap_or_default();
     let mut arrivals: Vec<_> = edges(&sources).collect();
     arrivals.sort_by_key(|&(block, _)| block ^ usize::from(cartesian));
     let to_self = |&(_, peer): &(usize, usize)| peer == rank;

@@ -66,9 +66,5 @@ pub fn neighbors_in(host: &Host, id: usize, rank: usize) -> Option<Arc<Neighbors
             return None;
         }
     };
-    Some(Arc::new(Neighbors {
-        sources: ranks_of(&sources),
-        destinations: ranks_of(&destinations),
-        cartesian: false,
-    }))
+    Some(Arc::new(Neighbors::in_graph(ranks_of(&sources), ranks_of(&destinations))))
 }

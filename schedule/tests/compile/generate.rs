@@ -65,8 +65,9 @@ fn shape(rng: &mut Rng) -> Shape {
         let [sources, destinations] = [(); 2].map(|()| {
             (0..rng.usize(..4)).map(|_| rng.bool().then(|| rng.usize(..ranks))).collect()
         });
-        let cartesian = rng.bool();
-        shape.neighbors = Some(Arc::new(Neighbors { sources, destinations, cartesian }));
+        let mut edges = Neighbors::in_graph(sources, destinations);
+        edges.cartesian = rng.bool();
+        shape.neighbors = Some(Arc::new(edges));
     }
     shape
 }

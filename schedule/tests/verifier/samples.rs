@@ -49,7 +49,7 @@ pub fn samples(collective: Collective, ranks: usize, root: usize) -> Vec<Sample>
 }
 
 fn grid(below: Option<usize>, above: Option<usize>) -> Neighbors {
-    Neighbors { sources: vec![below, above], destinations: vec![below, above], cartesian: true }
+    Neighbors::in_grid(vec![below, above])
 }
 
 fn line(rank: usize, ranks: usize) -> Neighbors {
@@ -64,11 +64,7 @@ fn circle(rank: usize, ranks: usize) -> Neighbors {
 /// A loop and a double edge.
 fn graph(rank: usize, ranks: usize) -> Neighbors {
     let (behind, ahead) = (Some((rank + ranks - 1) % ranks), Some((rank + 1) % ranks));
-    Neighbors {
-        sources: vec![behind, behind, Some(rank)],
-        destinations: vec![ahead, Some(rank), ahead],
-        cartesian: false,
-    }
+    Neighbors::in_graph(vec![behind, behind, Some(rank)], vec![ahead, Some(rank), ahead])
 }
 
 pub fn dissemination(s: &mut Builder) {
