@@ -7,61 +7,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use rondel_schedule::{Collective, Nodes, SharedSize};
+use rondel_schedule::Collective;
+use rondel_schedule::words::counted;
 
 use crate::choice::tidy;
-use crate::{Choice, Interleaving, ParseError, Rule, Rules, reproducible};
-
-/// What every rank knows of a call.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub struct Facts {
-    /// What is computed.
-    pub collective: Collective,
-    /// How many ranks take part.
-    pub ranks: usize,
-    /// The [shared size](Collective::shared_size) in packed bytes: the vector, one block, or the
-    /// sum of the counts. 0 where there is none.
-    pub bytes: usize,
-    /// Whether the operator commutes. Ignored where there is no operator.
-    pub commutes: bool,
-    /// How many nodes the ranks are on.
-    pub nodes: usize,
-    /// Whether the ranks of some node are not consecutive.
-    pub is_interleaved: bool,
-    /// The root; 0 where there is none.
-    pub root: usize,
-    /// Whether the caller can run an [opaque](Choice::is_opaque) algorithm.
-    pub may_hand_over: bool,
-}
-
-impl Facts {
-    /// A call on one node, whose operator commutes.
-    #[inline]
-    pub fn new(collective: Collective, ranks: usize, bytes: usize) -> Self {
-        Self {
-            collective,
-            ranks,
-            bytes,
-            commutes: true,
-            nodes: 1,
-            is_interleaved: false,
-            root: 0,
-            may_hand_over: false,
-        }
-    }
-
-    /// Whether the calls of `collective` have a size to choose by.
-    pub fn has_bytes(collective: Collective) -> bool {
-        collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing
-    }
-
-    /// The same call on `nodes`.
-    #[inline]
-    pub fn on(self, nodes: Option<&Nodes>) -> Self {
-        let is_interleaved = nodes.is_some_and(Nodes::is_interleaved);
-        Self { nodes: nodes.map_or(1, Nodes::count), is_interleaved, ..self }
-    }
-}
+use crate::{Choice, Facts, Interleaving, ParseError, Rule, Rules, reproducible};
 
 /// Why no algorithm can run a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -82,7 +32,8 @@ pub enum SelectError {
     OddRanks(Choice, usize),
     /// The forced algorithm is a user's, and does not serve these ranks or this root.
     #[error(
-        "{collective}={0} is forced, but it does not serve this call of {1} ranks; it requires: {needs}",
+        "{collective}={0} is forced, but it does not serve this call of {ranks}; it requires: {needs}",
+        ranks = counted(*.1, "rank"),
         collective = .0.algorithm().collective,
         needs = .0.needs()
     )]

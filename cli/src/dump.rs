@@ -115,7 +115,7 @@ fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
         (Format::Ron, View::Rounds) => dump::ron(algorithm, *needs_commutative, schedules)?,
         (Format::Dot, View::Dag) => dump::dot(algorithm, &dump::plans(schedules, placement)?),
         (Format::Svg, _) => {
-            let steps: usize = schedules.iter().flat_map(|it| &it.rounds).map(Vec::len).sum();
+            let steps: usize = schedules.iter().map(Schedule::step_count).sum();
             ensure!(
                 steps <= MAX_STEPS_DRAWN,
                 "a picture is limited to {MAX_STEPS_DRAWN} steps, and this has {steps}"
@@ -216,7 +216,7 @@ fn build(
     let mut steps = 0;
     let build_part = |rank| {
         let schedule = choice.sample_on(nodes, stage, ranks, rank, root.unwrap_or(0));
-        let own: usize = schedule.rounds.iter().map(Vec::len).sum();
+        let own = schedule.step_count();
         ensure!(own <= MAX_STEPS, "{too_long}");
         steps += own;
         ensure!(steps <= MAX_STEPS, "{too_long}; --rank shows one rank's part");

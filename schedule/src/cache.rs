@@ -42,16 +42,6 @@ impl<K> PlanCache<K> {
     pub fn new() -> Self {
         Self { places: FxHashMap::default(), entries: Vec::new(), hand: 0 }
     }
-
-    /// The number of plans held.
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    /// Whether no plan is held.
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
 }
 
 impl<K: Hash + Eq + Clone> PlanCache<K> {
@@ -113,7 +103,7 @@ mod tests {
     fn a_failure_is_not_remembered_and_a_hit_makes_nothing() {
         let mut cache = PlanCache::new();
         assert_eq!(cache.get_or_try_insert_with(&1, || Err("no")), Err("no"));
-        assert!(cache.is_empty());
+        assert!(cache.entries.is_empty());
         let plan = get(&mut cache, 1);
         assert!(Arc::ptr_eq(&plan, cache.get_or_try_insert_with(&1, || Err("no")).unwrap()));
     }
@@ -126,6 +116,6 @@ mod tests {
             assert_eq!(get(&mut cache, ranks).shape.ranks, ranks);
             assert!(Arc::ptr_eq(&hot, &get(&mut cache, 1)));
         }
-        assert_eq!([cache.len(), cache.places.len()], [PlanCache::<usize>::CAPACITY; 2]);
+        assert_eq!([cache.entries.len(), cache.places.len()], [PlanCache::<usize>::CAPACITY; 2]);
     }
 }

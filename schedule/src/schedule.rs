@@ -107,7 +107,7 @@ impl Buffers {
     }
 
     /// The blocks of `region` at the positions that the blocks of `positions` number.
-    pub fn select(&mut self, region: Region, positions: Region) -> Region {
+    fn select(&mut self, region: Region, positions: Region) -> Region {
         let Blocks { first, run, stride, skip, len, list, .. } = positions.blocks;
         let [first, run, stride, skip, len] = [first, run, stride, skip, len].map(|n| n as usize);
         if list.is_none() && positions.blocks.is_consecutive() && first + len <= region.len() {
@@ -142,4 +142,11 @@ pub struct Schedule {
     pub buffers: Buffers,
     /// The steps, round by round. A round may be empty.
     pub rounds: Vec<Vec<Step>>,
+}
+
+impl Schedule {
+    /// The number of steps in all rounds.
+    pub fn step_count(&self) -> usize {
+        self.rounds.iter().map(Vec::len).sum()
+    }
 }

@@ -13,7 +13,7 @@ use crate::choice::tidy;
 use crate::{Choice, prove};
 
 /// Every rank proves every file at start-up, which beyond this would take seconds.
-pub const FILES_PROVED_UP_TO: usize = 128;
+const FILES_PROVED_UP_TO: usize = 128;
 
 /// The calls that the files of one name describe.
 pub struct Files {

@@ -12,7 +12,7 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 
 use rondel_schedule::{Builder, Collective, Schedule, Shape};
 
-pub use self::files::{FILES_PROVED_UP_TO, Files};
+pub use self::files::Files;
 pub use self::register::{RegisterError, Written, register_opaque};
 use crate::choice::tidy;
 use crate::registry::Writer;
@@ -133,7 +133,7 @@ impl Choice {
     }
 
     /// Whether a user's function writes its schedules.
-    pub fn is_written_by_user(&self) -> bool {
+    pub(crate) fn is_written_by_user(&self) -> bool {
         self.custom.is_some_and(|it| matches!(it.body, Body::Written(_)))
     }
 

@@ -110,7 +110,7 @@ fn plans(choice: Choice, ranks: usize, nodes: Option<&Arc<Nodes>>) -> Option<Vec
     let limit = if choice.algorithm().logarithmic { MAX_LOGARITHMIC_STEPS } else { MAX_STEPS };
     let plans_of = |&stage| {
         let part = |rank| choice.sample_on(nodes, stage, ranks, rank, 0);
-        let steps: usize = part(ranks - 1).rounds.iter().map(Vec::len).sum();
+        let steps = part(ranks - 1).step_count();
         let plan = |rank| compile(&part(rank), Placement::Apart).expect("built-ins compile");
         (steps * ranks <= limit).then(|| (0..ranks).map(plan).collect())
     };

@@ -83,8 +83,7 @@ impl Trial {
         let ranks = self.facts.ranks;
         let samples = [ranks - 1, ranks / 2, ranks / 3, ranks / 5];
         let has_too_many_steps = |&rank: &usize| {
-            let steps: usize = self.part(choice, stage, rank).rounds.iter().map(Vec::len).sum();
-            steps.saturating_mul(ranks) > MAX_STEPS
+            self.part(choice, stage, rank).step_count().saturating_mul(ranks) > MAX_STEPS
         };
         ensure!(!samples.iter().all(has_too_many_steps), ProgramError::TooLarge);
         if choice.algorithm().logarithmic {

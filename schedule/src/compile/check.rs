@@ -16,7 +16,7 @@ const MAX_COUNT: usize = i32::MAX as usize;
 pub(super) fn check(schedule: &Schedule, placement: Placement) -> Result<Draft, CompileError> {
     let Schedule { shape, buffers, rounds } = schedule;
     let error = |at, flaw| CompileError { rank: shape.rank, at, flaw };
-    let steps = rounds.iter().map(Vec::len).sum();
+    let steps = schedule.step_count();
     let mut checker = Checker { shape, buffers, budget: Budget::for_steps(steps) };
     checker.call(placement).map_err(|flaw| error(None, flaw))?;
 

@@ -2,8 +2,6 @@
 
 use std::fmt::Display;
 
-use super::spelling;
-
 /// Causes quote the file, which may hold a token of any length.
 const MAX_CAUSE_CHARS: usize = 600;
 
@@ -27,32 +25,6 @@ impl FileError {
             cause.replace_range(end.., "…");
         }
         Self { name: name.to_owned(), line, cause: cause.replace(char::is_control, " ") }
-    }
-
-    /// A mistake at a `place` in `text`.
-    pub fn at(name: &str, text: &str, place: impl Place, cause: impl Display) -> Self {
-        Self::new(name, place.line_in(text), cause)
-    }
-}
-
-/// A way to point into a file.
-pub trait Place {
-    /// Its line, from 1.
-    fn line_in(self, text: &str) -> usize;
-}
-
-/// A line.
-impl Place for usize {
-    fn line_in(self, _: &str) -> usize {
-        self
-    }
-}
-
-/// Where these words first stand outside comments, in any letter case; or else the first line.
-impl Place for &str {
-    fn line_in(self, text: &str) -> usize {
-        let code = spelling::without_comments(text).to_ascii_lowercase();
-        line_at(code.as_bytes(), code.find(&self.to_ascii_lowercase()).unwrap_or(0))
     }
 }
 

@@ -19,7 +19,7 @@ use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 use serde::de::DeserializeOwned;
 
-pub use error::{FileError, Place};
+pub use error::FileError;
 pub use size::{Size, SizeError};
 pub use values::{Located, Version};
 
@@ -28,7 +28,7 @@ use spelling::Role;
 /// The size of the largest file that is read.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 /// How deeply the values of a file may nest, in the parser's own levels (about two a bracket).
-pub const MAX_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 
 pub(crate) fn options() -> ron::Options {
     let options = ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME);
@@ -110,12 +110,12 @@ pub struct Source {
 
 impl Source {
     /// The line, from 1, on which a value of this file starts.
-    pub fn line<T>(&self, of: &Located<T>) -> usize {
+    fn line<T>(&self, of: &Located<T>) -> usize {
         let offset = of.address.saturating_sub(self.text.as_ptr().addr());
         error::line_at(self.text.as_bytes(), offset)
     }
 
-    /// The [line](Self::line) of each of many values, in one pass over the file.
+    /// The line of each of many values, in one pass over the file.
     pub fn lines<'a, T: 'a>(&self, values: impl Iterator<Item = &'a Located<T>>) -> Vec<usize> {
         let ends: Vec<_> = self.text.matches('\n').map(|end| end.as_ptr().addr()).collect();
         values.map(|value| 1 + ends.partition_point(|&end| end < value.address)).collect()

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, de};
 
 const EXPECTED: &str = "a size such as 65536, 64K or 64KiB";
 
@@ -42,16 +42,6 @@ impl Display for Size {
         let unit = if self.0 == 0 { 0 } else { self.0.trailing_zeros() as usize / 10 };
         let unit = unit.min(UNITS.len() - 1);
         f.pad(&format!("{}{}", self.0 >> (10 * unit), UNITS[unit]))
-    }
-}
-
-impl Serialize for Size {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.0 != 0 && self.0.is_multiple_of(1024) {
-            serializer.collect_str(self)
-        } else {
-            self.0.serialize(serializer)
-        }
     }
 }
 

@@ -48,17 +48,6 @@ pub(super) fn respell(text: &str, role: Role, word: &str) -> String {
     tokens(text).map(spell).collect()
 }
 
-pub(super) fn without_comments(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    for (kind, token, _) in tokens(text) {
-        match kind {
-            Kind::Comment => out.extend(token.matches('\n')),
-            _ => out.push_str(token),
-        }
-    }
-    out
-}
-
 /// Whether there is nothing but spaces and comments.
 pub(super) fn is_blank(text: &str) -> bool {
     tokens(text).all(|(kind, ..)| matches!(kind, Kind::Space | Kind::Comment))

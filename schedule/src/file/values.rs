@@ -27,7 +27,7 @@ impl<'de> Deserialize<'de> for Version {
 }
 
 /// A value that is written on one line, and that remembers where it was read, so that mistakes
-/// found after parsing still have a [line](super::Source::line).
+/// found after parsing still have a [line](super::Source::error).
 #[derive(Clone, Debug)]
 pub struct Located<T> {
     /// What was read.

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use fastrand::Rng;
 use rondel_schedule::dump::{self, ScheduleFile, read_ron};
+use rondel_schedule::file::MAX_FILE_BYTES;
 use rondel_schedule::{Builder, Collective, Placement, Schedule, Shape, compile};
 
 use crate::generate;
@@ -147,7 +148,7 @@ fn a_mistake_names_its_line_and_cause() {
 fn files_past_a_limit_are_refused_briefly() {
     let strided = "in[1000000000 from 0, 1 of every 2]";
     for (text, cause) in [
-        (" ".repeat(dump::MAX_FILE_BYTES + 1), "32 MiB"),
+        (" ".repeat(MAX_FILE_BYTES + 1), "32 MiB"),
         (CHAIN_RON.replace("\"scan\"", &"[".repeat(100_000)), "too deeply"),
         (CHAIN_RON.replace("scan", &"long".repeat(100_000)), "no collective"),
         (CHAIN_RON.replace("cut: 2", "cut: 2000000000").replace("in[1..2, 0..1]", strided), "runs"),

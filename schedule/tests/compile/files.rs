@@ -100,7 +100,6 @@ fn a_mistake_found_after_parsing_has_its_line() {
     let (read, source) = file::parse_located::<Sample>("a.ron", text).unwrap();
     let error = source.error(&read.name, "no\x1b[2J");
     assert_eq!(error.to_string(), "a.ron: line 4: no [2J");
-    assert_eq!(FileError::at("a.ron", text, "odd", "no\x1b[2J"), error);
 }
 
 #[test]

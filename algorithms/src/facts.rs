@@ -1,0 +1,54 @@
+//! All that the choice of an algorithm may rest on.
+
+use rondel_schedule::{Collective, Nodes, SharedSize};
+
+/// What every rank knows of a call.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Facts {
+    /// What is computed.
+    pub collective: Collective,
+    /// How many ranks take part.
+    pub ranks: usize,
+    /// The [shared size](Collective::shared_size) in packed bytes: the vector, one block, or the
+    /// sum of the counts. 0 where there is none.
+    pub bytes: usize,
+    /// Whether the operator commutes. Ignored where there is no operator.
+    pub commutes: bool,
+    /// How many nodes the ranks are on.
+    pub nodes: usize,
+    /// Whether the ranks of some node are not consecutive.
+    pub is_interleaved: bool,
+    /// The root; 0 where there is none.
+    pub root: usize,
+    /// Whether the caller can run an [opaque](Choice::is_opaque) algorithm.
+    pub may_hand_over: bool,
+}
+
+impl Facts {
+    /// A call on one node, whose operator commutes.
+    #[inline]
+    pub fn new(collective: Collective, ranks: usize, bytes: usize) -> Self {
+        Self {
+            collective,
+            ranks,
+            bytes,
+            commutes: true,
+            nodes: 1,
+            is_interleaved: false,
+            root: 0,
+            may_hand_over: false,
+        }
+    }
+
+    /// Whether the calls of `collective` have a size to choose by.
+    pub fn has_bytes(collective: Collective) -> bool {
+        collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing
+    }
+
+    /// The same call on `nodes`.
+    #[inline]
+    pub fn on(self, nodes: Option<&Nodes>) -> Self {
+        let is_interleaved = nodes.is_some_and(Nodes::is_interleaved);
+        Self { nodes: nodes.map_or(1, Nodes::count), is_interleaved, ..self }
+    }
+}

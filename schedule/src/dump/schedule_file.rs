@@ -1,0 +1,49 @@
+//! The schedules of one call, whose ranks may be spread over several files.
+
+use crate::Schedule;
+
+/// What a schedule file holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScheduleFile {
+    /// The name of the algorithm.
+    pub algorithm: String,
+    /// Whether it may combine operands out of rank order.
+    pub needs_commutative: bool,
+    /// One or more ranks' schedules of one call, by rising rank. Ranks may be missing.
+    pub schedules: Vec<Schedule>,
+}
+
+impl ScheduleFile {
+    /// Takes in the ranks of another file of the same call.
+    pub fn absorb(&mut self, other: Self) -> Result<(), String> {
+        if self.call() != other.call() {
+            return Err("this is another call than that".to_owned());
+        }
+        let rank_of = |schedule: &Schedule| schedule.shape.rank;
+        let is_known = |rank: &usize| self.schedules.binary_search_by_key(rank, rank_of).is_ok();
+        if let Some(rank) = other.schedules.iter().map(rank_of).find(is_known) {
+            return Err(format!("rank {rank} has a schedule already"));
+        }
+        self.schedules.extend(other.schedules);
+        self.schedules.sort_by_key(rank_of);
+        Ok(())
+    }
+
+    /// What all the files of one call share.
+    fn call(&self) -> impl PartialEq + use<> {
+        let Schedule { shape, buffers, .. } = &self.schedules[0];
+        let algorithm = (self.algorithm.to_lowercase(), self.needs_commutative, buffers.cut);
+        (algorithm, shape.collective, shape.ranks, shape.root, shape.stage, shape.nodes.clone())
+    }
+
+    /// Checks that no rank is missing.
+    pub fn check_complete(&self) -> Result<(), String> {
+        let (present, ranks) = (self.schedules.len(), self.schedules[0].shape.ranks);
+        if present == ranks {
+            return Ok(());
+        }
+        let gap = self.schedules.iter().enumerate().position(|(rank, it)| it.shape.rank != rank);
+        let gap = gap.unwrap_or(present);
+        Err(format!("a proof needs all {ranks} ranks, but this has {present} and lacks rank {gap}"))
+    }
+}
