@@ -127,5 +127,6 @@ struct Inference;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/datatypes.md")]
+#[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/writing.md")]
 struct Manual;

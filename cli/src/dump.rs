@@ -13,7 +13,7 @@ use rondel_algorithms::{Choice, Facts};
 use rondel_schedule::dump::{self, ScheduleFile};
 use rondel_schedule::{Collective, Nodes, Placement, Schedule, Stage};
 
-use crate::schedule_files;
+use crate::{ranks, schedule_files};
 
 /// Block numbers stay below 2³¹, and a vector may be cut into a block per rank.
 const MAX_RANKS: u64 = 1 << 30;
@@ -24,12 +24,13 @@ const MAX_STEPS: usize = 250_000;
 /// A picture of more is too much for a browser.
 const MAX_STEPS_DRAWN: usize = 20_000;
 
-/// A layout of nodes has tables with an entry for each rank.
-const MAX_RANKS_ON_NODES: usize = 1 << 22;
-
-/// Show a schedule; a neighbor collective is shown on a periodic ring
+/// Show an algorithm's schedule as text, a file to edit, a graph or a picture
+///
+/// A neighbor collective is shown on a periodic ring.
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
+#[command(override_usage = "rondel dump [OPTIONS] COLLECTIVE --ranks N\n       \
+                            rondel dump [OPTIONS] --from FILE.ron...")]
 pub struct Args {
     /// The collective, such as allreduce
     #[arg(required_unless_present = "from")]
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "N", required_unless_present = "from")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RANKS))]
     ranks: Option<usize>,
-    /// Show these schedule files of one call instead
+    /// Show these schedule files of one call, instead of an algorithm
     #[arg(long, value_name = "FILE.ron", num_args = 1..)]
     #[arg(conflicts_with_all = ["collective", "ranks", "algorithm", "root", "nodes", "sizes"])]
     from: Vec<PathBuf>,
@@ -64,7 +65,7 @@ pub struct Args {
     /// What to show [default: rounds, or in dot the dag]
     #[arg(long, value_enum, ignore_case = true)]
     view: Option<View>,
-    /// Compile for one buffer, on the ranks that can have one, in the dag and the passes
+    /// With --view dag or passes: compile for a call in place
     #[arg(long)]
     in_place: bool,
 }
@@ -146,11 +147,9 @@ fn of_files(args: &Args) -> anyhow::Result<ScheduleFile> {
 fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Result<ScheduleFile> {
     let Args { rank, root, .. } = *args;
     ensure!(root.is_none() || collective.has_root(), "{collective} has no root");
-    for (role, number) in [("rank", rank), ("root", root)] {
-        let number = number.unwrap_or(0);
-        ensure!(number < ranks, "there is no {role} {number}: the ranks are 0 to {}", ranks - 1);
-    }
-    let nodes = args.nodes.as_deref().map_or(Ok(None), |text| read_nodes(text, ranks))?;
+    ranks::check("rank", rank.unwrap_or(0), ranks)?;
+    ranks::check("root", root.unwrap_or(0), ranks)?;
+    let nodes = ranks::read_nodes(args.nodes.as_deref(), ranks)?;
     let (settings, root) = (rondel::Settings::from_env()?, root.unwrap_or(0));
     let facts = Facts { root, ..Facts::new(collective, ranks, 0).on(nodes.as_deref()) };
     let choice = match &args.algorithm {
@@ -161,7 +160,7 @@ fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Re
     let requirements = choice.algorithm().requirements;
     ensure!(
         choice.serves_root(ranks, root),
-        "{choice} cannot run on {ranks} ranks; it requires: {}",
+        "{choice} cannot run this call; it requires: {}",
         choice.needs()
     );
     ensure!(
@@ -175,30 +174,6 @@ fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Re
     let reorders = requirements.reorders(nodes.as_deref().is_some_and(Nodes::is_interleaved));
     let schedules = build(choice, nodes.as_ref(), stage, ranks, args)?;
     Ok(ScheduleFile { algorithm: choice.to_string(), needs_commutative: reorders, schedules })
-}
-
-pub fn read_nodes(text: &str, ranks: usize) -> anyhow::Result<Option<Arc<Nodes>>> {
-    let numbers: Result<Vec<usize>, _> = text.split(',').map(|it| it.trim().parse()).collect();
-    let numbers = numbers.ok().with_context(|| {
-        format!("--nodes takes a count, or the node of each rank such as 0,0,1,0, not {text:?}")
-    })?;
-    match numbers[..] {
-        [0] if ranks == 1 => Ok(None),
-        [1] => Ok(None),
-        [count] => {
-            ensure!((1..=ranks).contains(&count), "{ranks} ranks cannot be on {count} nodes");
-            ensure!(
-                ranks <= MAX_RANKS_ON_NODES,
-                "--nodes is limited to {MAX_RANKS_ON_NODES} ranks"
-            );
-            Ok(Nodes::of((0..ranks).map(|rank| rank * count / ranks)))
-        }
-        _ => {
-            let given = numbers.len();
-            ensure!(given == ranks, "there are {ranks} ranks, but nodes are given for {given}");
-            Ok(Nodes::of(numbers))
-        }
-    }
 }
 
 /// The parts that were asked for, unless they are too long.

@@ -10,7 +10,7 @@ use rondel_schedule::Collective;
 use rondel_schedule::file::Size;
 use rondel_schedule::words::counted;
 
-use crate::dump::read_nodes;
+use crate::ranks;
 
 /// Show which algorithm a call gets, by which rule, and why the others lose
 ///
@@ -44,12 +44,12 @@ pub struct Args {
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let Args { collective, ranks, bytes, noncommutative, root, preloaded, .. } = args;
-    ensure!(root < ranks, "there is no root {root}: the ranks are 0 to {}", ranks - 1);
+    ranks::check("root", root, ranks)?;
     ensure!(root == 0 || collective.has_root(), "{collective} has no root");
     let has_size = Facts::has_bytes(collective);
     ensure!(bytes.is_some() || !has_size, "the choice for {collective} needs --bytes");
     ensure!(!noncommutative || collective.reduces(), "{collective} has no operator");
-    let nodes = args.nodes.as_deref().map_or(Ok(None), |text| read_nodes(text, ranks))?;
+    let nodes = ranks::read_nodes(args.nodes.as_deref(), ranks)?;
     let bytes = bytes.filter(|_| has_size).map_or(0, |size| size.0);
     let facts = Facts { commutes: !noncommutative, ..Facts::new(collective, ranks, bytes) };
     let facts = Facts { root, may_hand_over: preloaded, ..facts.on(nodes.as_deref()) };

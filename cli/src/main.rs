@@ -9,6 +9,7 @@ mod dump;
 mod explain;
 mod info;
 mod list;
+mod ranks;
 mod run;
 mod schedule_files;
 mod simulate;
@@ -23,7 +24,7 @@ use clap::Parser;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Launch ranks, and list, dump, verify and time collectives
+/// Launch ranks, and look into, prove, time and tune their collectives
 #[derive(Parser)]
 #[command(name = "rondel", version)]
 enum Command {
@@ -46,9 +47,7 @@ fn main() -> ExitCode {
         Command::Dump(args) => dump::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Verify(args) => verify::main(args),
-        Command::Simulate(args) => {
-            schedule_files::load_folder().and_then(|()| simulate::main(args))
-        }
+        Command::Simulate(args) => simulate::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Tune(args) => tune::main(args),
         Command::Info(args) => info::main(args),

@@ -10,10 +10,9 @@ use rondel_schedule::file::read_text;
 /// What messages call the files.
 pub fn name(paths: &[PathBuf]) -> String {
     match paths {
-        [first, others @ ..] if !others.is_empty() => {
-            format!("{} and {} more", first.display(), others.len())
-        }
-        _ => paths.iter().map(|path| path.display().to_string()).collect(),
+        [] => String::new(),
+        [only] => only.display().to_string(),
+        [first, others @ ..] => format!("{} and {} more", first.display(), others.len()),
     }
 }
 
@@ -21,9 +20,10 @@ pub fn name(paths: &[PathBuf]) -> String {
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<ScheduleFile> {
     let (first, others) = paths.split_first().context("no schedule file is given")?;
     let mut all = read_one(first)?;
-    for path in others {
-        all.absorb(read_one(path)?)
-            .map_err(|cause| anyhow!("{}: {cause} in {}", path.display(), first.display()))?;
+    for (index, path) in others.iter().enumerate() {
+        all.absorb(read_one(path)?).map_err(|cause| {
+            anyhow!("{}: {cause} in {}", path.display(), name(&paths[..=index]))
+        })?;
     }
     Ok(all)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rondel_algorithms::{Choice, algorithms};
+use rondel_algorithms::{Choice, Rules, algorithms};
 use rondel_schedule::Collective;
 
 fn rondel(args: &str) -> Command {
@@ -249,6 +249,7 @@ fn the_ranks_of_a_call_may_be_spread_over_files() {
     save_dump("foreign.ron", "exscan --ranks 3 --rank 2", &[]);
     assert_fails("verify part0.ron part1.ron foreign.ron", 2, &["foreign.ron", "another call"]);
     assert_fails("verify part0.ron part0.ron", 2, &["rank 0 has a schedule already"]);
+    assert_fails("verify part0.ron part1.ron part1.ron", 2, &["already in part0.ron and 1 more"]);
     assert_fails("dump --from part0.ron --rank 1", 2, &["no schedule of rank 1"]);
 }
 
@@ -256,6 +257,24 @@ fn the_ranks_of_a_call_may_be_spread_over_files() {
 fn the_picture_in_the_docs_is_what_its_command_draws() {
     let picture = output_of("dump scan --ranks 4 --algorithm doubling --format svg");
     assert_eq!(picture, include_str!("../../docs/scan.svg"));
+}
+
+/// The first RON sample on a page of the manual.
+fn sample_in(page: &str) -> &str {
+    page.split_once("```ron\n").unwrap().1.split_once("```").unwrap().0
+}
+
+#[test]
+fn the_files_in_the_docs_are_read() {
+    save("manual-schedule.ron", sample_in(include_str!("../../docs/command.md")));
+    assert!(output_of("verify manual-schedule.ron").contains("exchange is right on 2 ranks"));
+
+    save("manual-machine.ron", sample_in(include_str!("../../docs/simulating.md")));
+    let times = output_of("simulate barrier --ranks 32 --machine manual-machine.ron");
+    assert!(times.starts_with("barrier, 32 ranks on 2 nodes"), "{times}");
+
+    let rules = Rules::parse("my.ron", sample_in(include_str!("../../docs/tuning.md"))).unwrap();
+    assert_eq!(rules.of(Collective::Allreduce).len(), 2);
 }
 
 #[test]

@@ -146,7 +146,7 @@ fn what_cannot_apply_or_would_take_too_long_is_skipped_with_a_reason() {
     let text = output_of("allreduce --ranks 65536 --bytes 8 --algorithm ring,reduce_bcast:2");
     assert!(text.contains("ring is skipped: its plans have more than"), "{text}");
     assert!(text.contains(" 131070 "), "{text}");
-    let text = output_of("allreduce --ranks 6 --bytes 8 --non-commutative");
+    let text = output_of("allreduce --ranks 6 --bytes 8 --noncommutative");
     assert!(text.contains("ring is skipped: it does not apply") && text.contains("default"));
     let text = output_of("bcast --ranks 64 --bytes 8 --time-limit 1ns");
     assert!(text.contains("linear is skipped: its plans would take"), "{text}");

@@ -23,7 +23,8 @@ const MAX_RANKS: u64 = 1 << 18;
 /// Predict the time of each algorithm on a described machine, fastest first
 ///
 /// The compiled plans of all ranks are played under a LogGP model. Times are typed as 1.5us, and
-/// rates as 12.5GB/s, 100Gbit/s or inf. Flags override the machine file, and that the defaults.
+/// rates as 12.5GB/s, 100Gbit/s or inf. Flags override the machine file, which overrides round
+/// figures for a cluster. The output begins with the machine that results.
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
@@ -33,7 +34,8 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RANKS))]
     ranks: usize,
-    /// The vector, or one rank's block; in allgatherv and reduce_scatter, all blocks together
+    /// The size, such as 64K: the vector, or one rank's block; in allgatherv and reduce_scatter, all
+    /// blocks together
     #[arg(long, value_name = "B")]
     bytes: Option<Size>,
     /// Only these, as NAME or NAME:PARAMETER, separated by commas [default: all that apply]
@@ -43,12 +45,12 @@ pub struct Args {
     #[arg(long, conflicts_with = "algorithm")]
     variants: bool,
     /// The operator does not commute
-    #[arg(long)]
-    non_commutative: bool,
+    #[arg(long, alias = "non-commutative")]
+    noncommutative: bool,
     /// Skip an algorithm that is not logarithmic if its plans would take longer to compile
     #[arg(long, value_name = "TIME", default_value = "15s")]
     time_limit: Time,
-    /// `tsv` has only the algorithm and its microseconds, and no heading
+    /// How to show the times
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     format: Format,
     #[command(flatten)]
@@ -57,21 +59,24 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
+    /// With the machine, the messages and the bytes between nodes
     Table,
+    /// Only each algorithm and its microseconds
     Tsv,
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    crate::schedule_files::load_folder()?;
     let Args { collective, ranks, time_limit, .. } = args;
     let bytes = match collective {
         Collective::Barrier => 0,
         _ => args.bytes.with_context(|| format!("{collective} needs --bytes"))?.0,
     };
-    ensure!(collective.reduces() || !args.non_commutative, "{collective} has no operator");
+    ensure!(collective.reduces() || !args.noncommutative, "{collective} has no operator");
     let machine = args.machine.describe()?;
     let nodes = machine.place(ranks)?;
     let mut facts = Facts::new(collective, ranks, bytes).on(nodes.as_deref());
-    facts.commutes = !args.non_commutative;
+    facts.commutes = !args.noncommutative;
     let default = Selector::default().choose(&facts)?;
     let trial = Trial { facts, nodes, machine, time_limit };
     let mut verdicts = trial.judge_all(candidates(&args, default)?);
