@@ -10,7 +10,6 @@ use std::sync::Arc;
 use rondel_schedule::Collective;
 use rondel_schedule::words::counted;
 
-use crate::choice::tidy;
 use crate::{Choice, Facts, Interleaving, ParseError, Rule, Rules, reproducible};
 
 /// Why no algorithm can run a call.
@@ -190,7 +189,7 @@ impl FromStr for Selector {
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let (collective, algorithm) =
                 item.split_once('=').ok_or_else(|| ParseError::NotAPair(item.to_owned()))?;
-            let collective: Collective = tidy(collective).parse()?;
+            let collective: Collective = collective.parse()?;
             let choice = Choice::parse(collective, algorithm)?;
             let first = *selector.forced[collective as usize].get_or_insert(choice);
             if first != choice {

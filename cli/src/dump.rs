@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(required_unless_present = "from")]
     collective: Option<Collective>,
     /// The number of ranks
-    #[arg(long, value_name = "N", required_unless_present = "from")]
+    #[arg(short = 'n', long, value_name = "N", required_unless_present = "from")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RANKS))]
     ranks: Option<usize>,
     /// Show these schedule files of one call, instead of an algorithm

@@ -21,7 +21,7 @@ pub struct Args {
     /// The collective, such as allreduce
     collective: Collective,
     /// The number of ranks
-    #[arg(long, value_name = "N")]
+    #[arg(short = 'n', long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=u32::MAX.into()))]
     ranks: usize,
     /// The size that all ranks share, such as 64K: the vector, one block, or the sum of the counts

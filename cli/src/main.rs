@@ -19,7 +19,7 @@ mod verify;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use clap::Parser;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -64,7 +64,9 @@ fn main() -> ExitCode {
 /// Shows the library's warnings, or what `RONDEL_LOG` asks for.
 fn log_to_stderr() -> anyhow::Result<()> {
     let filter = std::env::var("RONDEL_LOG").ok().filter(|filter| !filter.is_empty());
-    let filter: Targets = filter.as_deref().unwrap_or("warn").parse().context("RONDEL_LOG")?;
+    let text = filter.as_deref().unwrap_or("warn");
+    // The error's source only repeats it.
+    let filter: Targets = text.parse().map_err(|cause| anyhow!("RONDEL_LOG={text}: {cause}"))?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
     Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
 }

@@ -63,6 +63,7 @@ fn list_has_a_line_per_algorithm() {
 fn list_narrows_to_one_collective() {
     let list = output_of("list Scan");
     assert!(list.contains("doubling") && list.lines().skip(1).all(|l| l.starts_with("scan ")));
+    assert_eq!(output_of("list reduce-scatter"), output_of("list reduce_scatter"));
     assert_fails("list sacn", 2, &["\"sacn\"", "scan, exscan"]);
 }
 
@@ -70,7 +71,7 @@ fn list_narrows_to_one_collective() {
 fn a_text_dump_shows_every_rank_or_the_one_asked_for() {
     let both = output_of("dump scan --ranks 2");
     assert!(both.contains("send in to 1") && both.contains("recv tmp0 from 0"), "{both}");
-    let one = output_of("dump scan --ranks 2 --rank 1");
+    let one = output_of("dump scan -n 2 --rank 1");
     assert!(!one.contains("send") && one.contains("recv tmp0 from 0"), "{one}");
 }
 

@@ -125,11 +125,14 @@ impl fmt::Display for Collective {
 )]
 pub struct UnknownCollective(String);
 
+/// Forgives letter case, spaces, and `-` for `_`.
 impl FromStr for Collective {
     type Err = UnknownCollective;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let found = Self::ALL.iter().find(|c| c.name().eq_ignore_ascii_case(name));
+        let name = name.trim();
+        let spelled = name.replace(['-', ' '], "_");
+        let found = Self::ALL.iter().find(|c| c.name().eq_ignore_ascii_case(&spelled));
         found.copied().ok_or_else(|| UnknownCollective(name.to_owned()))
     }
 }

@@ -7,7 +7,6 @@ use rondel_schedule::file::{self, FileError, Located, Size, Version};
 use serde::Deserialize;
 
 use super::{Limits, Rule, Rules, Source};
-use crate::choice::tidy;
 use crate::{Choice, Facts};
 
 #[derive(Deserialize)]
@@ -58,7 +57,7 @@ impl Rules {
         let mut rules = Self { file: name.into(), ..Self::default() };
         let lines = parsed.lines(entries.iter().map(|entry| &entry.collective));
         for (entry, line) in entries.iter().zip(lines) {
-            let collective = tidy(&entry.collective.value).parse::<Collective>();
+            let collective = entry.collective.value.parse::<Collective>();
             let collective = collective.map_err(|cause| FileError::new(name, line, cause))?;
             let choice = Choice::parse(collective, &entry.algorithm.value)
                 .map_err(|cause| parsed.error(&entry.algorithm, cause))?;

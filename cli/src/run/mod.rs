@@ -32,7 +32,7 @@ const MAX_RANKS: usize = 256;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// How many ranks to start, from 1 to 256
-    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(short = 'n', long, value_name = "N", value_parser = read_ranks)]
     ranks: usize,
 
     /// Let every rank run on any CPU, even if there are enough to give each its own
@@ -42,6 +42,12 @@ pub struct Args {
     /// The program that each rank runs, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"])]
     command: Vec<OsString>,
+}
+
+fn read_ranks(text: &str) -> Result<usize> {
+    // This is how `-np 4` reads.
+    ensure!(text != "p", "write -n N, where mpirun takes -np N");
+    Ok(text.parse()?)
 }
 
 /// Runs the job that the command line describes.

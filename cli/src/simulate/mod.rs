@@ -31,7 +31,7 @@ pub struct Args {
     /// The collective, such as allreduce
     collective: Collective,
     /// The number of ranks
-    #[arg(long, value_name = "N")]
+    #[arg(short = 'n', long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RANKS))]
     ranks: usize,
     /// The size, such as 64K: the vector, or one rank's block; in allgatherv and reduce_scatter, all

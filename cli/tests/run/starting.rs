@@ -45,6 +45,7 @@ fn a_job_that_cannot_start_says_why() {
         ("2", "/dev/null", "cannot start `/dev/null`: Permission denied"),
         ("0", "echo", "from 1 to 256"),
         ("257", "echo", "from 1 to 256"),
+        ("p", "echo", "mpirun takes -np"),
         ("2", "--", "<PROGRAM>"),
     ] {
         let job = finish(&mut piped(RONDEL, &["run", "-n", ranks, program]));
