@@ -1,12 +1,24 @@
-//! Solves `A x = b` by the pipelined conjugate gradients of Ghysels and Vanroose.
+//! Solves `A x = b` by the pipelined conjugate gradients of Ghysels and Vanroose, and measures the
+//! time that overlap saves.
 //!
 //! The method is arranged so that an iteration's two dot products travel in one allreduce, whose
-//! result the matrix-vector product does not need. So the two overlap.
+//! result the matrix-vector product does not need. So that call and the halo exchange both overlap
+//! the product.
+//!
+//! On one machine these small calls cost next to nothing, so all that overlap can hide is the wait
+//! for a late rank. The system is therefore solved twice: undisturbed, and with ranks that are held
+//! up at random, as daemons and interrupts hold up those of a cluster.
 //!
 //! `A` is tridiagonal, and each rank has a run of its rows. Run this alone, for two ranks as
-//! threads, or under `rondel run -n N`.
+//! threads, or under `rondel run -n N` with a core for each rank.
 
-use rondel::{Comm, Max, Result, Sum};
+mod stopwatch;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::{Duration, Instant};
+
+use rondel::{Comm, Result, Sum};
+use stopwatch::Form;
 
 const ROWS_PER_RANK: usize = 20_000;
 /// The entries beside the diagonal are −1, so anything above 2 makes `A` positive definite.
@@ -14,6 +26,8 @@ const DIAGONAL: f64 = 2.01;
 /// The residual to reach, relative to `b`.
 const TOLERANCE: f64 = 1e-10;
 const MOST_ITERATIONS: usize = 1000;
+/// How long a disturbed rank is held up, in half of its iterations.
+const NOISE: Duration = Duration::from_micros(30);
 
 fn main() -> Result<()> {
     rondel::init_or_spawn(2, run)
@@ -27,37 +41,34 @@ fn run(world: &Comm) -> Result<()> {
     let solution: Vec<f64> = rows.clone().map(known).collect();
     // No message goes into `b`, so the check below covers the halo exchange too.
     let mut b = vec![0.0; ROWS_PER_RANK];
-    multiply(&solution, [rows.start.checked_sub(1).map_or(0.0, known), known(rows.end)], &mut b);
+    multiply(&solution, &mut b);
+    add_halo([rows.start.checked_sub(1).map_or(0.0, known), known(rows.end)], &mut b);
 
-    let (x, iterations) = solve(&comm, b)?;
-
-    let mut error = [x.iter().zip(&solution).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)];
-    comm.allreduce(&mut error, Max)?;
-    let [error] = error;
-    assert!(error < 1e-6, "the solution is off by {error:e}");
-    if comm.rank() == 0 {
-        println!("{unknowns} unknowns, {iterations} iterations, largest error {error:.1e}");
+    for (title, noise) in [("An undisturbed solve", Duration::ZERO), ("A noisy solve", NOISE)] {
+        stopwatch::compare(&comm, title, |form| {
+            let (x, time) = stopwatch::time(&comm, || solve(&comm, &b, form, noise))?;
+            assert!(x.iter().zip(&solution).all(|(a, b)| (a - b).abs() < 1e-6), "wrong solution");
+            Ok(time)
+        })?;
     }
     Ok(())
 }
 
-/// This rank's rows of `x`, and the number of iterations.
-fn solve(comm: &Comm, b: Vec<f64>) -> Result<(Vec<f64>, usize)> {
+/// This rank's rows of `x`.
+fn solve(comm: &Comm, b: &[f64], form: Form, noise: Duration) -> Result<Vec<f64>> {
     // With the residual r and the direction p: w = A r, q = A w, s = A p and z = A s.
     let [mut x, mut p, mut w, mut q, mut s, mut z] = std::array::from_fn(|_| vec![0.0; b.len()]);
-    let mut r = b;
-    multiply(&r, exchange_halo(comm, &r)?, &mut w);
+    let mut r = b.to_vec();
+    multiply_and_sum(comm, form, &r, &mut w, [0.0; 2])?;
     let (mut first_gamma, mut previous) = (None, None);
 
     for iteration in 0..MOST_ITERATIONS {
-        let halo = exchange_halo(comm, &w)?;
-        let dots = comm.iallreduce([dot(&r, &r), dot(&w, &r)], Sum)?;
-        multiply(&w, halo, &mut q);
-        let [gamma, delta] = dots.wait()?;
+        disturb(comm.rank(), iteration, noise);
+        let [gamma, delta] = multiply_and_sum(comm, form, &w, &mut q, [dot(&r, &r), dot(&w, &r)])?;
 
         // Every rank has the same bits, so all stop in the same iteration.
         if gamma <= TOLERANCE.powi(2) * *first_gamma.get_or_insert(gamma) {
-            return Ok((x, iteration));
+            return Ok(x);
         }
         let (alpha, beta) = match previous {
             None => (gamma / delta, 0.0),
@@ -79,21 +90,54 @@ fn solve(comm: &Comm, b: Vec<f64>) -> Result<(Vec<f64>, usize)> {
     panic!("no convergence in {MOST_ITERATIONS} iterations");
 }
 
-/// The elements just before and just after this rank's part of `v`, or 0 at the ends.
-fn exchange_halo(line: &Comm, v: &[f64]) -> Result<[f64; 2]> {
-    let mut halo = [0.0; 2];
-    line.neighbor_alltoall(([v[0], v[v.len() - 1]], &mut halo))?;
-    Ok(halo)
+/// Sets `product` to this rank's rows of `A v`, and returns the sums of every rank's `dots`.
+fn multiply_and_sum(
+    line: &Comm,
+    form: Form,
+    v: &[f64],
+    product: &mut [f64],
+    mut dots: [f64; 2],
+) -> Result<[f64; 2]> {
+    let (ends, mut halo) = ([v[0], v[v.len() - 1]], [0.0; 2]);
+    match form {
+        Form::Blocking => {
+            line.neighbor_alltoall((ends, &mut halo))?;
+            line.allreduce(&mut dots, Sum)?;
+            multiply(v, product);
+        }
+        Form::Overlapped => {
+            let exchange = line.ineighbor_alltoall((ends, halo))?;
+            let sums = line.iallreduce(dots, Sum)?;
+            multiply(v, product);
+            (_, halo) = exchange.wait()?;
+            dots = sums.wait()?;
+        }
+    }
+    add_halo(halo, product);
+    Ok(dots)
 }
 
-/// Sets `product` to this rank's rows of `A v`.
-fn multiply(v: &[f64], [before, after]: [f64; 2], product: &mut [f64]) {
+/// The part of `A v` that needs no other rank's elements.
+fn multiply(v: &[f64], product: &mut [f64]) {
     for (i, product) in product.iter_mut().enumerate() {
-        let left = if i == 0 { before } else { v[i - 1] };
-        *product = DIAGONAL * v[i] - left - v.get(i + 1).unwrap_or(&after);
+        let left = if i == 0 { 0.0 } else { v[i - 1] };
+        *product = DIAGONAL * v[i] - left - v.get(i + 1).unwrap_or(&0.0);
     }
+}
+
+/// The rest, from the elements just before and just after this rank's.
+fn add_halo([before, after]: [f64; 2], product: &mut [f64]) {
+    product[0] -= before;
+    product[product.len() - 1] -= after;
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// Tosses a coin, which falls alike in both forms, and on heads keeps the core busy for `noise`.
+fn disturb(rank: usize, iteration: usize, noise: Duration) {
+    let heads = BuildHasherDefault::<DefaultHasher>::new().hash_one((rank, iteration)) & 1 == 1;
+    let start = Instant::now();
+    while heads && start.elapsed() < noise {}
 }

@@ -1,61 +1,87 @@
-//! Averages gradients in buckets, while the backward pass is still producing them.
+//! Averages gradients in buckets while the backward pass is still producing them, and measures the
+//! time that this saves over one blocking call after the pass.
 //!
 //! All gradients lie in one flat buffer. The pass goes from the last layer to the first, and once
 //! it has filled a bucket, that is summed in place while the earlier layers are computed.
 //!
+//! The pass runs on a pretended accelerator: the rank sleeps, and then copies a layer's gradients
+//! in. That leaves its core free for the sums. A pass that kept every core busy would gain nothing,
+//! unless the ranks were uneven or their link slow.
+//!
 //! Run it alone, for two ranks as threads, or under `rondel run -n N`.
 
+mod stopwatch;
+
+use std::time::Duration;
+
 use rondel::{Comm, Result, Sum};
+use stopwatch::Form;
 
 /// The parameters in each layer.
-const LAYERS: [usize; 8] = [50_000, 512, 260_000, 512, 130_000, 256, 2_560, 10];
+const LAYERS: [usize; 8] = [200_000, 1024, 1_000_000, 1024, 1_000_000, 512, 500_000, 10];
 /// Small layers share a call, until they have this many parameters.
 const BUCKET: usize = 100_000;
+/// What the accelerator takes for each parameter.
+const COMPUTING: Duration = Duration::from_nanos(1);
+const STEPS: usize = 5;
 
 fn main() -> Result<()> {
     rondel::init_or_spawn(2, run)
 }
 
 fn run(comm: &Comm) -> Result<()> {
-    let mut gradients = vec![0.0_f32; LAYERS.iter().sum()];
-    let mut buckets = 0;
+    // Small whole numbers, so that sums are exact in any order.
+    let gradient = |rank: usize, i: usize| ((rank + 1) * i % 97) as f32;
+    let (parameters, ranks) = (LAYERS.iter().sum(), comm.ranks());
+    let on_device: Vec<_> = (0..parameters).map(|i| gradient(comm.rank(), i)).collect();
+    let mean = |i| (0..ranks).map(|rank| gradient(rank, i)).sum::<f32>() / ranks as f32;
+    let means: Vec<_> = (0..parameters).map(mean).collect();
 
+    let mut gradients = vec![0.0_f32; parameters];
+    stopwatch::compare(comm, &format!("A step with {parameters} gradients"), |form| {
+        let ((), time) = stopwatch::time(comm, || {
+            for _ in 0..STEPS {
+                match form {
+                    Form::Blocking => blocking(comm, &on_device, &mut gradients)?,
+                    Form::Overlapped => overlapped(comm, &on_device, &mut gradients)?,
+                }
+                gradients.iter_mut().for_each(|sum| *sum /= ranks as f32);
+            }
+            Ok(())
+        })?;
+        assert!(gradients[..] == means, "wrong means");
+        Ok(time / STEPS as f64)
+    })
+}
+
+fn blocking(comm: &Comm, on_device: &[f32], gradients: &mut [f32]) -> Result<()> {
+    (0..LAYERS.len()).rev().for_each(|layer| backward(layer, on_device, gradients));
+    comm.allreduce(gradients, Sum)
+}
+
+fn overlapped(comm: &Comm, on_device: &[f32], gradients: &mut [f32]) -> Result<()> {
     // The scope waits for every bucket, and returns the first error.
     comm.scope(|s| {
-        let (mut unsent, mut filled) = (&mut gradients[..], 0);
-        for (layer, &parameters) in LAYERS.iter().enumerate().rev() {
-            let end = unsent.len() - filled;
-            backward(comm.rank(), layer, &mut unsent[end - parameters..end]);
-            filled += parameters;
-            if filled >= BUCKET || layer == 0 {
-                let (earlier, bucket) = unsent.split_at_mut(end - parameters);
+        let mut unsent = gradients;
+        for layer in (0..LAYERS.len()).rev() {
+            backward(layer, on_device, unsent);
+            if unsent.len() - start_of(layer) >= BUCKET || layer == 0 {
+                let (earlier, bucket) = unsent.split_at_mut(start_of(layer));
                 let _request = s.iallreduce(bucket, Sum)?;
-                (unsent, filled) = (earlier, 0);
-                buckets += 1;
+                unsent = earlier;
             }
         }
         Ok(())
-    })?;
-    gradients.iter_mut().for_each(|sum| *sum /= comm.ranks() as f32);
-
-    let mean = |layer, i| {
-        (0..comm.ranks()).map(|rank| gradient(rank, layer, i)).sum::<f32>() / comm.ranks() as f32
-    };
-    let means = (0..LAYERS.len()).flat_map(|layer| (0..LAYERS[layer]).map(move |i| mean(layer, i)));
-    assert!(gradients.iter().copied().eq(means), "wrong means");
-    if comm.rank() == 0 {
-        let (parameters, ranks) = (gradients.len(), comm.ranks());
-        println!("{parameters} gradients averaged over {ranks} ranks, in {buckets} buckets");
-    }
-    Ok(())
+    })
 }
 
-/// Stands for a layer's backward pass on this rank's samples.
-fn backward(rank: usize, layer: usize, gradients: &mut [f32]) {
-    gradients.iter_mut().enumerate().for_each(|(i, it)| *it = gradient(rank, layer, i));
+/// Waits for the accelerator to compute a layer's gradients, and fetches them.
+fn backward(layer: usize, on_device: &[f32], gradients: &mut [f32]) {
+    std::thread::sleep(COMPUTING * LAYERS[layer] as u32);
+    let range = start_of(layer)..start_of(layer + 1);
+    gradients[range.clone()].copy_from_slice(&on_device[range]);
 }
 
-/// A small whole number, so that sums are exact in any order.
-fn gradient(rank: usize, layer: usize, i: usize) -> f32 {
-    ((rank + 1) * (layer + i) % 97) as f32
+fn start_of(layer: usize) -> usize {
+    LAYERS[..layer].iter().sum()
 }

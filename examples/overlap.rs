@@ -5,14 +5,15 @@
 //!
 //! Run it alone, for two ranks as threads, or under `rondel run -n N` with a core for each rank.
 
-use std::hint::black_box;
-use std::time::Instant;
+mod stopwatch;
 
-use rondel::{Comm, Max, Result, Sum};
+use std::hint::black_box;
+
+use rondel::{Comm, Result, Sum};
+use stopwatch::Form;
 
 const COUNT: usize = 4096;
 const STEPS: usize = 20;
-const TRIALS: usize = 7;
 
 /// Units of work: before the calls on a punctual rank and on the late one, and after them.
 const PUNCTUAL: usize = 1;
@@ -41,28 +42,17 @@ fn overlapped(comm: &Comm, (totals, prefixes): Sums) -> Result<Sums> {
 }
 
 fn run(comm: &Comm) -> Result<()> {
-    // The two forms alternate, so that a change in the machine's speed meets both alike.
-    let mut trials = Vec::new();
-    for _ in 0..TRIALS {
-        trials.push((time_steps(comm, blocking)?, time_steps(comm, overlapped)?));
-    }
-    trials.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
-    let (blocking, overlapped) = trials[TRIALS / 2];
-    if comm.rank() == 0 {
-        let saved = blocking - overlapped;
-        println!("ranks       {:7}, all results correct", comm.ranks());
-        println!("blocking    {blocking:7.2} ms a step");
-        println!("overlapped  {overlapped:7.2} ms a step");
-        println!("saved       {saved:7.2} ms a step ({:.0}%)", 100.0 * saved / blocking);
-    }
-    Ok(())
+    stopwatch::compare(comm, "A step", |form| {
+        let ((), time) = stopwatch::time(comm, || match form {
+            Form::Blocking => steps(comm, blocking),
+            Form::Overlapped => steps(comm, overlapped),
+        })?;
+        Ok(time / STEPS as f64)
+    })
 }
 
-/// Milliseconds a step on the slowest rank.
-fn time_steps(comm: &Comm, form: fn(&Comm, Sums) -> Result<Sums>) -> Result<f64> {
+fn steps(comm: &Comm, form: fn(&Comm, Sums) -> Result<Sums>) -> Result<()> {
     let (rank, ranks) = (comm.rank(), comm.ranks());
-    comm.barrier()?;
-    let start = Instant::now();
     for step in 0..STEPS {
         compute(if step % ranks == rank { LATE } else { PUNCTUAL });
         let times = |factor| (0..COUNT).map(|i| factor * (step + i)).collect::<Vec<_>>();
@@ -70,9 +60,7 @@ fn time_steps(comm: &Comm, form: fn(&Comm, Sums) -> Result<Sums>) -> Result<f64>
         assert!(totals == times((1..=ranks).sum()), "wrong totals");
         assert!(prefixes == times((1..=rank + 1).sum()), "wrong prefix sums");
     }
-    let mut time = [start.elapsed().as_secs_f64() * 1e3 / STEPS as f64];
-    comm.allreduce(&mut time, Max)?;
-    Ok(time[0])
+    Ok(())
 }
 
 /// A fixed amount of arithmetic, which keeps its core busy and never calls rondel.
