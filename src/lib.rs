@@ -126,7 +126,9 @@ struct Inference;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/from-mpi.md")]
 #[doc = include_str!("../docs/datatypes.md")]
+#[doc = include_str!("../docs/settings.md")]
 #[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/writing.md")]
 struct Manual;

@@ -3,6 +3,7 @@
 
 #[path = "../common/deadline.rs"]
 mod deadline;
+mod sample;
 
 use std::process::Command;
 use std::sync::Arc;
