@@ -139,6 +139,8 @@ fn an_algorithm_that_panics_or_calls_rondel_while_it_is_chosen_fails_only_its_ca
             let called = comm.using(&format!("allreduce={name}"))?.allreduce(&mut [1], Sum);
             assert_fails(called, ErrorKind::Algorithm, text);
         }
+        let persistent = comm.using("allreduce=unsure")?.allreduce_init([1], Sum);
+        assert_fails(persistent, ErrorKind::Algorithm, "panicked: unsure");
         assert_usable(&comm);
         Ok(())
     });
