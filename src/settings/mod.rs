@@ -66,7 +66,7 @@ impl Settings {
         Self { progress, ..self }
     }
 
-    /// Pins the progress threads: the ranks of a node take these cores in turn
+    /// Pins the progress threads: the ranks of a host take these cores in turn
     /// (`RONDEL_PROGRESS_CORES`). With none, a thread may run wherever its rank may.
     pub fn progress_cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
         Self { progress_cores: cores.into_iter().collect(), ..self }
