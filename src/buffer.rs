@@ -72,8 +72,8 @@ pub trait Buffer: sealed::Buffer + Send + Sync {
 /// A [`Buffer`] that a call can also write.
 pub trait BufferMut: Buffer + sealed::BufferMut {}
 
-/// A [`Buffer`] whose elements lie side by side: a slice, an array or a `Vec`, or one of these
-/// behind a reference, a `Box` or an `Arc`.
+/// A [`Buffer`] whose elements lie side by side: a slice, an array, a `Vec` or a
+/// [`SharedBuffer`](crate::SharedBuffer), or one of these behind a reference, a `Box` or an `Arc`.
 pub trait Slice: Buffer + sealed::Slice {}
 
 /// The buffers of a call: a pair `(input, output)`, or one buffer.
@@ -157,6 +157,7 @@ slices! {
     [T: Element] [T];
     [T: Element, const N: usize] [T; N];
     [T: Element] Vec<T>;
+    [T: Element] crate::SharedBuffer<T>;
 }
 
 macro_rules! pointers {

@@ -162,7 +162,7 @@ impl<B: DeviceMemory> sealed::Buffer for OnDevice<B> {
 
     fn readable(&self) -> Memory {
         let base = std::ptr::with_exposed_provenance_mut(self.memory.address());
-        Memory { base, site: self.site.as_ref().ok().map(NonNull::from), ..Memory::default() }
+        Memory { base, site: self.site.as_ref().ok().map(NonNull::from) }
     }
 }
 

@@ -25,6 +25,7 @@ pub(crate) const LAUNCHER_VARIABLES: [&str; 3] = ["RONDEL_JOB", "RONDEL_RANK", "
 /// A rank's membership of its job, which ends when this is dropped.
 pub(crate) struct Job {
     pub engine: Engine,
+    pub heap: shm::Heap,
     membership: Arc<Membership>,
     /// How long it waits for the other ranks when it is dropped.
     linger: Duration,
@@ -184,7 +185,7 @@ impl Settings {
         Connected { end, nodes, local_rank }: Connected,
         is_spawned: bool,
     ) -> Result<Job> {
-        let (rank, ranks) = (end.0.rank(), end.0.ranks());
+        let (rank, ranks, heap) = (end.0.rank(), end.0.ranks(), end.0.heap());
         let dump_folder = self.dump_folder.as_deref().map(recorder::make_folder).transpose()?;
         let engine =
             Engine::new(end, self.progress, self.progress_core(local_rank), algorithm_name);
@@ -197,7 +198,7 @@ impl Settings {
         let linger = if self.is_side_job { Duration::ZERO } else { BRIEF_LINGER };
         let membership = Membership::new(engine.clone(), everyone, patience);
         let membership = Arc::new(membership);
-        Ok(Job { engine, membership, linger, nodes, dump_folder, is_spawned, trace: None })
+        Ok(Job { engine, heap, membership, linger, nodes, dump_folder, is_spawned, trace: None })
     }
 
     fn world(&self, job: Job) -> Comm {

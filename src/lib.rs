@@ -37,6 +37,7 @@
 //! | starting ranks | [`init`], [`spawn`], [`init_or_spawn`], [`Settings`] |
 //! | all 22 of MPI's collectives, and [`send`](Comm::send) and [`recv`](Comm::recv) | [`Comm`] |
 //! | groups and topologies | [`Comm::split`], [`Comm::cartesian`], [`Comm::graph`] |
+//! | buffers that save a copy within a node | [`Comm::alloc`] |
 //! | strided data, and the counts of v-calls | [`Datatype`], [`Layout`] |
 //! | types whose values differ in shape or size | [`Value`] |
 //! | algorithms of your own | [`Algorithm`], [`Builder`] |
@@ -77,6 +78,7 @@ mod relay;
 mod request;
 mod scope;
 mod settings;
+mod shared_buffer;
 #[cfg(feature = "ndarray")]
 mod strided;
 mod trace;
@@ -109,6 +111,7 @@ pub use rondel_schedule::{
 };
 pub use scope::{Scope, Scoped};
 pub use settings::Settings;
+pub use shared_buffer::SharedBuffer;
 pub use tune::{Rival, RivalError, Trial, Tuner, Tuning};
 pub use value::{Described, Value, ValueError};
 

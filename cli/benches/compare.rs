@@ -25,6 +25,8 @@ enum Rival {
     Mpich,
     /// floor.c: its `line` where that applies, and otherwise its `ring`
     Floor,
+    /// floor.c's `mapped`, against rondel on buffers from `Comm::alloc`
+    Mapped,
     /// rondel itself, with RONDEL_PROGRESS=poll
     Poll,
 }
@@ -74,6 +76,7 @@ impl Args {
     fn rondel(&self, size: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rondel"));
         command.args(["bench", "-n", &self.ranks, &self.ops, &self.form, size, "--format", "tsv"]);
+        command.args(matches!(self.rival, Rival::Mapped).then_some("--shared"));
         command
     }
 
@@ -100,10 +103,12 @@ impl Args {
             Rival::Ompi => self.time_mpi("ompi", size),
             Rival::Mpich => self.time_mpi("mpich", size),
             Rival::Poll => times_of(self.rondel(size).env("RONDEL_PROGRESS", "poll")),
-            Rival::Floor => {
+            Rival::Floor | Rival::Mapped => {
                 let output = output_of(Command::new(FLOOR).arg(size))?;
-                let first = output.lines().next().and_then(|line| line.split('\t').nth(2));
-                let time = first.context("floor printed nothing")?.parse()?;
+                let way = if let Rival::Mapped = self.rival { "mapped" } else { "" };
+                let line = output.lines().find(|line| line.starts_with(way));
+                let time = line.and_then(|line| line.split('\t').nth(2));
+                let time = time.context("floor printed nothing")?.parse()?;
                 Ok([(("allreduce".to_owned(), size.parse()?), time)].into())
             }
         }
@@ -123,7 +128,7 @@ fn main() -> Result<()> {
         // `cargo test --all-targets` runs benchmarks too, and must not install an MPI.
         return Ok(());
     }
-    if let Rival::Floor = args.rival {
+    if let Rival::Floor | Rival::Mapped = args.rival {
         let source = format!("{YARDSTICK}/floor.c");
         output_of(Command::new("cc").args(["-O3", "-march=native", &source, "-o", FLOOR]))?;
     }

@@ -13,6 +13,7 @@ use crate::errors::ErrorCodes;
 use crate::held::HeldHandles;
 use crate::host::{Abi, Handle, Host, SUCCESS, do_not_copy, pmpi};
 use crate::launcher::World;
+use crate::memory::Allocations;
 use crate::report;
 use crate::requests::Requests;
 use crate::settings;
@@ -28,6 +29,7 @@ pub struct Job {
     pub types: Types,
     pub requests: Requests,
     pub held: HeldHandles,
+    pub allocations: Allocations,
     pub error_codes: ErrorCodes,
     /// Whether every rank has `MPI_THREAD_MULTIPLE`.
     pub may_call_from_any_thread: bool,
@@ -113,6 +115,7 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
         // SAFETY: MPI's rules.
         requests: unsafe { Requests::new(&host, level == host.thread_multiple) },
         held: HeldHandles::default(),
+        allocations: Allocations::default(),
         error_codes: ErrorCodes::default(),
         may_call_from_any_thread: all_have_threads,
         quiet,

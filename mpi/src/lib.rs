@@ -20,6 +20,7 @@ mod held;
 mod host;
 mod job;
 mod launcher;
+mod memory;
 mod operators;
 mod report;
 mod requests;

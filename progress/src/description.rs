@@ -4,7 +4,6 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rondel_schedule::{Collective, Layout, Placement, Plan, Staged};
-use rondel_transport::MemoryKind;
 
 use crate::Fault;
 use crate::device::Site;
@@ -134,8 +133,6 @@ pub enum Operator {
 pub struct Memory {
     /// Its first byte. Never used if the rank has no such buffer.
     pub base: *mut u8,
-    /// Who can read it.
-    pub kind: MemoryKind,
     /// The way to its device, if it is [staged](Description::staged).
     pub site: Option<NonNull<Site>>,
 }

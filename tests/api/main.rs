@@ -23,6 +23,7 @@ mod point_to_point;
 mod progress;
 mod recording;
 mod requests;
+mod shared_buffers;
 mod soundness;
 mod stalls;
 mod topologies;

@@ -37,18 +37,8 @@ pub type Header = [u64; 5];
 /// A payload of this many bytes fits in a frame of any transport.
 pub const SMALL_PAYLOAD: usize = 1024;
 
-/// Names memory of another rank, for [`Transport::view`].
-pub type Reference = [u64; 2];
-
-/// Who can read a buffer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum MemoryKind {
-    /// Only the rank that owns it.
-    #[default]
-    Private,
-    /// Peers too, through a [`Reference`].
-    Shared,
-}
+/// Names memory that a rank has lent to a peer. Only the transport that made it reads its words.
+pub type Reference = [u64; 4];
 
 /// A frame that has arrived.
 #[derive(Clone, Copy, Debug)]
@@ -173,15 +163,28 @@ pub unsafe trait Transport: Send + 'static {
     /// Has this rank count as having died once it leaves, for the peers that can tell.
     fn announce_death(&mut self) {}
 
-    /// A reference through which `peer` can read `bytes`, if that beats copying them.
-    fn refer(&mut self, _peer: usize, _bytes: *const [u8], _kind: MemoryKind) -> Option<Reference> {
+    /// Lends `bytes` to `peer`, if it is better off reading them in place. The loan lasts until it
+    /// is [taken back](Self::take_back) or [withdrawn](Self::withdraw).
+    #[inline]
+    fn refer(&mut self, _peer: usize, _bytes: *const [u8]) -> Option<Reference> {
         None
     }
 
-    /// Where the `len` bytes that `peer` referred to can be read, if the reference is good. They
-    /// stay readable for as long as the peer keeps them.
+    /// Ends a loan that `peer` has said it reads no more.
+    fn take_back(&mut self, _peer: usize, _reference: Reference) {}
+
+    /// Ends a loan that `peer` may yet be reading. The memory is free for any use at once.
+    fn withdraw(&mut self, _peer: usize, _reference: Reference) {}
+
+    /// Where the first `len` bytes that `peer` has lent can be read until the next `view`, if they
+    /// can be mapped. Once the loan is withdrawn they may hold anything, and change.
     fn view(&mut self, _peer: usize, _reference: Reference, _len: usize) -> Option<*const u8> {
         None
+    }
+
+    /// Whether a loan from `peer` still stands, and so all that was read through it is true.
+    fn is_lent(&mut self, _peer: usize, _reference: Reference) -> bool {
+        false
     }
 
     /// Tells all peers that this rank sends and receives no more. Dropping a transport does too,

@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use crate::network::Network;
-use crate::shm::{NodeSleeper, SharedMemory};
-use crate::{Arrival, ConnectError, Header, Sleep, Transport};
+use crate::shm::{Heap, NodeSleeper, SharedMemory};
+use crate::{Arrival, ConnectError, Header, Reference, Sleep, Transport};
 
 /// A rank's way to every rank of its job.
 pub struct Router {
@@ -74,6 +74,11 @@ impl Router {
         network.descriptors().into_iter().try_for_each(|it| sleeper.watch(it))?;
         let far = Some(Box::new(Far { network, near_ranks, network_goes_first: false }));
         Ok((Self { is_crowded: near.is_crowded(), near, far }, sleeper))
+    }
+
+    /// Where this rank allocates memory that its node's other ranks can map.
+    pub fn heap(&self) -> Heap {
+        self.near.heap()
     }
 
     pub(crate) fn set_crowded(&mut self, is_crowded: bool) {
@@ -174,6 +179,27 @@ unsafe impl Transport for Router {
 
     fn recall(&mut self, peer: usize) {
         toward!(self.recall(peer))
+    }
+
+    #[inline(always)]
+    fn refer(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
+        toward!(self.refer(peer, bytes))
+    }
+
+    fn take_back(&mut self, peer: usize, reference: Reference) {
+        toward!(self.take_back(peer, reference))
+    }
+
+    fn withdraw(&mut self, peer: usize, reference: Reference) {
+        toward!(self.withdraw(peer, reference))
+    }
+
+    fn view(&mut self, peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
+        toward!(self.view(peer, reference, len))
+    }
+
+    fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
+        toward!(self.is_lent(peer, reference))
     }
 
     fn why_unreachable(&self, peer: usize) -> Option<String> {

@@ -1,13 +1,13 @@
 //! A seeded network in memory, for tests.
 //!
 //! It delays frames, reorders them across peers, cuts messages at odd places, misaligns payloads,
-//! runs out of room, and passes shared buffers by reference.
+//! runs out of room, and by chance passes messages by reference.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 
-use crate::{Arrival, Frame, Header, MemoryKind, Reference, Transport};
+use crate::{Arrival, Frame, Header, Reference, Transport};
 
 /// The payload starts at `bytes[padding]`.
 struct Parcel {
@@ -21,6 +21,8 @@ struct Link {
     parcels: VecDeque<Parcel>,
     closed: bool,
     has_died: bool,
+    /// The address and length of each loan that stands, by its number.
+    loans: HashMap<u64, (usize, usize)>,
 }
 
 /// One rank's end of the network.
@@ -35,6 +37,9 @@ pub struct Simulated {
     lent: Option<Parcel>,
     held: Option<Parcel>,
     departure_reported: Vec<bool>,
+    loans_made: u64,
+    /// Whether it ever sends by reference.
+    pub may_refer: bool,
 }
 
 /// The ends of a network of `ranks` ranks, whose character and every choice follow from `seed`.
@@ -53,6 +58,8 @@ pub fn network(ranks: usize, seed: u64) -> Vec<Simulated> {
         lent: None,
         held: None,
         departure_reported: vec![false; ranks],
+        loans_made: 0,
+        may_refer: true,
     };
     (0..ranks).map(end).collect()
 }
@@ -62,10 +69,17 @@ impl Simulated {
         let mut links = self.links.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         visit(&mut links[to * self.ranks + from])
     }
+
+    /// The start of what `peer` has lent, if the loan stands and has `len` bytes.
+    fn loan_from(&self, peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
+        let (start, lent) =
+            self.link(peer, self.rank, |it| it.loans.get(&reference[0]).copied())?;
+        (len <= lent).then(|| std::ptr::with_exposed_provenance(start))
+    }
 }
 
 // SAFETY: a lent or held payload is a heap buffer that stays until it is posted or released, and a
-// reference is an address in this process.
+// loan is read only while it stands, since the ranks of a test take turns.
 unsafe impl Transport for Simulated {
     fn rank(&self) -> usize {
         self.rank
@@ -115,14 +129,30 @@ unsafe impl Transport for Simulated {
         self.held.take().expect("a frame was received");
     }
 
-    fn refer(&mut self, _peer: usize, bytes: *const [u8], kind: MemoryKind) -> Option<Reference> {
-        let reference = [bytes.expose_provenance() as u64, bytes.len() as u64];
-        (kind == MemoryKind::Shared && self.random.bool()).then_some(reference)
+    fn refer(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
+        if !self.may_refer || self.random.bool() {
+            return None;
+        }
+        self.loans_made += 1;
+        let loan = (bytes.expose_provenance(), bytes.len());
+        self.link(self.rank, peer, |link| link.loans.insert(self.loans_made, loan));
+        Some([self.loans_made, 0, 0, 0])
     }
 
-    fn view(&mut self, _peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
-        let [address, offered] = reference.map(|word| word as usize);
-        (len == offered).then(|| std::ptr::with_exposed_provenance(address))
+    fn take_back(&mut self, peer: usize, reference: Reference) {
+        self.link(self.rank, peer, |link| link.loans.remove(&reference[0])).expect("it stood");
+    }
+
+    fn withdraw(&mut self, peer: usize, reference: Reference) {
+        self.take_back(peer, reference);
+    }
+
+    fn view(&mut self, peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
+        self.loan_from(peer, reference, len).filter(|_| self.random.usize(..8) > 0)
+    }
+
+    fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
+        self.loan_from(peer, reference, 0).is_some()
     }
 
     fn has_died(&self, peer: usize) -> bool {

@@ -7,7 +7,7 @@ use rondel_transport::connect::{Kind, Options, connect};
 use rondel_transport::launch::{Launcher, among_threads};
 use rondel_transport::network::TICK;
 use rondel_transport::{
-    Arrival, Header, MemoryKind, Router, SMALL_PAYLOAD, Sleep, Sleeper, Transport, shm, simulated,
+    Arrival, Header, Router, SMALL_PAYLOAD, Sleep, Sleeper, Transport, shm, simulated,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -183,15 +183,19 @@ fn jam(end: &mut impl Transport) {
     }
 }
 
+/// A transport need not lend, nor manage to read what is lent. What it does read is true.
 fn refers<T: Transport>(mut ends: Vec<T>) {
-    let bytes = payload(0, 0, 5000);
-    for _ in 0..20 {
-        assert_eq!(ends[0].refer(1, &bytes[..], MemoryKind::Private), None);
-        let Some(reference) = ends[0].refer(1, &bytes[..], MemoryKind::Shared) else { continue };
-        let view = ends[1].view(0, reference, bytes.len()).expect("the reference is good");
-        // SAFETY: `bytes` is still there.
-        assert_eq!(unsafe { std::slice::from_raw_parts(view, bytes.len()) }, bytes);
+    let bytes = payload(0, 0, 50_000);
+    for _ in 0..50 {
+        let Some(reference) = ends[0].refer(1, &bytes[..]) else { continue };
+        if let Some(view) = ends[1].view(0, reference, bytes.len()) {
+            // SAFETY: the loan stands.
+            assert_eq!(unsafe { std::slice::from_raw_parts(view, bytes.len()) }, bytes);
+        }
         assert_eq!(ends[1].view(0, reference, bytes.len() + 1), None);
+        assert!(ends[1].is_lent(0, reference));
+        ends[0].withdraw(1, reference);
+        assert!(!ends[1].is_lent(0, reference));
     }
 }
 

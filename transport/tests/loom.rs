@@ -234,3 +234,19 @@ fn another_thread_of_the_rank_can_interrupt_its_sleep() {
         interrupter.join().unwrap();
     });
 }
+
+#[test]
+fn a_reader_that_sees_a_write_after_a_withdrawal_knows_of_the_withdrawal() {
+    use loom::sync::atomic::{AtomicU8, Ordering::Relaxed};
+    use shm::ledger::{Ledger, Withdrawals};
+
+    loom::model(|| {
+        let shared = Arc::new((Withdrawals::default(), AtomicU8::new(1)));
+        let (mut ledger, theirs) = (Ledger::default(), shared.clone());
+        let entry = ledger.open(&shared.0).unwrap();
+        let reader = thread::spawn(move || (theirs.1.load(Relaxed), theirs.0.spare(entry)));
+        ledger.withdraw(&shared.0, entry);
+        shared.1.store(2, Relaxed);
+        assert_ne!(reader.join().unwrap(), (2, true));
+    });
+}

@@ -1,11 +1,10 @@
 //! One collective, in one form and at one size: its buffers, its call and its right result.
 
-use std::ptr::NonNull;
-
 use anyhow::ensure;
 use rondel::Collective::{self, *};
 use rondel::{Comm, Failed, Persistent, Request, Sum};
 
+use super::pages::Pages;
 use super::timing::Timed;
 use super::{Form, MOST_BYTES};
 
@@ -15,31 +14,6 @@ pub const OPS: &[Collective] =
 
 /// An input and an output.
 type Pair = (&'static mut [f64], &'static mut [f64]);
-
-/// Zeroed doubles that start on a page, as those of `collbench.c` do.
-pub struct Pages(NonNull<[f64]>);
-
-impl Pages {
-    /// # Safety
-    /// The slice is not used once the pages are dropped.
-    pub unsafe fn new(count: usize) -> (Self, &'static mut [f64]) {
-        const PAGE_BYTES: usize = 4096;
-        let mut all = NonNull::from(vec![0.0; count + PAGE_BYTES / size_of::<f64>()].leak());
-        let skipped = all.cast::<f64>().align_offset(PAGE_BYTES);
-        // SAFETY: the caller's promise.
-        let doubles = &mut unsafe { all.as_mut() }[skipped..skipped + count];
-        // Until they are written, all pages are one shared page of zeros.
-        std::hint::black_box(&mut *doubles).fill(0.0);
-        (Self(all), doubles)
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: `new` leaked this allocation, which was full.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
-    }
-}
 
 /// Element `i` of the input of `rank`, in a call that is checked.
 pub fn input_value(rank: usize, i: usize) -> f64 {
@@ -67,7 +41,7 @@ pub struct Case<'comm> {
     op: Collective,
     holder: Holder,
     /// Dropped after `holder`. Every call is waited for before its method returns.
-    _pages: [Pages; 2],
+    _pages: Pages,
 }
 
 fn repeat<B>(
@@ -150,6 +124,7 @@ impl<'comm> Case<'comm> {
         op: Collective,
         form: Form,
         bytes: usize,
+        mut pages: Pages,
     ) -> anyhow::Result<Self> {
         let count = bytes / size_of::<f64>();
         let blocks = |is_per_rank| if is_per_rank { comm.ranks() } else { 1 };
@@ -159,9 +134,8 @@ impl<'comm> Case<'comm> {
         let fits = blocks.iter().all(|blocks| blocks * bytes <= MOST_BYTES);
         ensure!(fits, "a buffer of {op} may take at most {MOST_BYTES} bytes");
         // SAFETY: the slices stay in `holder`.
-        let [(input_pages, input), (output_pages, output)] =
-            blocks.map(|it| unsafe { Pages::new(it * count) });
-        let pair = (input, output);
+        let [input, output] = blocks.map(|it| unsafe { pages.take(comm, it * count) });
+        let pair = (input?, output?);
         let holder = match op {
             _ if form != Form::Persistent => Holder::Case(Some(pair)),
             Allreduce => Holder::Persistent(comm.allreduce_init(pair, Sum)?),
@@ -177,7 +151,7 @@ impl<'comm> Case<'comm> {
             }
             _ => Holder::PersistentBarrier(comm.barrier_init()?),
         };
-        Ok(Self { comm, form, op, holder, _pages: [input_pages, output_pages] })
+        Ok(Self { comm, form, op, holder, _pages: pages })
     }
 
     fn buffers(&mut self) -> (&mut [f64], &mut [f64]) {

@@ -3,6 +3,7 @@
 //! The arguments, the method and the first four columns are those of `benches/yardstick/collbench.c`.
 
 mod case;
+mod pages;
 mod shapes;
 mod timing;
 
@@ -14,6 +15,7 @@ use clap::ValueEnum;
 use rondel::Collective;
 
 use case::Case;
+use pages::Pages;
 use shapes::{Shape, ShapedCase};
 
 /// Time collectives: microseconds per call on the slowest rank, as the median of seven batches
@@ -37,6 +39,9 @@ pub struct Args {
     /// Bytes in one rank's block, separated by commas
     #[arg(value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set, required = true, value_parser = parse_bytes)]
     sizes: Vec<usize>,
+    /// Use buffers from `Comm::alloc`
+    #[arg(long)]
+    shared: bool,
     /// `tsv` has no heading
     #[arg(long, default_value = "table")]
     format: Format,
@@ -119,15 +124,16 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     for op in ops {
         for &form in Form::value_variants().iter().filter(|form| args.forms.contains(form)) {
             for &bytes in if op == Op::Grid(Collective::Barrier) { &[0][..] } else { &args.sizes } {
+                let pages = Pages::new(args.shared);
                 let figure = match op {
                     Op::Grid(op) => timing::measure(
                         &comm,
-                        Case::new(&comm, op, form, bytes)?,
+                        Case::new(&comm, op, form, bytes, pages)?,
                         form,
                         is_isolated,
                     )?,
                     Op::Shape(shape) => {
-                        let case = ShapedCase::new(&comm, shape, form, bytes)?;
+                        let case = ShapedCase::new(&comm, shape, form, bytes, pages)?;
                         timing::measure(&comm, case, form, is_isolated)?
                     }
                 };
@@ -150,5 +156,6 @@ fn launch(ranks: usize, args: &Args) -> anyhow::Result<ExitCode> {
     let words =
         ["bench", &args.ops, &forms.join(","), &sizes.join(","), "--format", &name_of(args.format)];
     let program = std::env::current_exe().context("cannot find this program")?;
-    crate::run::launch(ranks, program.as_os_str(), &words.map(Into::into))
+    let words = words.into_iter().chain(args.shared.then_some("--shared"));
+    crate::run::launch(ranks, program.as_os_str(), &Vec::from_iter(words.map(Into::into)))
 }

@@ -6,7 +6,8 @@ use anyhow::ensure;
 use rondel::{Comm, Datatype, Layout, Sum};
 
 use super::Form;
-use super::case::{Pages, broadcast_first, input_value, touch};
+use super::case::{broadcast_first, input_value, touch};
+use super::pages::Pages;
 use super::timing::Timed;
 
 /// The data in a strided bcast, without its gaps.
@@ -64,11 +65,17 @@ pub struct ShapedCase<'comm> {
     call: Call,
     /// Pointers, since a request that was given part of a slice returns only that part.
     buffers: [NonNull<[f64]>; 2],
-    _pages: [Pages; 2],
+    _pages: Pages,
 }
 
 impl<'comm> ShapedCase<'comm> {
-    pub fn new(comm: &'comm Comm, shape: Shape, form: Form, bytes: usize) -> anyhow::Result<Self> {
+    pub fn new(
+        comm: &'comm Comm,
+        shape: Shape,
+        form: Form,
+        bytes: usize,
+        mut pages: Pages,
+    ) -> anyhow::Result<Self> {
         ensure!(form != Form::Persistent, "{} has no persistent form", shape.name());
         let size = bytes / size_of::<f64>();
         let (call, length) = match shape {
@@ -85,10 +92,9 @@ impl<'comm> ShapedCase<'comm> {
             }
         };
         // SAFETY: the slices stay beside their pages.
-        let [(input_pages, input), (output_pages, output)] =
-            [(); 2].map(|()| unsafe { Pages::new(length) });
-        let buffers = [input.into(), output.into()];
-        Ok(Self { comm, form, call, buffers, _pages: [input_pages, output_pages] })
+        let buffers =
+            unsafe { [pages.take(comm, length)?.into(), pages.take(comm, length)?.into()] };
+        Ok(Self { comm, form, call, buffers, _pages: pages })
     }
 
     fn buffers(&mut self) -> [&mut [f64]; 2] {

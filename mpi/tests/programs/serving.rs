@@ -34,6 +34,7 @@ wholly_served! {
     derived_types_move_what_the_host_packs: "datatypes" on [2];
     communicators_from_every_constructor_are_served: "communicators" on [1, 4];
     a_repeated_call_inherits_nothing_stale: "repeating" on [3];
+    allocated_memory_is_shared_and_mixes_with_any_other: "allocating" on [3];
     requests_mix_with_those_of_the_host: "requests" on [3];
     both_libraries_progress_with_one_thread: "progress" "funneled" on [3];
     both_libraries_progress_with_many_threads: "progress" "multiple" on [2];

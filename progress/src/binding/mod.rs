@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use rondel_schedule::Datatype;
-use rondel_transport::{MemoryKind, copy};
+use rondel_transport::copy;
 
 use crate::device::{Rows, Site, rows_of};
 use crate::pack::{pack, unpack};
@@ -232,13 +232,6 @@ impl Binding {
             }
             true
         })
-    }
-
-    /// Where an operand lies if it is one stretch of the caller's memory, and who can read it.
-    #[inline]
-    pub fn callers_memory(&self, operand: Operand) -> Option<(*const u8, MemoryKind)> {
-        let memory = self.memory.get(operand.buffer as usize)?;
-        Some((memory.base.wrapping_add(operand.at), memory.kind))
     }
 
     #[inline]

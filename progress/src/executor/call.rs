@@ -7,6 +7,7 @@ use std::time::Instant;
 use rondel_schedule::Wait;
 
 use super::bind::Bound;
+use super::loans::Loan;
 use super::local::PIECE_BYTES;
 use super::shelf::Queue;
 use super::wire::{CallKey, Envelope, Kind, Message};
@@ -40,7 +41,8 @@ pub enum Flow {
     Open,
     /// A send that waits for a grant.
     Offered,
-    /// A send that needs no credit, or a copy whose caller's stream has come to it.
+    /// A send that needs no credit, a recv that has asked for pieces in place of a reference, or a
+    /// copy whose caller's stream has come to it.
     Granted,
     /// A send whose memory the peer may be reading.
     Lent,
@@ -114,7 +116,7 @@ pub enum Phase {
     #[default]
     Free,
     Running,
-    /// Failed, but a peer may still be reading its memory.
+    /// Failed, but a device may still be using its memory.
     Draining,
     /// Nothing touches its memory any more.
     Ended,
@@ -142,6 +144,7 @@ pub struct Call {
     pub unfinished: u32,
     pub bound: Option<Bound>,
     pub tasks: Vec<Task>,
+    pub loans: Vec<Loan>,
     pub binding: Binding,
     pub operator: Operator,
     pub sequel: Option<Sequel>,
@@ -267,6 +270,28 @@ impl Call {
         }
     }
 
+    /// Records that a recv has come to the byte `end`, and so has `reduce` if that took the bytes.
+    #[inline]
+    pub fn advance_recv(
+        &mut self,
+        step: usize,
+        reduce: Option<usize>,
+        end: usize,
+        ready: &mut VecDeque<StepRef>,
+    ) {
+        self.advance(step, end, reduce, ready);
+        if let Some(reduce) = reduce {
+            self.advance(reduce, end, None, ready);
+        }
+    }
+
+    /// Has `step` looked at, unless it is already queued.
+    pub fn queue(&mut self, step: usize, ready: &mut VecDeque<StepRef>) {
+        if !std::mem::replace(&mut self.tasks[step].mark.is_queued, true) {
+            ready.push_back(StepRef { slot: self.slot, step: step as u32 });
+        }
+    }
+
     /// The envelope of a frame of the send `step`.
     #[inline]
     pub fn envelope(&self, kind: Kind, step: usize) -> Envelope {
@@ -279,7 +304,7 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if self.phase == Phase::Draining {
-            // A peer may be reading it yet.
+            // A device may be using it yet.
             std::mem::forget(std::mem::take(&mut self.cargo));
         }
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use rondel_schedule::Collective;
 use rondel_transport::Transport;
 
-use super::call::{Flow, Phase};
+use super::call::Phase;
 use super::wire::{CallKey, Envelope, Kind};
 use super::{Executor, Notice, PARTING_STREAM, Stream};
 use crate::fingerprint::Fingerprint;
@@ -89,6 +89,7 @@ impl<T: Transport> Executor<T> {
         fault: Fault,
     ) {
         let call = &mut self.calls[slot];
+        self.workshop.withdraw_loans(call);
         for task in &mut call.tasks {
             if task.is_open_message() {
                 self.workshop.links.transport.recall(task.peer as usize);
@@ -116,10 +117,7 @@ impl<T: Transport> Executor<T> {
     }
 
     pub(super) fn end_if_drained(&mut self, slot: u32) {
-        let is_reading = |peer: u32| !self.workshop.links.peers[peer as usize].is_gone;
-        let mut tasks = self.calls[slot].tasks.iter();
-        let is_lent = tasks.any(|task| task.mark.flow == Flow::Lent && is_reading(task.peer));
-        if !is_lent && !self.workshop.transfers.has_flights_of(slot) {
+        if !self.workshop.transfers.has_flights_of(slot) {
             self.end(slot);
         }
     }
@@ -184,10 +182,8 @@ impl<T: Transport> Executor<T> {
     #[cold]
     pub(super) fn fail_if_stranded(&mut self, slot: u32) {
         let (call, workshop) = (&self.calls[slot], &self.workshop);
-        match call.phase {
-            Phase::Running => {}
-            Phase::Draining => return self.end_if_drained(slot),
-            Phase::Free | Phase::Ended => return,
+        if call.phase != Phase::Running {
+            return;
         }
         let is_gone = |peer: usize| workshop.links.peers[peer].is_gone;
         let Some((step, peer)) = self.step_that_needs(slot, is_gone) else { return };

@@ -10,6 +10,7 @@ use rondel_transport::{SMALL_PAYLOAD, Transport};
 use smallvec::SmallVec;
 
 use super::call::StepRef;
+use super::loans::Telling;
 use super::wire::{CallKey, Envelope, Kind, Message};
 
 /// More than a full ring and the credit not yet returned, so that a receiver that keeps up never
@@ -39,11 +40,15 @@ pub struct Link {
 /// What waits for room on the way to a peer.
 #[derive(Default)]
 pub struct Waiting {
-    control: VecDeque<(Envelope, SmallVec<[u8; 40]>)>,
+    control: VecDeque<(Envelope, SmallVec<[u8; 64]>)>,
     pub sends: VecDeque<StepRef>,
 }
 
 impl Link {
+    fn has_control_waiting(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|it| !it.control.is_empty())
+    }
+
     pub fn waiting(&mut self) -> &mut Waiting {
         self.waiting.get_or_insert_default()
     }
@@ -92,8 +97,7 @@ impl<T: Transport> Links<T> {
         if link.is_gone {
             return;
         }
-        let is_queued = link.waiting.as_ref().is_some_and(|it| !it.control.is_empty());
-        if is_queued || !try_post(&mut self.transport, peer, &envelope, payload) {
+        if link.has_control_waiting() || !try_post(&mut self.transport, peer, &envelope, payload) {
             self.congest(peer).control.push_back((envelope, payload.into()));
         }
     }
@@ -115,8 +119,8 @@ impl<T: Transport> Links<T> {
     pub fn let_go(&mut self, message: &Message<'_>) {
         if message.envelope.costs_credit() {
             self.repay(message.peer, message.payload.len());
-        } else if message.envelope.kind() == Kind::Reference {
-            self.answer(message, Kind::Taken);
+        } else if message.envelope.kind() == Kind::Reference && Telling::of(message).is_last() {
+            self.answer(message, Kind::Taken, 0);
         }
     }
 
@@ -136,12 +140,19 @@ impl<T: Transport> Links<T> {
         self.tell(peer, Envelope::control(Kind::Credit, CallKey::default(), credit), &[]);
     }
 
-    /// Answers an offer or a reference.
-    #[cold]
-    pub fn answer(&mut self, message: &Message<'_>, kind: Kind) {
-        let [step, stream, ..] = message.words();
+    /// Answers an offer, or a reference through which it has `taken` some bytes.
+    #[inline(never)]
+    pub fn answer(&mut self, message: &Message<'_>, kind: Kind, taken: usize) {
+        let [step, stream] = message.words();
         let key = CallKey { stream, ..message.envelope.key() };
-        self.tell(message.peer, Envelope::control(kind, key, step as u32), &[]);
+        let answer = Envelope::new(kind, key, message.envelope.fingerprint(), 0, step as u32);
+        self.tell(message.peer, answer, &taken.to_ne_bytes());
+    }
+
+    /// Whether an answer to `peer` would go without waiting.
+    pub fn can_tell_at_once(&mut self, peer: usize) -> bool {
+        !self.peers[peer].has_control_waiting()
+            && self.transport.lend(peer, size_of::<usize>()).is_some()
     }
 
     pub fn cut_off(&mut self, peer: usize) {

@@ -5,9 +5,9 @@
 //!
 //! Who may touch a call's memory:
 //! 1. Steps touch it only while the call is `Running`, and only within their bound operands.
-//! 2. A peer may read it while a send is `Lent`, and a device may use it while a copy is in flight; a
-//!    failed call is `Draining` until neither does.
-//!    The transport may write it while a piece lands; a call that fails recalls its landings.
+//! 2. A peer may read it while a send is `Lent`, and the transport may write it while a piece lands; a
+//!    call that fails withdraws its loans and recalls its landings. A device may use it while a copy
+//!    is in flight; a failed call is `Draining` until none is.
 //! 3. Once the call has `Ended` nothing does, and its cargo can be collected.
 
 mod bind;
@@ -17,6 +17,7 @@ mod ending;
 mod history;
 mod late;
 mod links;
+mod loans;
 mod local;
 mod questions;
 mod receive;
@@ -143,8 +144,9 @@ impl<T: Transport> Executor<T> {
         }
     }
 
+    /// What it runs over.
     #[inline]
-    pub(crate) fn transport(&mut self) -> &mut T {
+    pub fn transport(&mut self) -> &mut T {
         &mut self.workshop.links.transport
     }
 
@@ -312,17 +314,13 @@ impl<T: Transport> Executor<T> {
             (Kind::Credit, _) => {
                 self.workshop.links.peers[peer].credit += envelope.ordinal() as usize
             }
-            (kind @ (Kind::Grant | Kind::Taken), Some((slot, phase))) => {
-                let step = envelope.ordinal();
+            (Kind::Grant | Kind::Taken, Some((slot, Phase::Running))) => {
                 self.workshop.timed(
                     &mut self.calls[slot],
-                    |_| Some(step as usize),
-                    |workshop, call| workshop.take_answer(call, peer, kind, step),
+                    |_| Some(envelope.ordinal() as usize),
+                    |workshop, call| workshop.take_answer(call, message),
                 );
-                match phase {
-                    Phase::Running => self.settle(slot, Ok(())),
-                    _ => self.end_if_drained(slot),
-                }
+                self.settle(slot, Ok(()));
             }
             (Kind::Abort, Some((slot, Phase::Running))) => self.settle(slot, Err(message.fault())),
             (Kind::Inquiry, call) => self.take_inquiry(message, call),

@@ -92,7 +92,7 @@ impl<T: Transport> Executor<T> {
                 (Standing::Absent, self.last_calls(key.stream))
             }
         };
-        let key = CallKey { stream: question.words()[0], ..key };
+        let key = CallKey { stream: question.words::<1>()[0], ..key };
         let answer = Envelope::control(Kind::Inquiry, key, standing as u32);
         self.workshop.links.tell(question.peer, answer, last_calls.as_bytes());
     }

@@ -10,6 +10,15 @@ use super::{Stepped, Workshop};
 use crate::Fault;
 use crate::fingerprint::Fingerprint;
 
+/// How much of a frame a recv has used up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Took {
+    Nothing,
+    /// Some of a reference, and it can go on.
+    Part,
+    All,
+}
+
 impl<T: Transport> Workshop<T> {
     /// Hands a piece, an offer or a reference to its running call.
     #[inline]
@@ -30,8 +39,12 @@ impl<T: Transport> Workshop<T> {
             self.compare_fingerprints(call, ours, message)?;
         }
         let Some(step) = step else { return Err(unexpected(call, message)) };
-        if call.tasks[step].mark.early.is_empty() && self.take(call, step, message)? {
-            return Ok(false);
+        if call.tasks[step].mark.early.is_empty() {
+            match self.take(call, step, message)? {
+                Took::All => return Ok(false),
+                Took::Part => call.queue(step, &mut self.ready),
+                Took::Nothing => {}
+            }
         }
         let held = Held::copy_of(message, &mut self.pool)?;
         self.shelf.push_back(&mut call.tasks[step].mark.early, held);
@@ -77,9 +90,9 @@ impl<T: Transport> Workshop<T> {
             return Ok(Stepped::Rests);
         };
         let taken = self.take(call, step, &held.message());
-        if matches!(taken, Ok(false)) {
+        if let Ok(took @ (Took::Nothing | Took::Part)) = taken {
             self.shelf.push_front(&mut call.tasks[step].mark.early, held);
-            return Ok(Stepped::Rests);
+            return Ok(if took == Took::Part { Stepped::HasMore } else { Stepped::Rests });
         }
         self.discard(held);
         taken?;
@@ -93,72 +106,61 @@ impl<T: Transport> Workshop<T> {
 
     /// Acts on the next frame of the recv `step`, unless its predecessors are not far enough.
     #[inline]
-    fn take(&mut self, call: &mut Call, step: usize, message: &Message<'_>) -> Result<bool, Fault> {
-        if message.envelope.kind() != Kind::Piece {
-            return self.take_promise(call, step, message);
+    fn take(&mut self, call: &mut Call, step: usize, message: &Message<'_>) -> Result<Took, Fault> {
+        match message.envelope.kind() {
+            Kind::Piece => {}
+            Kind::Reference => return self.take_lent(call, step, message),
+            _ => return Ok(self.take_offer(call, step, message)),
         }
-        let (from, len) = (message.payload.as_ptr().cast(), message.payload.len());
-        // SAFETY: the payload is a slice.
-        unsafe { self.take_bytes(call, step, message, from, len, message.envelope.is_last()) }
-    }
-
-    /// An offer or a reference is answered once the recv can take all of the message.
-    #[cold]
-    fn take_promise(
-        &mut self,
-        call: &mut Call,
-        step: usize,
-        message: &Message<'_>,
-    ) -> Result<bool, Fault> {
-        if call.reach(step, None) != UNBOUNDED {
-            return Ok(false);
-        }
-        if message.envelope.kind() == Kind::Offer {
-            self.links.answer(message, Kind::Grant);
-            return Ok(true);
-        }
-        if self.links.peers[message.peer].is_gone {
-            return Err(Fault::PeerLeft(message.envelope.source() as usize));
-        }
-        let [_, _, len, first, second] = message.words();
-        let view = self.links.transport.view(message.peer, [first, second], len as usize);
-        let from = view.ok_or_else(|| unexpected(call, message))?;
-        // SAFETY: the transport vouches for the view, and the sender keeps it until answered.
-        unsafe { self.take_bytes(call, step, message, from, len as usize, true) }
-    }
-
-    /// # Safety
-    /// `len` bytes can be read at `from`.
-    #[inline]
-    unsafe fn take_bytes(
-        &mut self,
-        call: &mut Call,
-        step: usize,
-        message: &Message<'_>,
-        from: *const u8,
-        len: usize,
-        is_last: bool,
-    ) -> Result<bool, Fault> {
-        let task = &call.tasks[step];
-        let (done, left, operand) = (task.mark.done, task.size - task.mark.done, task.operands[0]);
+        let (task, len) = (&call.tasks[step], message.payload.len());
+        let (end, left) = (task.mark.done + len, task.size - task.mark.done);
+        let is_last = message.envelope.is_last();
         if len > left || is_last != (len == left) || task.mark.flow == Flow::Finished {
             return Err(unexpected(call, message));
         }
-        let end = done + len;
         if !call.may_reach(step, end, None) {
-            return Ok(false);
+            return Ok(Took::Nothing);
         }
-        if let Some((reduce, side)) = ready_consumer(call, step, end) {
-            // SAFETY: the caller's promise; the reduce is as long as the recv.
-            unsafe { self.reduce(call, reduce, done..end, Source::Arriving(side, from))? };
-            call.advance(step, end, Some(reduce), &mut self.ready);
-            call.advance(reduce, end, None, &mut self.ready);
-        } else {
-            // SAFETY: the caller's promise; `end` is within the recv's size.
-            unsafe { call.binding.write(operand, done..end, from, &mut self.pool)? };
-            call.advance(step, end, None, &mut self.ready);
+        // SAFETY: the payload is a slice, and `end` is within the recv's size.
+        let reduce = unsafe { self.absorb(call, step, message.payload.as_ptr().cast(), end)? };
+        call.advance_recv(step, reduce, end, &mut self.ready);
+        Ok(Took::All)
+    }
+
+    /// An offer is answered once the recv can take all of the message.
+    #[cold]
+    fn take_offer(&mut self, call: &mut Call, step: usize, message: &Message<'_>) -> Took {
+        if call.reach(step, None) != UNBOUNDED {
+            return Took::Nothing;
         }
-        Ok(true)
+        self.links.answer(message, Kind::Grant, 0);
+        Took::All
+    }
+
+    /// Reduces or copies the next bytes of the recv `step` out of `from`. Gives the reduce, if any.
+    ///
+    /// # Safety
+    /// The recv may reach `end`, which is within its size, and the bytes up to there can be read.
+    #[inline]
+    pub unsafe fn absorb(
+        &mut self,
+        call: &mut Call,
+        step: usize,
+        from: *const u8,
+        end: usize,
+    ) -> Result<Option<usize>, Fault> {
+        let (bytes, operand) = (call.tasks[step].mark.done..end, call.tasks[step].operands[0]);
+        let consumer = ready_consumer(call, step, end);
+        // SAFETY: the caller's promise; a reduce is as long as its recv.
+        unsafe {
+            match consumer {
+                Some((reduce, side)) => {
+                    self.reduce(call, reduce, bytes, Source::Arriving(side, from))?
+                }
+                None => call.binding.write(operand, bytes, from, &mut self.pool)?,
+            }
+        }
+        Ok(consumer.map(|it| it.0))
     }
 }
 
@@ -174,7 +176,7 @@ fn ready_consumer(call: &Call, recv: usize, end: usize) -> Option<(usize, Side)>
 }
 
 #[cold]
-fn unexpected(call: &Call, message: &Message<'_>) -> Fault {
+pub fn unexpected(call: &Call, message: &Message<'_>) -> Fault {
     let (rank, peer, ordinal) =
         (call.head.source(), message.envelope.source(), message.envelope.ordinal());
     Fault::Disagreement(format!(

@@ -1,10 +1,10 @@
-//! Send steps: pieces packed straight into the transport's room, or a reference to the whole.
+//! Send steps: pieces packed straight into the transport's room.
 
 use rondel_transport::Transport;
 
-use super::call::{Call, Flow, StepRef, UNBOUNDED};
+use super::call::{Call, Flow};
 use super::links::cost_of;
-use super::wire::Kind;
+use super::wire::{Kind, Message};
 use super::{Stepped, Workshop};
 use crate::Fault;
 
@@ -25,7 +25,8 @@ impl<T: Transport> Workshop<T> {
         let is_granted = match task.mark.flow {
             Flow::Open => false,
             Flow::Granted => true,
-            Flow::Offered | Flow::Lent | Flow::Finished => return Ok(Stepped::Rests),
+            Flow::Lent => return Ok(self.tell_of_loan(call, step, reach)),
+            Flow::Offered | Flow::Finished => return Ok(Stepped::Rests),
         };
         if reach <= done {
             return Ok(Stepped::Rests);
@@ -33,8 +34,8 @@ impl<T: Transport> Workshop<T> {
         if self.links.peers[peer].is_congested && !may_overtake {
             return Ok(Stepped::Blocked(peer));
         }
-        if done == 0 && reach == UNBOUNDED && !is_granted && self.refer(call, step) {
-            return Ok(Stepped::Rests);
+        if done == 0 && !is_granted && self.lend(call, step).is_some() {
+            return Ok(self.tell_of_loan(call, step, reach));
         }
 
         let available = reach.min(size) - done;
@@ -63,21 +64,6 @@ impl<T: Transport> Workshop<T> {
         Ok(if len < available { Stepped::HasMore } else { Stepped::Rests })
     }
 
-    /// Lets the peer read the whole message in place, if the transport prefers that.
-    #[inline]
-    fn refer(&mut self, call: &mut Call, step: usize) -> bool {
-        let task = &call.tasks[step];
-        let (peer, size) = (task.peer as usize, task.size);
-        let reference = call.binding.callers_memory(task.operands[0]).and_then(|(start, kind)| {
-            self.links.transport.refer(peer, std::ptr::slice_from_raw_parts(start, size), kind)
-        });
-        let Some([first, second]) = reference else { return false };
-        let words = [step as u64, call.key.stream, size as u64, first, second];
-        self.links.tell(peer, call.envelope(Kind::Reference, step), bytemuck::bytes_of(&words));
-        call.tasks[step].mark.flow = Flow::Lent;
-        true
-    }
-
     #[cold]
     fn offer(&mut self, call: &mut Call, step: usize) {
         let envelope = call.envelope(Kind::Offer, step);
@@ -90,28 +76,37 @@ impl<T: Transport> Workshop<T> {
         );
     }
 
-    /// Takes `peer`'s grant of the send `step`, or its word that it has read what was lent.
-    #[cold]
-    pub fn take_answer(&mut self, call: &mut Call, peer: usize, kind: Kind, step: u32) {
-        let task = call.tasks.get_mut(step as usize).filter(|task| task.peer as usize == peer);
-        let Some(task) = task else { return };
-        match (kind, task.mark.flow) {
-            (Kind::Grant, Flow::Offered) => {
-                (task.mark.flow, task.mark.is_queued) = (Flow::Granted, true);
-                self.ready.push_back(StepRef { slot: call.slot, step });
-            }
-            (Kind::Taken, Flow::Lent) => {
-                let size = task.size;
-                call.advance(step as usize, size, None, &mut self.ready);
-            }
-            _ => {}
+    /// Takes a receiver's grant of a send, or its word that it has read what was lent.
+    pub fn take_answer(&mut self, call: &mut Call, answer: &Message<'_>) -> Option<()> {
+        // A reference that was declined is answered twice, and a chain may have moved on between.
+        if answer.envelope.fingerprint().stage() != call.head.fingerprint().stage() {
+            return None;
         }
+        let step = answer.envelope.ordinal() as usize;
+        let task = call.tasks.get(step).filter(|task| task.peer as usize == answer.peer)?;
+        match (answer.envelope.kind(), task.mark.flow, task.size) {
+            (Kind::Grant, Flow::Offered, _) => {}
+            (Kind::Grant, Flow::Lent, size) => {
+                let taken = answer.words::<1>()[0] as usize;
+                (taken < size.max(1)).then(|| self.end_loan(call, step, taken))??;
+                call.tasks[step].mark.done = taken;
+            }
+            (Kind::Taken, Flow::Lent, size) => {
+                self.end_loan(call, step, size)?;
+                call.advance(step, size, None, &mut self.ready);
+                return Some(());
+            }
+            _ => return None,
+        }
+        call.tasks[step].mark.flow = Flow::Granted;
+        call.queue(step, &mut self.ready);
+        Some(())
     }
 }
 
 /// At most `most` bytes from `done` on, ending with an element if any ends among them, since only
 /// such a piece can be reduced as it arrives.
-fn whole_elements(call: &Call, done: usize, most: usize) -> usize {
+pub fn whole_elements(call: &Call, done: usize, most: usize) -> usize {
     let excess = (done + most) % call.bound().description.element_bytes;
     if excess < most { most - excess } else { most }
 }

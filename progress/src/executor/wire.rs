@@ -26,11 +26,12 @@ pub enum Kind {
     Piece,
     /// The sender is out of credit, and holds the rest of a message. Payload: its step and stream.
     Offer,
-    /// A whole message, to be read in place. Payload: step, stream, length and reference.
+    /// The start of a message is ready to be read in place. Payload: a `Telling`.
     Reference,
-    /// Answers an offer: the recv is open, so the rest needs no credit.
+    /// Answers an offer or a reference: the rest is to come in pieces, which need no credit.
+    /// Payload: how much was read through the reference.
     Grant,
-    /// Answers a reference: the receiver reads it no more.
+    /// Answers the last reference of a message: the receiver reads it no more.
     Taken,
     /// The receiver has let go of pieces worth `ordinal` credit.
     Credit,
@@ -159,8 +160,8 @@ impl Message<'_> {
         Fault::PeerFailed { peer: envelope.source() as usize, cause: cause.into_owned(), blame }
     }
 
-    /// The payload of an offer or a reference, as words. Missing ones are zero.
-    pub fn words(&self) -> [u64; 5] {
+    /// The payload of a frame other than a piece, as words. Missing ones are zero.
+    pub fn words<const N: usize>(&self) -> [u64; N] {
         let mut words = self.control_bytes().chunks_exact(8).map(bytemuck::pod_read_unaligned);
         std::array::from_fn(|_| words.next().unwrap_or(0))
     }

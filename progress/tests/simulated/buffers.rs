@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use rondel_progress::{Description, Memory};
 use rondel_schedule::{Aliasing, Collective, Placement, Shape};
-use rondel_transport::MemoryKind;
 
 const GUARD_BYTES: usize = 64;
 const MARKER: u8 = 0xA5;
@@ -43,13 +42,10 @@ impl Buffers {
     }
 
     /// The input and the output.
-    pub fn memory(&mut self, kind: MemoryKind) -> [Memory; 2] {
+    pub fn memory(&mut self) -> [Memory; 2] {
         let base = self.bytes.as_mut_ptr();
-        [&self.input, &self.output].map(|it| Memory {
-            base: base.wrapping_add(it.start),
-            kind,
-            site: None,
-        })
+        [&self.input, &self.output]
+            .map(|it| Memory { base: base.wrapping_add(it.start), site: None })
     }
 
     pub fn output(&self) -> &[u8] {

@@ -3,7 +3,6 @@
 use rondel_algorithms::Choice;
 use rondel_progress::Fault;
 use rondel_schedule::Collective::Bcast;
-use rondel_transport::MemoryKind;
 
 use crate::transfer::{Job, Part, PartId, Route};
 use crate::world::seeds;
@@ -111,7 +110,7 @@ fn a_failure_in_the_first_plan_reaches_a_rank_that_waits_in_the_second() {
         let mut job = Job::new(3, seed);
         let part = job.part(0, route, &[7; 10], true);
         let fault = Some(Fault::Invalid("no".to_owned()));
-        job.start(0, Part { fault, kind: MemoryKind::Private, ..part });
+        job.start(0, Part { fault, may_refer: false, ..part });
         // Where a link holds one frame, the root can tell rank 1, but never rank 2.
         for rank in [1, 0] {
             (0..100).for_each(|_| _ = job.turn(rank));

@@ -2,7 +2,6 @@
 
 use rondel_progress::Fault;
 use rondel_schedule::Collective::{Allreduce, Scan};
-use rondel_transport::MemoryKind;
 
 use crate::call::{Spec, choices};
 use crate::world::{CallId, Manner, World, seeds};
@@ -11,7 +10,7 @@ const BUDGET: usize = 512 << 10;
 
 /// Starts a call whose sends are all copied, and so cost credit.
 fn start_copying(world: &mut World, call: CallId, rank: usize) {
-    let manner = Manner { kind: MemoryKind::Private, ..world.manner(call, rank) };
+    let manner = Manner { may_refer: false, ..world.manner(call, rank) };
     world.start_as(call, rank, manner);
 }
 

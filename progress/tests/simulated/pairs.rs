@@ -1,7 +1,6 @@
 //! Point-to-point calls: a stream for each sender, receiver and tag.
 
 use rondel_progress::{Fault, Pair};
-use rondel_transport::MemoryKind;
 
 use crate::transfer::{Job, Part, Route};
 use crate::world::seeds;
@@ -47,16 +46,15 @@ fn messages_of_one_tag_keep_their_order_between_any_two_ranks_or_to_oneself() {
 
 #[test]
 fn a_send_waits_for_its_recv_only_by_reference_or_past_the_credit_budget() {
-    use MemoryKind::{Private, Shared};
-    for (kind, len, expected) in
-        [(Private, 100, 0..=0), (Shared, 100, 1..=15), (Private, 600_000, 16..=16)]
+    for (may_refer, len, expected) in
+        [(false, 100, 0..=0), (true, 100, 1..=15), (false, 600_000, 16..=16)]
     {
         let mut waits = 0;
         for seed in 0..16 {
             let (mut job, receiver) = (Job::new(2, seed), seed as usize % 2);
             let data = job.random_bytes(len);
             let part = job.part(0, to(receiver, 0), &data, false);
-            let send = job.start(0, Part { kind, ..part });
+            let send = job.start(0, Part { may_refer, ..part });
             job.settle();
             waits += usize::from(job.outcome(send).is_none());
             let part = job.part(receiver, from(0, 0), &data, false);
@@ -64,7 +62,7 @@ fn a_send_waits_for_its_recv_only_by_reference_or_past_the_credit_budget() {
             job.settle();
             [send, recv].into_iter().for_each(|part| job.assert_ended_with(part, &data));
         }
-        assert!(expected.contains(&waits), "{waits} sends of {len} {kind:?} bytes waited");
+        assert!(expected.contains(&waits), "{waits} sends of {len} bytes waited ({may_refer})");
     }
 }
 

@@ -10,7 +10,6 @@ use rondel_progress::{
     Ticket,
 };
 use rondel_schedule::{Builder, Collective, Neighbors, Placement, Shape, compile};
-use rondel_transport::MemoryKind;
 use rondel_transport::simulated::{Simulated, network};
 
 use crate::world::algorithm_name;
@@ -35,7 +34,8 @@ pub struct Part {
     /// What is sent, or the room for it. A chain's receiver needs none.
     pub bytes: Vec<u8>,
     pub is_chain: bool,
-    pub kind: MemoryKind,
+    /// Whether its rank sends by reference from then on, by chance.
+    pub may_refer: bool,
     /// What a chain fails with once it has the length.
     pub fault: Option<Fault>,
 }
@@ -82,7 +82,7 @@ impl Cargo {
     }
 
     fn operands(&mut self) -> Operands {
-        let (cargo, kind, stage) = (std::ptr::from_mut(self), self.part.kind, self.stage);
+        let (cargo, stage) = (std::ptr::from_mut(self), self.stage);
         // SAFETY: it was just made from a reference.
         let base = unsafe {
             match stage {
@@ -91,7 +91,7 @@ impl Cargo {
             }
         };
         let sequel = (stage == LENGTH).then_some(Sequel { next, state: cargo.cast() });
-        let memory = Memory { base, kind, site: None };
+        let memory = Memory { base, site: None };
         Operands { input: memory, output: memory, sequel, ..Operands::default() }
     }
 }
@@ -154,11 +154,11 @@ impl Job {
         };
         let room = if is_chain { 0 } else { data.len() };
         let bytes = if is_sender { data.to_vec() } else { vec![0; room] };
-        let kind = if self.random.bool() { MemoryKind::Shared } else { MemoryKind::Private };
-        Part { route, bytes, is_chain, kind, fault: None }
+        Part { route, bytes, is_chain, may_refer: self.random.bool(), fault: None }
     }
 
     pub fn start(&mut self, rank: usize, part: Part) -> PartId {
+        self.executors[rank].transport().may_refer = part.may_refer;
         let all = Group::new(rank, 0..self.executors.len());
         let (group, id) = match part.route {
             Route::Bcast { .. } => (all, 0),

@@ -12,7 +12,6 @@ use rondel_progress::{
     Chosen, Executor, Fault, Group, Operands, Operator, StallLimits, Stream, Ticket,
 };
 use rondel_schedule::{Collective, Placement, Plan, compile};
-use rondel_transport::MemoryKind;
 use rondel_transport::simulated::{Simulated, network};
 
 use crate::buffers::Buffers;
@@ -31,7 +30,8 @@ pub struct CallId(usize);
 #[derive(Clone, Copy)]
 pub struct Manner<'a> {
     pub placement: Placement,
-    pub kind: MemoryKind,
+    /// Whether the rank sends by reference from then on, by chance.
+    pub may_refer: bool,
     pub operator: Operator,
     /// Applied to the plan after it is compiled.
     pub tamper: &'a dyn Fn(&mut Plan),
@@ -111,13 +111,13 @@ impl World {
         CallId(self.calls.len() - 1)
     }
 
-    /// In place or not, and shared or not, by chance.
+    /// In place or not, and by reference or not, by chance.
     pub fn manner(&mut self, id: CallId, rank: usize) -> Manner<'static> {
         let call = &self.calls[id.0];
         let is_in_place = call.shape(rank).aliasing().is_some() && self.random.bool();
         Manner {
             placement: if is_in_place { Placement::InPlace } else { Placement::Apart },
-            kind: if self.random.bool() { MemoryKind::Shared } else { MemoryKind::Private },
+            may_refer: self.random.bool(),
             operator: call.spec.element.operator(),
             tamper: &|_| (),
         }
@@ -140,10 +140,11 @@ impl World {
             Ok(Chosen { plan: Arc::new(plan), algorithm: call.spec.choice.id() })
         };
         let locate = |buffers: &mut Buffers| {
-            let [input, output] = buffers.memory(manner.kind);
+            let [input, output] = buffers.memory();
             Operands { input, output, operator: manner.operator, sequel: None }
         };
         let Rank { executor, pending, .. } = &mut self.ranks[member];
+        executor.transport().may_refer = manner.may_refer;
         // SAFETY: the buffers were made for the description, and the executor owns them.
         let outcome = match unsafe { executor.start(stream, &description, choose, buffers, locate) }
         {

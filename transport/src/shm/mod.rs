@@ -6,7 +6,12 @@
 
 mod copier;
 #[cfg(not(loom))]
+mod heap;
+#[cfg(not(loom))]
 mod join;
+pub mod ledger;
+#[cfg(not(loom))]
+mod loans;
 #[cfg_attr(loom, path = "node_for_loom.rs")]
 mod node;
 mod prefetch;
@@ -18,7 +23,11 @@ use std::time::Duration;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicU32, fence};
 use crate::{Arrival, ConnectError, Frame, Header, Sleep, Transport};
+#[cfg(not(loom))]
+use crate::Reference;
 use copier::Copier;
+#[cfg(not(loom))]
+pub use heap::{Allocation, Heap};
 #[cfg(not(loom))]
 pub use join::join;
 use node::Node;
@@ -31,6 +40,9 @@ pub const MOST_RANKS: usize = 256;
 /// Small enough to stay in the first-level cache beside the operands.
 const PIECE_BYTES: usize = 16 << 10;
 
+/// A shorter message is sent through the ring, wherever it lies, since that needs no answer.
+pub const LEAST_SHARED_BYTES: usize = 2 * PIECE_BYTES;
+
 /// What a rank shows its peers. All zeros is a rank that is there and awake.
 #[derive(Default)]
 #[repr(C, align(128))]
@@ -41,6 +53,8 @@ struct Presence {
     died: AtomicBool,
     /// Changes whenever a peer leaves, so that polling watches one word.
     departures: AtomicU32,
+    #[cfg(not(loom))]
+    withdrawals: ledger::Withdrawals,
 }
 
 impl Node {
@@ -81,6 +95,8 @@ pub struct SharedMemory {
     last_heard: usize,
     departures_seen: u32,
     has_left: bool,
+    #[cfg(not(loom))]
+    loans: loans::Loans,
     node: Arc<Node>,
 }
 
@@ -121,9 +137,17 @@ impl SharedMemory {
             last_heard: rank,
             departures_seen: 0,
             has_left: false,
+            #[cfg(not(loom))]
+            loans: loans::Loans::new(node.clone(), rank),
             node: node.clone(),
         };
         Ok((transport, NodeSleeper::new(node, rank)?))
+    }
+
+    /// Where this rank allocates memory that the others can map.
+    #[cfg(not(loom))]
+    pub fn heap(&self) -> Heap {
+        self.loans.heap.clone()
     }
 
     #[inline(always)]
@@ -155,7 +179,8 @@ impl SharedMemory {
     }
 }
 
-// SAFETY: payloads lie in the rings, which follow the rules in `ring.rs`.
+// SAFETY: payloads lie in the rings, which follow the rules in `ring.rs`, and views in mappings
+// that only a later view removes.
 unsafe impl Transport for SharedMemory {
     fn rank(&self) -> usize {
         self.rank
@@ -222,6 +247,32 @@ unsafe impl Transport for SharedMemory {
         if unsafe { self.links[peer].reader.release() } {
             self.wake_at_flush(peer);
         }
+    }
+
+    #[cfg(not(loom))]
+    #[inline(always)]
+    fn refer(&mut self, _peer: usize, bytes: *const [u8]) -> Option<Reference> {
+        (bytes.len() >= LEAST_SHARED_BYTES).then(|| self.loans.lend(bytes))?
+    }
+
+    #[cfg(not(loom))]
+    fn take_back(&mut self, _peer: usize, reference: Reference) {
+        self.loans.take_back(reference);
+    }
+
+    #[cfg(not(loom))]
+    fn withdraw(&mut self, _peer: usize, reference: Reference) {
+        self.loans.withdraw(reference);
+    }
+
+    #[cfg(not(loom))]
+    fn view(&mut self, _peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
+        self.loans.view(reference, len)
+    }
+
+    #[cfg(not(loom))]
+    fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
+        self.loans.stands(peer, reference)
     }
 
     fn has_died(&self, peer: usize) -> bool {

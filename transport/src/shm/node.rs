@@ -21,7 +21,8 @@ use crate::{ConnectError, Sleeper, failed_to};
 
 const PAGE_BYTES: usize = 4096;
 
-/// Where things lie in the segment: the presences, then each rank's incoming rings.
+/// Where things lie in the segment: the presences, then each rank's incoming rings. The
+/// [heaps](super::Heap) lie far beyond.
 #[derive(Clone, Copy)]
 struct Map {
     ranks: usize,
@@ -65,7 +66,7 @@ pub struct Contact {
 pub struct Node {
     map: Map,
     base: NonNull<u8>,
-    segment: OwnedFd,
+    pub(super) segment: Arc<OwnedFd>,
     contacts: Vec<Contact>,
 }
 
@@ -109,7 +110,7 @@ impl Node {
         };
         let base = base.map_err(failed_to("map shared memory"))?;
         let base = NonNull::new(base.cast()).expect("mmap succeeded");
-        Ok(Self { map, base, segment, contacts })
+        Ok(Self { map, base, segment: Arc::new(segment), contacts })
     }
 
     /// Claims the pages of the rings to `rank`, so that a shortage is an error and not a signal.
