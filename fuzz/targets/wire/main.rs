@@ -13,7 +13,8 @@ use arbitrary::{Result, Unstructured};
 use rondel_algorithms::Choice;
 use rondel_progress::kernels::{Basic, Builtin, kernel};
 use rondel_progress::{
-    Chosen, Description, Executor, Group, Memory, Operands, Operator, OperatorKind, Stream, Ticket,
+    Chosen, Description, Executor, Group, Handling, Memory, Operands, Operator, OperatorKind,
+    Stream, Ticket,
 };
 use rondel_schedule::Collective::{self, Allreduce, Bcast, Reduce, Scan};
 use rondel_schedule::{Placement, compile};
@@ -62,6 +63,8 @@ impl Rank {
             input_bytes: bytes,
             output_bytes: bytes,
             shared_bytes: bytes,
+            // On one stream, calls that are described alike must have one plan.
+            handling: Handling { variant: chosen.algorithm, timeout_ms: 0 },
             ..Description::empty(chosen.plan.shape.collective)
         };
         let locate = |cargo: &mut Cargo| {

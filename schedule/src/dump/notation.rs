@@ -100,14 +100,23 @@ pub(super) fn parse_region(text: &str, shape: &Shape, buffers: &Buffers) -> Resu
     }
     let all = Blocks { list, ..Blocks::all(wrap) };
     let Some(subscript) = subscript else { return Ok(Region { buffer, blocks: all }) };
-    if let Some(blocks) = parse_strided(subscript, all) {
+    let out_of_bounds = || format!("{text} is out of bounds: it selects from {wrap} blocks");
+    if let Some(mut blocks) = parse_strided(subscript, all) {
+        // With no gaps it is a range, and is written as one.
+        if blocks.is_consecutive() {
+            let first = blocks.first.saturating_add(blocks.skip);
+            if first >= all.wrap.max(1) || blocks.len > all.wrap {
+                return Err(out_of_bounds());
+            }
+            blocks = Blocks { first, len: blocks.len, ..all };
+        }
         return Ok(Region { buffer, blocks });
     }
 
     let (head, tail) = subscript.split_once(',').map_or((subscript, None), |(a, b)| (a, Some(b)));
     let (start, end) = parse_range(head).ok_or_else(malformed)?;
     if end > all.wrap {
-        return Err(format!("{text} is out of bounds: it selects from {wrap} blocks"));
+        return Err(out_of_bounds());
     }
     let wrapped = match tail.map(|tail| parse_range(tail).ok_or_else(malformed)).transpose()? {
         None => 0,
@@ -184,6 +193,12 @@ mod tests {
     }
 
     #[test]
+    fn strides_with_no_gaps_are_a_range() {
+        assert_eq!(parse("out[2 from 0, 2 of every 2]"), parse("out[0..2]"));
+        assert_eq!(parse("out[4 from 5, 3 of every 3, skipping 1]"), parse("out[6..8, 0..2]"));
+    }
+
+    #[test]
     fn a_mistaken_region_is_refused_and_never_wraps_silently() {
         for (text, cause) in [
             ("", "cannot read"),
@@ -191,6 +206,7 @@ mod tests {
             ("out[", "cannot read"),
             ("out[5..2]", "cannot read"),
             ("out[4294967295]", "cannot read"),
+            ("out[9 from 0, 2 of every 2]", "out of bounds"),
             ("out[8]", "out of bounds"),
             ("out[6..10]", "out of bounds"),
             ("out[list0[3]]", "out of bounds"),
