@@ -4,6 +4,7 @@
 //! needs no run-time overlap check, which would send exactly those calls down a scalar path.
 //! Everything here is inlined, so that it takes on the target features of its caller.
 
+use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -13,6 +14,9 @@ use super::operators::Operator;
 
 /// The widest vector, and a cache line.
 const CHUNK_BYTES: usize = 64;
+
+/// Enough that the compiler vectorises the loops over a plane instead of unrolling them.
+const PLANE_WORDS: usize = 128;
 
 /// [`reduce`], compiled for one level.
 pub(super) trait Compiled {
@@ -58,8 +62,15 @@ pub(super) unsafe fn reduce<T: Pod, O: Operator<T>>(
         }
         // Elements of 6 or 12 bytes fill no chunk, and fit no vector's lanes.
         if const { !CHUNK_BYTES.is_multiple_of(size_of::<T>()) } {
-            for index in 0..bytes / size_of::<T>() {
-                cursor.element::<T, O>(index, to.cast::<T>().add(index));
+            while bytes - cursor.at >= PLANE_WORDS * size_of::<T>() {
+                match const { size_of::<T>() } {
+                    6 => cursor.planes::<T, O, u16>(),
+                    12 => cursor.planes::<T, O, u32>(),
+                    _ => break,
+                }
+            }
+            for index in 0..(bytes - cursor.at) / size_of::<T>() {
+                cursor.element::<T, O>(index, to.add(cursor.at).cast::<T>().add(index));
             }
             return;
         }
@@ -112,6 +123,48 @@ impl Cursor {
             self.to.add(self.at).copy_from_nonoverlapping(results.cast(), BYTES);
         }
         self.at += BYTES;
+    }
+
+    /// Covers [`PLANE_WORDS`] elements of three `W`s each, and moves past them. With their first,
+    /// second and third words dealt into a plane each, they do fit lanes.
+    #[inline(always)]
+    unsafe fn planes<T: Pod, O: Operator<T>, W: Pod>(&mut self) {
+        let mut planes = [[[MaybeUninit::<W>::uninit(); PLANE_WORDS]; 3]; 2];
+        // SAFETY: the caller vouches for the buffers, and a word of a plane is written before it is read.
+        unsafe {
+            for (planes, operand) in planes.iter_mut().zip([self.left, self.right]) {
+                let words = operand.add(self.at).cast::<W>();
+                for index in 0..PLANE_WORDS {
+                    for (word, plane) in planes.iter_mut().enumerate() {
+                        plane[index].write(words.add(3 * index + word).read_unaligned());
+                    }
+                }
+            }
+            // Keeps the three loops apart, or the compiler would merge them into a scalar one.
+            black_box(&mut planes);
+            for index in 0..PLANE_WORDS {
+                let element = |[a, b, c]: &[[MaybeUninit<W>; PLANE_WORDS]; 3]| {
+                    bytemuck::cast([
+                        a[index].assume_init(),
+                        b[index].assume_init(),
+                        c[index].assume_init(),
+                    ])
+                };
+                let result: [W; 3] =
+                    bytemuck::cast(O::apply(element(&planes[0]), element(&planes[1])));
+                for (plane, word) in planes[0].iter_mut().zip(result) {
+                    plane[index].write(word);
+                }
+            }
+            black_box(&mut planes);
+            let words = self.to.add(self.at).cast::<W>();
+            for index in 0..PLANE_WORDS {
+                for (word, plane) in planes[0].iter().enumerate() {
+                    words.add(3 * index + word).write_unaligned(plane[index].assume_init());
+                }
+            }
+        }
+        self.at += PLANE_WORDS * size_of::<T>();
     }
 
     /// Covers the element `index` places past `at`, and writes it to `result`.
