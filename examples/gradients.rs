@@ -37,7 +37,8 @@ fn run(comm: &Comm) -> Result<()> {
     let mean = |i| (0..ranks).map(|rank| gradient(rank, i)).sum::<f32>() / ranks as f32;
     let means: Vec<_> = (0..parameters).map(mean).collect();
 
-    let mut gradients = vec![0.0_f32; parameters];
+    // Ranks on the same node sum straight out of this buffer, which saves a copy.
+    let mut gradients = comm.alloc::<f32>(parameters)?;
     stopwatch::compare(comm, &format!("A step with {parameters} gradients"), |form| {
         let ((), time) = stopwatch::time(comm, || {
             for _ in 0..STEPS {

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rondel_progress::Fault;
+use rondel_progress::{Fault, Ticket};
 
-use crate::calls::Arguments;
+use crate::calls::{Arguments, Cargo};
 use crate::comm::Channel;
-use crate::{Error, ErrorKind, Failed, Request, Result};
+use crate::error::clean_up;
+use crate::{Error, ErrorKind, Failed, Result};
 
 /// A call that keeps its buffers and can be started again and again.
 ///
@@ -24,14 +25,78 @@ use crate::{Error, ErrorKind, Failed, Request, Result};
 /// }
 /// # Ok::<_, rondel::Error>(())
 /// ```
-pub struct Persistent<B> {
-    /// Exactly one of these two is set.
-    buffers: Option<B>,
-    request: Option<Request<B>>,
-    start: Box<Start<B>>,
+pub struct Persistent<B>(Box<dyn Restartable<B>>);
+
+/// Hides the type of a call's arguments.
+trait Restartable<B>: Send + Sync {
+    fn start(&mut self) -> Result<()>;
+    fn wait(&mut self) -> Result<&mut B>;
+    fn test(&self) -> bool;
+    fn is_started(&self) -> bool;
+    fn buffers(&mut self) -> Option<&mut B>;
+    fn into_buffers(self: Box<Self>) -> Option<B>;
 }
 
-type Start<B> = dyn Fn(B) -> Result<Request<B>, Failed<B>> + Send + Sync;
+struct Call<B, A> {
+    channel: Arc<Channel>,
+    /// Exactly one of these two is set. The box makes handing the cargo over cheap.
+    cargo: Option<Box<Cargo<B, A>>>,
+    ticket: Option<Ticket>,
+}
+
+// SAFETY: nothing reaches the cargo through a shared reference.
+unsafe impl<B, A> Sync for Call<B, A> {}
+
+fn still_running() -> Error {
+    Error::new(ErrorKind::Argument, "the persistent call has been started; wait for it first")
+}
+
+impl<B: Send + 'static, A: Arguments<B> + 'static> Restartable<B> for Call<B, A> {
+    fn start(&mut self) -> Result<()> {
+        let cargo = self.cargo.take().ok_or_else(still_running)?;
+        // SAFETY: nothing is borrowed.
+        let started = unsafe { self.channel.launch::<B, A, _>(cargo) };
+        self.ticket = Some(started.map_err(|(error, cargo)| {
+            self.cargo = Some(cargo);
+            error
+        })?);
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<&mut B> {
+        if let Some(ticket) = self.ticket.take() {
+            // SAFETY: `start` gave the call this cargo, and its ticket is taken once.
+            let (cargo, outcome) = unsafe { self.channel.job.engine.wait(ticket) };
+            self.cargo = Some(cargo);
+            outcome.map_err(Error::of_call)?;
+        }
+        self.buffers().ok_or_else(still_running)
+    }
+
+    fn test(&self) -> bool {
+        self.ticket.is_none_or(|ticket| self.channel.job.engine.test(ticket))
+    }
+
+    fn is_started(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    fn buffers(&mut self) -> Option<&mut B> {
+        self.cargo.as_mut().map(|it| &mut it.0)
+    }
+
+    fn into_buffers(mut self: Box<Self>) -> Option<B> {
+        self.cargo.take().map(|it| it.0)
+    }
+}
+
+impl<B, A> Drop for Call<B, A> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            clean_up(|| self.channel.job.engine.detach(ticket));
+        }
+    }
+}
 
 impl<B: Send + 'static> Persistent<B> {
     pub(crate) fn new(
@@ -43,63 +108,48 @@ impl<B: Send + 'static> Persistent<B> {
         if let Err(fault) = described.and_then(|description| channel.planner.plan(&description)) {
             return Err(Failed { error: channel.refuse(arguments.collective(), fault), buffers });
         }
-        let arguments = Arc::new(arguments);
-        let start = Box::new(move |buffers| channel.start_owned(buffers, arguments.clone()));
-        Ok(Self { buffers: Some(buffers), request: None, start })
+        let cargo = Some(Box::new(Cargo(buffers, arguments)));
+        Ok(Self(Box::new(Call { channel, cargo, ticket: None })))
     }
-}
-
-fn still_running() -> Error {
-    Error::new(ErrorKind::Argument, "the persistent call has been started; wait for it first")
 }
 
 impl<B> Persistent<B> {
     /// Starts the call on what the buffers hold now.
     #[inline]
     pub fn start(&mut self) -> Result<()> {
-        match (self.start)(self.buffers.take().ok_or_else(still_running)?) {
-            Ok(request) => self.request = Some(request),
-            Err(failed) => return Err(self.take_back(failed)),
-        }
-        Ok(())
+        self.0.start()
     }
 
     /// Waits for the call if it has been started, and gives access to the buffers.
     #[inline]
     pub fn wait(&mut self) -> Result<&mut B> {
-        match self.request.take().map(Request::wait) {
-            Some(Ok(buffers)) => Ok(self.buffers.insert(buffers)),
-            Some(Err(failed)) => Err(self.take_back(failed)),
-            None => self.buffers_mut(),
-        }
+        self.0.wait()
     }
 
     /// Advances this rank's calls without blocking. If it returns true, `wait` returns at once.
     pub fn test(&self) -> bool {
-        self.request.as_ref().is_none_or(Request::test)
+        self.0.test()
     }
 
     /// The buffers. It is an error to ask between a start and its wait.
+    #[inline]
     pub fn buffers_mut(&mut self) -> Result<&mut B> {
-        self.buffers.as_mut().ok_or_else(still_running)
+        self.0.buffers().ok_or_else(still_running)
     }
 
     /// Waits for the call if it has been started, and gives the buffers back for good.
-    pub fn into_buffers(self) -> Result<B, Failed<B>> {
-        match (self.request, self.buffers) {
-            (Some(request), _) => request.wait(),
-            (None, buffers) => Ok(buffers.expect("a call that is not running has its buffers")),
+    pub fn into_buffers(mut self) -> Result<B, Failed<B>> {
+        let outcome = self.0.wait().map(drop);
+        let buffers = self.0.into_buffers().expect("a call that is not running has its buffers");
+        match outcome {
+            Ok(()) => Ok(buffers),
+            Err(error) => Err(Failed { error, buffers }),
         }
-    }
-
-    fn take_back(&mut self, Failed { error, buffers }: Failed<B>) -> Error {
-        self.buffers = Some(buffers);
-        error
     }
 }
 
 impl<B> fmt::Debug for Persistent<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Persistent").field("is_started", &self.request.is_some()).finish()
+        f.debug_struct("Persistent").field("is_started", &self.0.is_started()).finish()
     }
 }

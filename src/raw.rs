@@ -30,7 +30,7 @@ pub fn spawn_each<R: Send>(
     settings: impl Fn(usize) -> Settings,
     rank: impl Fn(Comm) -> R + Sync,
 ) -> Result<Vec<R>> {
-    crate::job::run_threads(crate::job::join_threads(ranks, settings)?, rank)
+    crate::job::run_threads(crate::job::join_threads(ranks, &settings)?, rank)
 }
 
 /// [`Comm::finalize`], for a communicator that stays.

@@ -30,6 +30,7 @@ impl Comm {
     ///
     /// It is not a collective, and each rank chooses its kind of buffer by itself. The buffer serves
     /// every communicator of the job, and may outlive them. Allocating takes system calls, so keep it.
+    /// A forked child shares it with its parent.
     ///
     /// ```
     /// # let comm = rondel::init()?;

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use rondel::raw;
 use rondel_transport::launch::Launcher;
@@ -36,6 +37,8 @@ pub struct Job {
     /// A communicator on which nothing is ever sent: a probe advances the host only if it fails.
     pub quiet: usize,
     calls: AtomicU32,
+    began: Instant,
+    advanced_in_period: AtomicU32,
 }
 
 static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
@@ -71,16 +74,27 @@ pub fn advance_host() {
     }
 }
 
-const CALLS_PER_ADVANCE: u32 = 64;
+const CALLS_PER_LOOK: u32 = 64;
+
+/// A probe takes the time of several short calls, so there is at most one in this long.
+const ADVANCE_PERIOD: Duration = Duration::from_micros(200);
 
 impl Job {
-    /// Advances the host after every so many calls, since a rank that always comes last never waits.
+    /// Advances the host now and then, since a rank that always comes last never waits.
     #[inline(always)]
     pub fn note_call(&self) {
         // Threads may lose counts, which is cheaper than an atomic addition.
         let calls = self.calls.load(Relaxed).wrapping_add(1);
         self.calls.store(calls, Relaxed);
-        if calls.is_multiple_of(CALLS_PER_ADVANCE) {
+        if calls.is_multiple_of(CALLS_PER_LOOK) {
+            self.advance_host_if_due();
+        }
+    }
+
+    #[cold]
+    fn advance_host_if_due(&self) {
+        let period = (self.began.elapsed().as_nanos() / ADVANCE_PERIOD.as_nanos()) as u32;
+        if self.advanced_in_period.swap(period, Relaxed) != period {
             advance_host();
         }
     }
@@ -120,6 +134,8 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
         may_call_from_any_thread: all_have_threads,
         quiet,
         calls: AtomicU32::new(0),
+        began: Instant::now(),
+        advanced_in_period: AtomicU32::new(0),
         host,
         engine,
         world,

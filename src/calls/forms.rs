@@ -13,7 +13,7 @@ macro_rules! forms {
     )*) => {$(
         impl crate::Comm {
             $(#[$doc])*
-            #[cfg_attr(not(debug_assertions), inline(always))]
+            #[inline]
             pub fn $blocking<B: $bound + crate::Borrowed $(, $generic: $generic_bound)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> crate::Result<()> {
@@ -21,7 +21,7 @@ macro_rules! forms {
             }
 
             #[doc = concat!("Starts [`", stringify!($blocking), "`](Self::", stringify!($blocking), ") on buffers that it owns until it ends.")]
-            #[cfg_attr(not(debug_assertions), inline(always))]
+            #[inline]
             pub fn $nonblocking<B: $bound + 'static $(, $generic: $generic_bound + 'static)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> Result<crate::Request<B>, crate::Failed<B>> {

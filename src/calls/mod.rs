@@ -5,6 +5,7 @@ pub(crate) mod describe;
 mod forms;
 pub(crate) mod payload;
 
+use std::borrow::BorrowMut;
 use std::sync::Arc;
 
 use rondel_progress::{Description, Fault, Operands, Outcome, Ticket};
@@ -26,26 +27,9 @@ pub(crate) unsafe trait Arguments<B>: Send + Sync {
     fn locate(&self, buffers: &mut B) -> Operands;
 }
 
-// SAFETY: it only forwards.
-unsafe impl<B, A: Arguments<B>> Arguments<B> for Arc<A> {
-    fn collective(&self) -> Collective {
-        A::collective(self)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn describe(&self, buffers: &mut B, planner: &Arc<Planner>) -> Result<Description, String> {
-        A::describe(self, buffers, planner)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn locate(&self, buffers: &mut B) -> Operands {
-        A::locate(self, buffers)
-    }
-}
-
 /// What the engine owns for a call. The buffers come first, so that they can be taken out alone.
 #[repr(C)]
-struct Cargo<B, A>(B, A);
+pub(crate) struct Cargo<B, A>(pub B, pub A);
 
 /// # Safety
 /// The call was started on `engine` with a `Cargo<B, A>`.
@@ -79,38 +63,50 @@ impl Channel {
             .map_err(Error::of_call)
     }
 
+    /// Starts a call on `cargo`, which may be boxed, or gives that back.
+    ///
+    /// # Safety
+    /// If the buffers or the arguments borrow, the call is collected before that ends.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) unsafe fn launch<B, A: Arguments<B>, C: BorrowMut<Cargo<B, A>> + Send>(
+        &self,
+        mut cargo: C,
+    ) -> Result<Ticket, (Error, C)> {
+        let Cargo(buffers, arguments) = cargo.borrow_mut();
+        let mut described = arguments.describe(buffers, &self.planner);
+        let description = match &mut described {
+            Ok(description) => description,
+            Err(cause) => return Err((self.refuse_invalid(arguments.collective(), cause), cargo)),
+        };
+        description.handling = self.handling;
+        let plan = || self.planner.plan(description);
+        let locate = |cargo: &mut C| {
+            let Cargo(buffers, arguments) = cargo.borrow_mut();
+            arguments.locate(buffers)
+        };
+        // SAFETY: the caller's promise and that of `Arguments`.
+        unsafe { self.job.engine.start(self.stream, description, plan, cargo, locate) }
+            .map_err(|(failure, cargo)| (Error::of_call(failure), cargo))
+    }
+
     /// # Safety
     /// If the buffers or the arguments borrow, `is_scoped` is set, and a scope that they outlive
     /// takes the ticket.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn start<B: Send, A: Arguments<B>, S>(
         &self,
-        mut buffers: B,
+        buffers: B,
         arguments: A,
         is_scoped: bool,
     ) -> Result<Request<B, S>, Failed<B>> {
-        let mut described = arguments.describe(&mut buffers, &self.planner);
-        let description = match &mut described {
-            Ok(description) => description,
-            Err(cause) => {
-                return Err(Failed {
-                    error: self.refuse_invalid(arguments.collective(), cause),
-                    buffers,
-                });
-            }
-        };
-        description.handling = self.handling;
-        let engine = &self.job.engine;
-        let plan = || self.planner.plan(description);
-        let locate = |Cargo(buffers, arguments): &mut Cargo<B, A>| arguments.locate(buffers);
         let finish = std::mem::needs_drop::<A>().then_some(finish::<B, A> as Finish<B>);
-        // SAFETY: the caller's promise and that of `Arguments`; `finish` names the same cargo.
+        // Before the call is posted, after which an atomic operation stalls until the peer has that.
+        let engine = self.job.engine.clone();
+        // SAFETY: the caller's promise; `finish` names the same cargo.
         unsafe {
-            match engine.start(self.stream, description, plan, Cargo(buffers, arguments), locate) {
-                Ok(ticket) => Ok(Request::new(engine.clone(), ticket, finish, is_scoped)),
-                Err((failure, Cargo(buffers, _))) => {
-                    Err(Failed { error: Error::of_call(failure), buffers })
-                }
+            match self.launch::<B, A, _>(Cargo(buffers, arguments)) {
+                Ok(ticket) => Ok(Request::new(engine, ticket, finish, is_scoped)),
+                Err((error, Cargo(buffers, _))) => Err(Failed { error, buffers }),
             }
         }
     }

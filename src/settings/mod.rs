@@ -127,9 +127,9 @@ impl Settings {
     }
 
     /// Fails any call that is pending for this long (`RONDEL_TIMEOUT`). It also replaces the 60 s that
-    /// a rank waits for the others to join and to leave.
+    /// a rank waits for the others to join and to leave. The shortest is 1 ms.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self { timeout: Some(timeout.max(Duration::from_millis(1))), ..self }
     }
 
     /// Logs a warning, once, about a call that is pending for this long (`RONDEL_STALL_WARNING`). The

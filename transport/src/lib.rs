@@ -118,6 +118,13 @@ pub unsafe trait Transport: Send + 'static {
     /// Makes sure that peers learn of every post and release so far, even if they sleep.
     fn flush(&mut self);
 
+    /// Like [`flush`](Self::flush) but cheaper: a peer that is just falling asleep may hear only at
+    /// the next flush.
+    #[inline]
+    fn send_off(&mut self) {
+        self.flush();
+    }
+
     /// Whether something that was posted, or this rank's leaving, gets no further unless
     /// [`receive`](Self::receive) is called.
     #[inline]
@@ -160,7 +167,8 @@ pub unsafe trait Transport: Send + 'static {
         false
     }
 
-    /// Has this rank count as having died once it leaves, for the peers that can tell.
+    /// Has this rank count as having died once it leaves, for the peers that can tell. Its loans
+    /// stand no more.
     fn announce_death(&mut self) {}
 
     /// Lends `bytes` to `peer`, if it is better off reading them in place. The loan lasts until it

@@ -149,6 +149,14 @@ unsafe impl Transport for Router {
     }
 
     #[inline(always)]
+    fn send_off(&mut self) {
+        self.near.send_off();
+        if let Some(far) = &mut self.far {
+            far.network.send_off();
+        }
+    }
+
+    #[inline(always)]
     fn has_backlog(&self) -> bool {
         self.far.as_ref().is_some_and(|far| far.network.has_backlog())
     }

@@ -1,8 +1,8 @@
 //! Memory that the ranks of a node share, and loans of it.
 #![cfg(not(loom))]
 
-use rondel_transport::shm::{self, Allocation, SharedMemory};
 use rondel_transport::Transport;
+use rondel_transport::shm::{self, Allocation, SharedMemory};
 
 const LEN: usize = 1 << 20;
 
@@ -67,6 +67,6 @@ fn loans_are_limited_and_withdrawing_one_leaves_the_others() {
     loans.push(lender.refer(1, part(&allocation, 0, LEN)).expect("there is room again"));
     assert!(!reader.is_lent(0, withdrawn));
     assert!(loans.iter().all(|&it| reader.is_lent(0, it)));
-    lender.leave();
+    lender.announce_death();
     assert!(!reader.is_lent(0, loans[0]));
 }

@@ -3,15 +3,15 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::Weak;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
-use rondel_progress::{Description, Operands};
+use rondel_progress::{Description, Memory, Operands};
 use rondel_schedule::Collective;
 
 use super::arguments::{Arguments, Blocks};
-use crate::communicators::Communicator;
+use crate::communicators::{Communicator, Twin};
 use crate::host::{Handle, Host};
 
 /// Counts the times that a handle has changed its meaning.
@@ -77,7 +77,8 @@ pub struct Recent {
     place: usize,
     /// For the input and the output, whether it is the argument that MPI receives into.
     is_received_into: [bool; 2],
-    pub communicator: Weak<Communicator>,
+    /// `None` for the world.
+    pub communicator: Option<Weak<Communicator>>,
     pub prepared: Prepared,
 }
 
@@ -99,12 +100,14 @@ impl Recent {
     pub fn remember(
         signature: &Signature,
         arguments: &Arguments,
-        communicator: Weak<Communicator>,
+        communicator: &Twin,
         prepared: Prepared,
     ) {
         let Operands { input, output, .. } = prepared.operands;
         let is_received_into = [input, output].map(|it| it.base == arguments.output.base.cast());
         let place = signature.place();
+        let communicator =
+            matches!(communicator, Twin::Owned(_)).then(|| Arc::downgrade(communicator));
         let recent =
             Self { signature: *signature, place, is_received_into, communicator, prepared };
         match replace(place, None) {
@@ -116,18 +119,24 @@ impl Recent {
         }
     }
 
-    /// Takes out the recent call with this signature, and moves it to these buffers.
+    /// Takes out the recent call with this signature.
     #[inline(always)]
-    pub fn take(signature: &Signature, send: *mut c_void, recv: *mut c_void) -> Option<Box<Self>> {
-        let mut recent = replace(signature.place(), None)?;
+    pub fn take(signature: &Signature) -> Option<Box<Self>> {
+        let recent = replace(signature.place(), None)?;
         if !recent.signature.is(signature) {
             recent.keep();
             return None;
         }
-        let Operands { input, output, .. } = &mut recent.prepared.operands;
-        [input.base, output.base] =
-            recent.is_received_into.map(|it| if it { recv.cast() } else { send.cast() });
         Some(recent)
+    }
+
+    /// Its operands, moved to these buffers.
+    #[inline(always)]
+    pub fn operands_on(&self, send: *mut c_void, recv: *mut c_void) -> Operands {
+        let [input, output] = self
+            .is_received_into
+            .map(|it| Memory { base: if it { recv.cast() } else { send.cast() }, site: None });
+        Operands { input, output, operator: self.prepared.operands.operator, sequel: None }
     }
 
     #[inline(always)]

@@ -1,23 +1,22 @@
 //! Serving one collective call, in any of its forms.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Arc;
 
 use rondel::raw::{self, Relay, View};
 use rondel_progress::device::DeviceError;
 use rondel_progress::{Description, Failure, Fault, Memory, Operands};
-use rondel_schedule::{Aliasing, Collective, Placement, Shape, Staged};
+use rondel_schedule::{Aliasing, Collective, Placement, Shape};
 
 use super::arguments::{Arguments, Buffer};
 use super::recent::{Prepared, Recent, Signature};
-use crate::communicators::Communicator;
+use crate::communicators::{Communicator, Twin};
 use crate::devices::{self, Sites};
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles, SUCCESS};
 use crate::job::{Job, serving_job};
 use crate::operators::{HostOperator, Reduction};
 use crate::report;
-use crate::requests::{Persistent, Request};
+use crate::requests::{Persistent, Request, State};
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -78,23 +77,25 @@ impl Job {
     /// The signature and the buffers are those of a call that keeps MPI's rules.
     #[inline(never)]
     unsafe fn repeat(
-        &self,
+        &'static self,
         form: Form,
         signature: &Signature,
         send: *mut c_void,
         recv: *mut c_void,
     ) -> Option<Option<c_int>> {
-        let recent = Recent::take(signature, send, recv)?;
-        let communicator = recent.communicator.upgrade()?;
+        let recent = Recent::take(signature)?;
+        let communicator = match &recent.communicator {
+            None => Twin::Borrowed(&self.world),
+            Some(other) => Twin::Owned(other.upgrade()?),
+        };
         if let Some(host) = recent.prepared.host_algorithm {
             self.hand_over(form, &communicator, &recent.prepared.description, host);
             recent.keep();
             return Some(None);
         }
+        let call = (&recent.prepared.description, recent.operands_on(send, recv));
         // SAFETY: the caller's promise, and equal signatures have equal descriptions.
-        let code = unsafe {
-            self.launch(form, communicator, &recent.prepared, None, None, Sites::default())
-        };
+        let code = unsafe { self.launch(form, communicator, call, None, None, Sites::default()) };
         recent.keep();
         Some(Some(code))
     }
@@ -103,14 +104,14 @@ impl Job {
     /// As for [`serve`].
     #[inline(never)]
     unsafe fn serve_anew(
-        &self,
+        &'static self,
         collective: Collective,
         form: Form,
         comm: Handle,
         arguments: &Arguments,
         signature: Option<&Signature>,
     ) -> Result<c_int, &'static str> {
-        let communicator = self.communicator(comm)?.into_owned();
+        let communicator = self.communicator(comm)?;
         let mut reduction = None;
         if collective.reduces() {
             let (operator, datatype) = arguments.operator;
@@ -160,25 +161,31 @@ impl Job {
             self.hand_over(form, &communicator, &description, host);
             if let Some(signature) = signature.filter(|_| !calls_host) {
                 let prepared = Prepared { description, operands, host_algorithm: Some(host) };
-                Recent::remember(signature, arguments, Arc::downgrade(&communicator), prepared);
+                Recent::remember(signature, arguments, &communicator, prepared);
             }
             return Err(CHOSEN_FOR_HOST);
         }
-        let description_is_on_host = description.staged == Staged::NONE;
         let mut relay = channel.relay(&mut description);
         if let Some(relay) = &mut relay {
             // SAFETY: the call has yet to start.
             operands = unsafe { relay.locate(operands) };
         }
         let prepared = Prepared { description, operands, host_algorithm: None };
-        let to_remember = signature
-            .filter(|_| !calls_host && relay.is_none() && description_is_on_host)
-            .zip(Some(Arc::downgrade(&communicator)));
+        let signature = signature.filter(|_| !calls_host && relay.is_none());
         let by_host = reduction.and_then(|it| it.by_host);
         // SAFETY: the caller's promise.
-        let code = unsafe { self.launch(form, communicator, &prepared, by_host, relay, sites) };
-        if let Some((signature, communicator)) = to_remember {
-            Recent::remember(signature, arguments, communicator, prepared);
+        let code = unsafe {
+            self.launch(
+                form,
+                communicator.clone(),
+                (&prepared.description, operands),
+                by_host,
+                relay,
+                sites,
+            )
+        };
+        if let Some(signature) = signature {
+            Recent::remember(signature, arguments, &communicator, prepared);
         }
         Ok(code)
     }
@@ -199,8 +206,8 @@ impl Job {
     unsafe fn launch(
         &self,
         form: Form,
-        communicator: Arc<Communicator>,
-        Prepared { description, operands, .. }: &Prepared,
+        communicator: Twin,
+        (description, operands): (&Description, Operands),
         by_host: Option<Box<HostOperator>>,
         relay: Option<Relay>,
         mut sites: Sites,
@@ -211,31 +218,31 @@ impl Job {
         let failure = unsafe {
             let (handle, started) = match form {
                 Form::Blocking => {
-                    let outcome = self.engine.run(stream, description, plan, *operands);
+                    let outcome = self.engine.run(stream, description, plan, operands);
                     return outcome.map_or_else(|it| self.fail(&communicator, &it), |()| SUCCESS);
                 }
                 Form::Nonblocking(handle) => {
-                    match self.engine.start_unless_quick(stream, description, plan, *operands) {
+                    match self.engine.start_unless_quick(stream, description, plan, operands) {
                         Ok(None) => {
                             self.issue_ended(handle);
                             return SUCCESS;
                         }
-                        started => (handle, started.map(|ticket| (ticket, None))),
+                        started => (handle, started.map(|ticket| (State::of_start(ticket), None))),
                     }
                 }
                 Form::Persistent(handle) => {
                     let channel = raw::derive_channel(&communicator.comm);
-                    let (description, operands) = (description.clone(), *operands);
+                    let description = description.clone();
                     let sites = std::mem::take(&mut sites);
-                    let persistent = Arc::new(Persistent { channel, description, operands, sites });
-                    (handle, Ok((None, Some(persistent))))
+                    let persistent = Box::new(Persistent { channel, description, operands, sites });
+                    (handle, Ok((State::Inactive, Some(persistent))))
                 }
             };
             match started {
-                Ok((ticket, persistent)) => {
+                Ok((state, persistent)) => {
                     let request = Request {
                         communicator,
-                        ticket,
+                        state,
                         persistent,
                         _by_host: by_host,
                         _relay: relay,

@@ -59,6 +59,9 @@ impl Drop for Communicator {
     }
 }
 
+/// Keeps a twin alive. The world's lasts for good, so holding it takes no atomic operation.
+pub type Twin = Cow<'static, Arc<Communicator>>;
+
 /// A communicator that is served, or why it is not.
 type Entry = Result<Arc<Communicator>, &'static str>;
 

@@ -10,18 +10,37 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rondel::raw::{Channel, Relay};
 use rondel_progress::{Description, Operands, Ticket};
 
-use crate::communicators::Communicator;
+use crate::communicators::{Communicator, Twin};
 use crate::devices::Sites;
 use crate::host::{Abi, Handle, Handles, Host, SUCCESS, Statuses, intercept};
 use crate::job::{Job, advance_host, job};
 use crate::operators::HostOperator;
 use table::Table;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Inactive,
+    Started(Ticket),
+    /// Active, but its call succeeded while it was being started.
+    Succeeded,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn of_start(pending: Option<Ticket>) -> Self {
+        pending.map_or(Self::Succeeded, Self::Started)
+    }
+
+    #[inline(always)]
+    fn ticket(self) -> Option<Ticket> {
+        if let Self::Started(ticket) = self { Some(ticket) } else { None }
+    }
+}
+
 pub struct Request {
-    pub communicator: Arc<Communicator>,
-    /// While it is active.
-    pub ticket: Option<Ticket>,
-    pub persistent: Option<Arc<Persistent>>,
+    pub communicator: Twin,
+    pub state: State,
+    pub persistent: Option<Box<Persistent>>,
     pub _by_host: Option<Box<HostOperator>>,
     pub _relay: Option<Relay>,
     pub _sites: Sites,
@@ -37,8 +56,6 @@ pub struct Persistent {
 
 // SAFETY: MPI lets any thread start a request, and so use its buffers.
 unsafe impl Send for Persistent {}
-// SAFETY: it never changes.
-unsafe impl Sync for Persistent {}
 
 /// The low bits of a handle number the request.
 const INDEX_BITS: u32 = 26;
@@ -120,12 +137,12 @@ impl Job {
     }
 
     fn is_active(&self, index: usize) -> bool {
-        index == ENDED || self.requests.table.ticket(index).is_some()
+        index == ENDED || self.requests.table.state(index) != State::Inactive
     }
 
     /// Advances all calls, and says whether this one has ended or is inactive.
     fn has_ended(&self, index: usize) -> bool {
-        self.requests.table.ticket(index).is_none_or(|ticket| self.engine.test(ticket))
+        self.requests.table.state(index).ticket().is_none_or(|ticket| self.engine.test(ticket))
     }
 
     /// Waits for a request, and says whether it lives on, being persistent.
@@ -136,13 +153,13 @@ impl Job {
 
     #[inline(never)]
     fn complete_listed(&self, index: usize) -> (bool, Result<(), Failed>) {
-        let Some((ticket, finished)) = self.requests.table.deactivate(index) else {
+        let Some((state, finished)) = self.requests.table.deactivate(index) else {
             return (false, Err(self.bad_request(index, "the request has been freed")));
         };
-        let Some(ticket) = ticket else { return (finished.is_none(), Ok(())) };
+        let State::Started(ticket) = state else { return (finished.is_none(), Ok(())) };
         // SAFETY: every call is started with `()` for its cargo, and its ticket is taken once.
         let outcome = unsafe { self.engine.wait::<()>(ticket) }.1.map_err(|failure| {
-            let communicator = finished.as_ref().map(|it| it.communicator.clone());
+            let communicator = finished.as_ref().map(|it| Arc::clone(&it.communicator));
             Failed(
                 communicator.unwrap_or_else(|| self.communicator_of(index)),
                 self.code_of(&failure),
@@ -214,27 +231,21 @@ impl Job {
         let persistent = self.requests.table.startable(index).ok_or_else(|| {
             self.bad_request(index, "only an inactive persistent request can be started")
         })?;
-        let Persistent { channel, description, operands, sites } = &*persistent;
+        // SAFETY: by MPI's rules nobody frees a request that is being started.
+        let Persistent { channel, description, operands, sites } = unsafe { persistent.as_ref() };
         if let Err(cause) = sites.order_after_caller() {
             let failure =
                 self.engine.refuse(channel.stream(), description.collective, cause.into());
             return Err(Failed(self.communicator_of(index), self.code_of(&failure)));
         }
         // SAFETY: by MPI's rules the buffers stay until the call has ended.
-        match unsafe {
-            self.engine.start(
-                channel.stream(),
-                description,
-                || channel.plan(description),
-                (),
-                |()| *operands,
-            )
-        } {
-            Ok(ticket) => self.requests.table.activate(index, ticket),
-            Err((failure, ())) => {
-                return Err(Failed(self.communicator_of(index), self.code_of(&failure)));
-            }
-        }
+        let started = unsafe {
+            let plan = || channel.plan(description);
+            self.engine.start_unless_quick(channel.stream(), description, plan, *operands)
+        };
+        let pending =
+            started.map_err(|it| Failed(self.communicator_of(index), self.code_of(&it)))?;
+        self.requests.table.activate(index, State::of_start(pending));
         self.note_call();
         Ok(())
     }

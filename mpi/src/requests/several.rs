@@ -233,8 +233,11 @@ impl<'a> Mixed<'a> {
             if let Some(code) = test(self) {
                 return code;
             }
-            let tickets: SmallVec<[_; 8]> =
-                self.own.iter().filter_map(|own| self.job.requests.table.ticket(own.1)).collect();
+            let tickets: SmallVec<[_; 8]> = self
+                .own
+                .iter()
+                .filter_map(|own| self.job.requests.table.state(own.1).ticket())
+                .collect();
             if !self.has_hosts && !tickets.is_empty() {
                 self.job.engine.wait_any(tickets.iter().copied());
             } else if tries > 100 {

@@ -1,12 +1,12 @@
 //! The requests that a program holds, by the index in their handles.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rondel_progress::Ticket;
 use slab::Slab;
 
 use super::guarded::Guarded;
-use super::{Persistent, Request};
+use super::{Persistent, Request, State};
 use crate::communicators::Communicator;
 
 /// No method runs a destructor or calls the host, which is what [`Guarded::with`] asks.
@@ -35,35 +35,35 @@ impl Table {
         self.with(|table| table.try_remove(index))
     }
 
-    /// Takes the ticket of a request, and the request too unless it is persistent.
+    /// Takes the state of a request, and the request too unless it is persistent.
     #[inline(always)]
-    pub fn deactivate(&self, index: usize) -> Option<(Option<Ticket>, Option<Request>)> {
+    pub fn deactivate(&self, index: usize) -> Option<(State, Option<Request>)> {
         self.with(|table| {
             let request = table.get_mut(index)?;
-            let ticket = request.ticket.take();
-            Some((
-                ticket,
-                if request.persistent.is_some() { None } else { table.try_remove(index) },
-            ))
+            let state = std::mem::replace(&mut request.state, State::Inactive);
+            Some((state, if request.persistent.is_some() { None } else { table.try_remove(index) }))
         })
     }
 
     #[inline(always)]
-    pub fn activate(&self, index: usize, ticket: Ticket) {
-        self.with(|table| table[index].ticket = Some(ticket));
+    pub fn activate(&self, index: usize, state: State) {
+        self.with(|table| table[index].state = state);
     }
 
-    pub fn ticket(&self, index: usize) -> Option<Ticket> {
-        self.with(|table| table.get(index)?.ticket)
+    pub fn state(&self, index: usize) -> State {
+        self.with(|table| table.get(index).map_or(State::Inactive, |it| it.state))
     }
 
     pub fn communicator(&self, index: usize) -> Option<Arc<Communicator>> {
-        self.with(|table| Some(table.get(index)?.communicator.clone()))
+        self.with(|table| Some(Arc::clone(&table.get(index)?.communicator)))
     }
 
     /// What a persistent request starts, if it is inactive.
     #[inline(always)]
-    pub fn startable(&self, index: usize) -> Option<Arc<Persistent>> {
-        self.with(|table| table.get(index).filter(|it| it.ticket.is_none())?.persistent.clone())
+    pub fn startable(&self, index: usize) -> Option<NonNull<Persistent>> {
+        self.with(|table| {
+            let request = table.get(index).filter(|it| it.state == State::Inactive)?;
+            request.persistent.as_deref().map(NonNull::from)
+        })
     }
 }

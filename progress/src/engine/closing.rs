@@ -86,7 +86,6 @@ impl<T: Sleep> Engine<T> {
         {
             // Peers must not wait for an engine that has panicked, however long it is kept.
             let mut state = broken.into_inner();
-            state.executor.transport().announce_death();
             state.executor.transport().leave();
             state.executor.transport().abandon();
         }

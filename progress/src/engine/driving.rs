@@ -44,6 +44,9 @@ impl Pace {
 /// The longest sleep of a thread that has other work.
 const NAP: Duration = Duration::from_micros(200);
 
+/// Most waits end sooner than this, and other work would only make them longer.
+const OTHER_WORK_AFTER: Duration = Duration::from_micros(10);
+
 /// Idle turns between two readings of the clock, while spinning.
 const TURNS_PER_READING: u32 = 64;
 
@@ -104,8 +107,8 @@ impl<T: Sleep> Shared<T> {
                     state = self.step_out(state, false);
                     continue;
                 }
-                // Not in the first idle turns, which is when most waits end.
-                if let Some(other_work) = pace.other_work.filter(|_| has_idled) {
+                let is_due = has_idled && idle >= pace.spins_for.min(OTHER_WORK_AFTER);
+                if let Some(other_work) = pace.other_work.filter(|_| is_due) {
                     self.exit(state);
                     other_work();
                     state = self.reenter();

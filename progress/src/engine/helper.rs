@@ -105,6 +105,7 @@ impl<T: Sleep> Shared<T> {
                     self.drive(state, pace, None, |it| it.helper.must_stop || !it.is_unattended());
                 state.helper.is_driving = false;
             }
+            state.executor.transport().flush();
             if state.helper.must_stop {
                 return self.exit(state);
             }

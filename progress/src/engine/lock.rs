@@ -11,7 +11,7 @@ use rondel_transport::Sleep;
 use rondel_transport::sync::MutexGuard;
 use rondel_transport::sync::atomic::Ordering::Relaxed;
 
-use super::{Shared, State, helper};
+use super::{Progress, Shared, State, helper};
 use crate::executor::Notice;
 
 pub const POISONED: &str = "rondel's engine has panicked";
@@ -80,12 +80,21 @@ impl<T: Sleep> Shared<T> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn exit(&self, mut state: Entered<'_, T>) {
-        state.interrupt_outdated_sleep();
-        if state.helper.is_parked && state.is_unattended() {
-            self.call_helper(&mut state, helper::SOON);
+        if state.helper.is_parked || state.sleeper.is_none() || self.progress == Progress::Poll {
+            self.see_to_the_absent(&mut state);
         }
         if !state.executor.notices.is_empty() {
             Self::exit_with_notices(state);
+        }
+    }
+
+    /// Rules 3, 4 and 6, for when the helper will not look in soon.
+    #[inline(never)]
+    fn see_to_the_absent(&self, state: &mut State<T>) {
+        state.executor.transport().flush();
+        state.interrupt_outdated_sleep();
+        if state.helper.is_parked && state.is_unattended() {
+            self.call_helper(state, helper::SOON);
         }
     }
 

@@ -6,8 +6,9 @@
 //! 3. A thread that ends a call or leaves steps ready while the sleeper is taken interrupts it.
 //! 4. A thread that leaves pending calls with no waiter and the helper parked calls the helper.
 //! 5. A wait never unwinds while the engine can still run its call, whose buffers may be borrowed.
+//! 6. A thread that leaves flushes the transport, unless the helper's next look is near. Each look does.
 //!
-//! [`Shared::exit`] keeps rules 1, 3 and 4.
+//! [`Shared::exit`] keeps rules 1, 3, 4 and 6.
 
 mod alarm;
 mod closing;
@@ -164,8 +165,12 @@ impl<T: Sleep> Engine<T> {
             helper: helper::Post { is_parked: progress != Progress::Poll, ..Default::default() },
             helper_thread: None,
         };
+        let state = Mutex::new(state);
+        // A waiter that unwinds takes its buffers back, so no peer may go on reading them.
+        #[cfg(not(loom))]
+        let state = state.with_last_rites(|it| it.executor.transport().announce_death());
         let shared = Arc::new(Shared {
-            state: Mutex::new(state),
+            state,
             contenders: AtomicUsize::new(0),
             sleeper_returned: Condvar::new(),
             alarm: Alarm::new()?,

@@ -6,7 +6,7 @@
 
 use rondel_transport::{Reference, Transport};
 
-use super::call::{Call, Flow};
+use super::call::{Call, Flow, UNBOUNDED};
 use super::receive::{Took, unexpected};
 use super::send::whole_elements;
 use super::wire::{Kind, Message};
@@ -16,9 +16,10 @@ use crate::{Fault, Operator};
 /// A sender tells of no fewer pieces' worth than this, short of the end.
 const PIECES_PER_TELLING: usize = 4;
 
-/// How many pieces' worth a receiver takes at a time if another step can follow it, and if none can.
-const PIECES_PER_HANDOVER: usize = 4;
+/// A receiver takes no more pieces' worth than this at a time. If another step can follow it, it takes
+/// the message in several parts, but none shorter than a telling.
 const PIECES_PER_TURN: usize = 64;
+const PARTS_TO_FOLLOW: usize = 4;
 
 /// The payload of a reference. It starts as that of an offer does.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -110,9 +111,11 @@ impl<T: Transport> Workshop<T> {
             return Err(unexpected(call, message));
         }
         let last_step = call.tasks.get(task.fused_with as usize).unwrap_or(task);
-        let pieces = if last_step.has_successors { PIECES_PER_HANDOVER } else { PIECES_PER_TURN };
-        let (most, reach) =
-            (pieces * self.links.transport.piece_bytes(message.peer), call.reach(step, None));
+        let part = task.size / if last_step.has_successors { PARTS_TO_FOLLOW } else { 1 };
+        let piece = self.links.transport.piece_bytes(message.peer);
+        let most =
+            part.next_multiple_of(piece).clamp(PIECES_PER_TELLING * piece, PIECES_PER_TURN * piece);
+        let reach = call.reach(step, None);
         let len = ready.min(reach).saturating_sub(done).min(most);
         let end = done + if done + len < ready { whole_elements(call, done, len) } else { len };
         if (end == done && end < ready) || !call.may_reach(step, end, None) {
@@ -121,6 +124,10 @@ impl<T: Transport> Workshop<T> {
         // The call must not end with its answer unsent, since nothing might send it then.
         let can_answer = end < call.tasks[step].size || self.links.can_tell_at_once(message.peer);
         if !can_answer || !self.read_lent(call, step, message.peer, telling.reference, end)? {
+            // As with an offer, pieces that need no credit must not pile up.
+            if reach != UNBOUNDED {
+                return Ok(Took::Nothing);
+            }
             call.tasks[step].mark.flow = Flow::Granted;
             self.links.answer(message, Kind::Grant, done);
             return Ok(Took::All);
@@ -142,7 +149,8 @@ impl<T: Transport> Workshop<T> {
         let view = transport.is_lent(peer, reference).then(|| transport.view(peer, reference, end));
         let Some(start) = view.flatten() else { return Ok(false) };
         // SAFETY: the transport vouches for the view, and the caller has checked `end`.
-        let reduce = unsafe { self.absorb(call, step, start.add(call.tasks[step].mark.done), end)? };
+        let reduce =
+            unsafe { self.absorb(call, step, start.add(call.tasks[step].mark.done), end)? };
         let is_true = self.links.transport.is_lent(peer, reference);
         if is_true {
             call.advance_recv(step, reduce, end, &mut self.ready);

@@ -161,14 +161,20 @@ impl<T: Transport> Executor<T> {
         self.streams.close(stream);
     }
 
-    /// Does a bounded amount of work, and says whether there was any.
+    /// Does a bounded amount of work, and says whether there was any. Only a turn with none is sure to
+    /// [flush](Transport::flush) what it and earlier turns and starts have posted.
     #[inline(always)]
     pub fn turn(&mut self) -> bool {
         let has_own_work = !self.workshop.links.congested.is_empty()
             || self.has_ready_steps()
             || self.awaits_device();
         let has_worked = if has_own_work { self.work_and_receive() } else { self.receive() };
-        self.workshop.links.transport.flush();
+        let transport = &mut self.workshop.links.transport;
+        if has_worked {
+            transport.send_off()
+        } else {
+            transport.flush()
+        }
         has_worked
     }
 
@@ -176,7 +182,7 @@ impl<T: Transport> Executor<T> {
     #[inline(never)]
     pub(crate) fn glance(&mut self) {
         if self.receive() {
-            self.workshop.links.transport.flush();
+            self.workshop.links.transport.send_off();
         }
     }
 

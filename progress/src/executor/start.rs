@@ -8,21 +8,11 @@ use super::wire::CallKey;
 use super::{Executor, Stream, Ticket};
 use crate::{Chosen, Description, Failure, Fault, Operands, Outcome};
 
-/// Choosing runs a user's algorithm and log subscriber, under the engine's lock.
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn choose_contained(choose: impl FnOnce() -> Result<Chosen, Fault>) -> Result<Chosen, Fault> {
-    contain(choose).unwrap_or_else(|fault| match fault {
-        Fault::OperatorPanicked(message) => {
-            Err(Fault::Unplanned(format!("the algorithm panicked: {message}")))
-        }
-        other => Err(other),
-    })
-}
-
 impl<T: Transport> Executor<T> {
     /// Starts the next call of `stream`, or refuses it and gives `cargo` back.
     ///
-    /// `choose` is called only if no earlier call left a binding for the same description.
+    /// `choose` is called only if no earlier call left a binding for the same description. It runs
+    /// under the engine's lock, so it must not unwind.
     /// `locate` is called once `cargo` has moved for the last time.
     ///
     /// # Safety
@@ -64,7 +54,7 @@ impl<T: Transport> Executor<T> {
         choose: impl FnOnce() -> Result<Chosen, Fault>,
     ) -> Outcome {
         let (call, group) = (&mut self.calls[slot], self.streams.group(stream));
-        let chosen = if self.has_left { Err(Fault::ShutDown) } else { choose_contained(choose) };
+        let chosen = if self.has_left { Err(Fault::ShutDown) } else { choose() };
         let bound = chosen.and_then(|it| call.bind(stream.opening, group, description, it));
         bound.map(|()| self.expect_peers(slot)).map_err(|fault| {
             self.calls.release(slot);
@@ -112,7 +102,7 @@ impl<T: Transport> Executor<T> {
                 self.catch_up(slot, others);
             }
         }
-        self.workshop.links.transport.flush();
+        self.workshop.links.transport.send_off();
     }
 
     /// Shows a new call what happened before it started, and runs the steps that it has queued

@@ -8,7 +8,7 @@
 use std::time::Instant;
 
 /// Below this, a copy is too short to time, and the fence after streaming costs more than it saves.
-const LEAST_BYTES: usize = 1024;
+pub const LEAST_BYTES: usize = 1024;
 
 /// Of this many copies, one is timed in the way that is in use and one in the other.
 const PERIOD: u32 = 128;
@@ -42,31 +42,28 @@ impl Trials {
 }
 
 impl Copier {
+    /// Copies at least [`LEAST_BYTES`]. As many at `awaiting`, which are to be read next, may be fetched
+    /// meanwhile: the way out of a core and the way in are separate.
+    ///
     /// # Safety
-    /// As for [`std::ptr::copy_nonoverlapping`]. If `len` is large, `to` starts a cache line.
-    #[inline(always)]
-    pub unsafe fn copy(&mut self, to: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if len < LEAST_BYTES {
-                crate::copy(to, from, len);
-            } else {
-                self.copy_large(to, from, len);
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`copy`](Self::copy).
-    unsafe fn copy_large(&mut self, to: *mut u8, from: *const u8, len: usize) {
+    /// As for [`std::ptr::copy_nonoverlapping`], and `to` starts a cache line.
+    #[inline(never)]
+    pub unsafe fn copy(
+        &mut self,
+        to: *mut u8,
+        from: *const u8,
+        len: usize,
+        awaiting: Option<*const u8>,
+    ) {
         let trials = &mut self.trials[usize::from(len >= 4 * LEAST_BYTES)];
         trials.copies = (trials.copies + 1) % PERIOD;
         let way = if trials.copies == PERIOD / 2 { 1 - trials.way } else { trials.way };
         let began = trials.copies.is_multiple_of(PERIOD / 2).then(settled_now);
+        let awaiting = awaiting.filter(|_| began.is_none()).unwrap_or(from);
         // SAFETY: the caller's promise.
         unsafe {
             match way {
-                STREAMED if streaming::is_available() => streaming::copy(to, from, len),
+                STREAMED if streaming::is_available() => streaming::copy(to, from, len, awaiting),
                 _ => to.copy_from_nonoverlapping(from, len),
             }
         }
@@ -97,12 +94,13 @@ mod streaming {
     /// # Safety
     /// As for a copy of at least 64 bytes to the start of a cache line, and AVX is available.
     #[target_feature(enable = "avx")]
-    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize, to_fetch: *const u8) {
         let whole = len & !63;
         // SAFETY: the caller's promise. The fence orders the stores before the frame's turn.
         unsafe {
             asm!(
                 "2:",
+                "prefetcht0 [{to_fetch} + {at}]",
                 "vmovdqu ymm0, [{from} + {at}]",
                 "vmovdqu ymm1, [{from} + {at} + 32]",
                 "vmovntdq [{to} + {at}], ymm0",
@@ -114,6 +112,7 @@ mod streaming {
                 "vzeroupper",
                 from = in(reg) from,
                 to = in(reg) to,
+                to_fetch = in(reg) to_fetch,
                 whole = in(reg) whole,
                 at = inout(reg) 0usize => _,
                 out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _,
@@ -129,7 +128,12 @@ mod streaming {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod streaming {
-    pub use crate::copy;
+    /// # Safety
+    /// As for a copy.
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize, _to_fetch: *const u8) {
+        // SAFETY: the caller's promise.
+        unsafe { crate::copy(to, from, len) }
+    }
 
     pub fn is_available() -> bool {
         false
@@ -146,10 +150,12 @@ mod tests {
         struct Room([u8; 8192]);
         let from: Vec<u8> = (0..8000).map(|i| (i % 251) as u8).collect();
         let mut copier = Copier::default();
-        for len in (0..2 * PERIOD as usize).flat_map(|i| [i, LEAST_BYTES + i, 5000 + i]) {
+        for len in (0..2 * PERIOD as usize).flat_map(|i| [LEAST_BYTES + i, 5000 + i]) {
             let mut room = Room([255; 8192]);
             // SAFETY: both have room for `len` bytes.
-            unsafe { copier.copy(room.0.as_mut_ptr(), from[3..].as_ptr(), len) };
+            unsafe {
+                copier.copy(room.0.as_mut_ptr(), from[3..].as_ptr(), len, Some(std::ptr::null()))
+            };
             assert_eq!(room.0[..len], from[3..][..len]);
             assert!(room.0[len..].iter().all(|&byte| byte == 255));
         }

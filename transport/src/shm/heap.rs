@@ -4,15 +4,15 @@
 //! mapping that a peer has kept can never show another allocation, and nobody is told of a free.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
+use std::ffi::c_int;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 use rustc_hash::FxHashMap;
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
 /// The logarithm of a rank's range.
@@ -33,40 +33,31 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// # Safety
-    /// `start` is a new mapping of `len` bytes, which nothing else unmaps.
-    unsafe fn own(start: *mut c_void, len: usize) -> Self {
-        Self(NonNull::slice_from_raw_parts(NonNull::new(start.cast()).expect("it is mapped"), len))
-    }
-
-    fn private(len: usize) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+    /// Maps `extent` of a segment, or with none, private memory. It goes through the C library, whose
+    /// calls an MPI watches to keep what it has registered with a NIC true.
+    fn new(len: usize, access: c_int, place: Option<(&OwnedFd, Extent)>) -> io::Result<Self> {
+        let (flags, file, offset) = match place {
+            Some((segment, extent)) => (MAP_SHARED, segment.as_raw_fd(), extent.start as i64),
+            None => (MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+        };
         // SAFETY: a new mapping at an address of the kernel's choosing disturbs nothing.
-        unsafe {
-            Ok(Self::own(
-                mmap_anonymous(std::ptr::null_mut(), len, access, MapFlags::PRIVATE)?,
-                len,
-            ))
-        }
-    }
-
-    fn shared(segment: &OwnedFd, extent: Extent, access: ProtFlags) -> io::Result<Self> {
-        let (len, anywhere) = (extent.len as usize, std::ptr::null_mut());
-        // SAFETY: as in `private`.
-        unsafe {
-            Ok(Self::own(
-                mmap(anywhere, len, access, MapFlags::SHARED, segment, extent.start)?,
-                len,
-            ))
-        }
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), len, access, flags, file, offset) };
+        let start = NonNull::new(start).filter(|it| it.as_ptr() != MAP_FAILED);
+        let start = start.ok_or_else(io::Error::last_os_error)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start.cast(), len)))
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the promise made to `own`.
-        let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+        // SAFETY: the mapping is this value's alone.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len()) };
     }
+}
+
+/// Whether the kernel refuses memory that it cannot back. It does that to a segment with a signal.
+fn is_overcommit_strict() -> bool {
+    std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2"))
 }
 
 /// Where an allocation lies in the segment.
@@ -91,6 +82,8 @@ pub struct Allocation {
     mapping: Mapping,
     /// Unless the memory is private.
     home: Option<(Heap, Extent)>,
+    /// A forked child shares the memory, and must not free it.
+    process: u32,
 }
 
 impl Heap {
@@ -106,9 +99,10 @@ impl Heap {
 
     /// Allocates `len` bytes, which are not 0. They are private if the segment cannot take them.
     pub fn allocate(&self, len: usize) -> io::Result<Allocation> {
-        // The kernel refuses this if it is beyond all reason, but would fill a segment until it dies.
-        let private = Mapping::private(len)?;
-        Ok(self.share(len).unwrap_or(Allocation { mapping: private, home: None }))
+        // The kernel refuses this if it is beyond all reason, but grants a segment any size.
+        let private = Mapping::new(len, PROT_READ | PROT_WRITE, None)?;
+        let process = std::process::id();
+        Ok(self.share(len).unwrap_or(Allocation { mapping: private, home: None, process }))
     }
 
     fn share(&self, len: usize) -> Option<Allocation> {
@@ -121,15 +115,15 @@ impl Heap {
         }
         books.unused.start = end;
         drop(books);
-        let mapping = Mapping::shared(segment, extent, ProtFlags::READ | ProtFlags::WRITE).ok()?;
+        let mapping = Mapping::new(len, PROT_READ | PROT_WRITE, Some((segment, extent))).ok()?;
         self.books().by_address.insert(mapping.0.addr().get(), extent);
-        let allocation = Allocation { mapping, home: Some((self.clone(), extent)) };
-        // Claimed now, so that a shortage is not a signal later. In parts, since a signal undoes one.
-        for start in (extent.start..extent.start + extent.len).step_by(GRAIN as usize) {
-            let len = GRAIN.min(extent.start + extent.len - start);
-            let claim = || fallocate(segment, FallocateFlags::empty(), start, len);
-            rustix::io::retry_on_intr(claim).ok()?;
-        }
+        let allocation =
+            Allocation { mapping, home: Some((self.clone(), extent)), process: std::process::id() };
+        // Claiming the last byte makes the segment long enough. Other pages come as they are touched.
+        let claimed = if is_overcommit_strict() { extent.len } else { 1 };
+        let start = extent.start + extent.len - claimed;
+        let claim = || fallocate(segment, FallocateFlags::empty(), start, claimed);
+        rustix::io::retry_on_intr(claim).ok()?;
         Some(allocation)
     }
 
@@ -150,7 +144,9 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Some((heap, extent)) = &self.home {
+        if let Some((heap, extent)) = &self.home
+            && self.process == std::process::id()
+        {
             heap.books().by_address.remove(&self.mapping.0.addr().get());
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // Failing that, the pages stay until the job ends.
@@ -172,7 +168,7 @@ impl Views {
             if self.0.len() == MOST_VIEWS || mapped > MOST_VIEWED_BYTES {
                 self.0.clear();
             }
-            let mapping = Mapping::shared(segment, extent, ProtFlags::READ);
+            let mapping = Mapping::new(extent.len as usize, PROT_READ, Some((segment, extent)));
             let mapping = mapping.inspect_err(|_| self.0.clear()).ok()?;
             self.0.insert(extent, mapping);
         }

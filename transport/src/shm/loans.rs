@@ -52,8 +52,8 @@ impl Loans {
 
     pub fn stands(&self, peer: usize, reference: Reference) -> bool {
         let lender = self.node.presence(peer);
-        // An engine that has panicked leaves without withdrawing anything.
-        lender.withdrawals.spare(cast::<_, Loan>(reference).entry) && !lender.left.load(Relaxed)
+        // An engine that has panicked withdraws nothing.
+        lender.withdrawals.spare(cast::<_, Loan>(reference).entry) && !lender.died.load(Relaxed)
     }
 
     pub fn view(&mut self, reference: Reference, len: usize) -> Option<*const u8> {

@@ -2,7 +2,8 @@
 //!
 //! Every ordered pair of ranks has a ring. A rank rings a peer's doorbell only when the peer has
 //! announced sleep: each side stores, fences and then loads what the other stores, so at least one
-//! of them sees the other.
+//! of them sees the other. The fence stalls, so a sender looks once without it, which nearly always
+//! suffices, and again at the next flush.
 
 mod copier;
 #[cfg(not(loom))]
@@ -20,11 +21,11 @@ mod ring;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(not(loom))]
+use crate::Reference;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicU32, fence};
 use crate::{Arrival, ConnectError, Frame, Header, Sleep, Transport};
-#[cfg(not(loom))]
-use crate::Reference;
 use copier::Copier;
 #[cfg(not(loom))]
 pub use heap::{Allocation, Heap};
@@ -58,7 +59,7 @@ struct Presence {
 }
 
 impl Node {
-    /// Rings the doorbell of `rank` if it has announced sleep. The caller has fenced.
+    /// Rings the doorbell of `rank` if it has announced sleep. That is sure only after a fence.
     #[inline(always)]
     fn wake(&self, rank: usize) {
         let asleep = &self.presence(rank).asleep;
@@ -151,7 +152,8 @@ impl SharedMemory {
     }
 
     #[inline(always)]
-    fn wake_at_flush(&mut self, peer: usize) {
+    fn wake_now_or_at_flush(&mut self, peer: usize) {
+        self.node.wake(peer);
         if !std::mem::replace(&mut self.links[peer].to_wake, true) {
             self.to_wake.push(peer);
         }
@@ -203,7 +205,13 @@ unsafe impl Transport for SharedMemory {
     #[inline(always)]
     unsafe fn fill(&mut self, peer: usize, room: *mut u8, from: *const u8, len: usize) {
         // SAFETY: the caller's promise; the ring lends large payloads whole cache lines.
-        unsafe { self.links[peer].copier.copy(room, from, len) }
+        unsafe {
+            if len < copier::LEAST_BYTES {
+                return crate::copy(room, from, len);
+            }
+            let awaiting = self.links[self.last_heard].reader.waiting_payload(len);
+            self.links[peer].copier.copy(room, from, len, awaiting);
+        }
     }
 
     #[inline(always)]
@@ -211,7 +219,7 @@ unsafe impl Transport for SharedMemory {
         // SAFETY: the caller's promise is the writer's.
         unsafe { self.links[peer].writer.post(header, len) };
         self.links[peer].reader.expect_no_backlog();
-        self.wake_at_flush(peer);
+        self.wake_now_or_at_flush(peer);
     }
 
     #[inline(always)]
@@ -225,6 +233,9 @@ unsafe impl Transport for SharedMemory {
             self.node.wake(peer);
         }
     }
+
+    #[inline(always)]
+    fn send_off(&mut self) {}
 
     #[inline(always)]
     fn receive(&mut self) -> Option<Arrival> {
@@ -245,7 +256,7 @@ unsafe impl Transport for SharedMemory {
     unsafe fn release(&mut self, peer: usize) {
         // SAFETY: the caller's promise is the reader's.
         if unsafe { self.links[peer].reader.release() } {
-            self.wake_at_flush(peer);
+            self.wake_now_or_at_flush(peer);
         }
     }
 
@@ -282,6 +293,8 @@ unsafe impl Transport for SharedMemory {
     fn announce_death(&mut self) {
         if !self.has_left {
             self.node.presence(self.rank).died.store(true, Relaxed);
+            // It voids the loans too, before their memory is used again.
+            fence(SeqCst);
         }
     }
 

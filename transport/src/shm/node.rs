@@ -12,7 +12,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
 use super::Presence;
@@ -20,6 +20,10 @@ use super::ring::{Cell, Freed, Geometry, Ring};
 use crate::{ConnectError, Sleeper, failed_to};
 
 const PAGE_BYTES: usize = 4096;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// Linux 6.1 and later.
+const MADV_COLLAPSE: libc::c_int = 25;
 
 /// Where things lie in the segment: the presences, then each rank's incoming rings. The
 /// [heaps](super::Heap) lie far beyond.
@@ -49,6 +53,11 @@ impl Map {
 
     fn ring_bytes(self) -> usize {
         self.data_offset() + self.geometry.data_bytes as usize
+    }
+
+    /// Only then, since a rank would otherwise map much of other ranks' rings.
+    fn has_rings_of_huge_pages(self) -> bool {
+        self.geometry.data_bytes as usize >= HUGE_PAGE_BYTES
     }
 
     fn bytes(self) -> usize {
@@ -93,6 +102,20 @@ pub fn new_segment(ranks: usize) -> Result<OwnedFd, ConnectError> {
     Ok(segment)
 }
 
+/// Maps a segment where huge pages can stand for its small ones.
+fn map_aligned(segment: &OwnedFd, bytes: usize) -> rustix::io::Result<NonNull<u8>> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    let (anywhere, roomy) = (std::ptr::null_mut(), bytes + HUGE_PAGE_BYTES);
+    // SAFETY: a new mapping disturbs nothing. The addresses are only a hint for the second.
+    unsafe {
+        let room = mmap_anonymous(anywhere, roomy, ProtFlags::empty(), MapFlags::PRIVATE)?;
+        munmap(room, roomy)?;
+        let wanted = room.map_addr(|it| it.next_multiple_of(HUGE_PAGE_BYTES));
+        let base = mmap(wanted, bytes, access, MapFlags::SHARED, segment, 0)?;
+        Ok(NonNull::new(base.cast()).expect("mmap succeeded"))
+    }
+}
+
 impl Node {
     pub fn for_threads(ranks: usize) -> Result<Self, ConnectError> {
         let contact = |_| Ok(Contact { doorbell: new_doorbell()?, process: None });
@@ -103,13 +126,7 @@ impl Node {
     /// Maps a segment that [`new_segment`] made for as many ranks as there are contacts.
     pub fn open(segment: OwnedFd, contacts: Vec<Contact>) -> Result<Self, ConnectError> {
         let map = Map::new(contacts.len());
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choosing disturbs nothing.
-        let base = unsafe {
-            mmap(std::ptr::null_mut(), map.bytes(), access, MapFlags::SHARED, &segment, 0)
-        };
-        let base = base.map_err(failed_to("map shared memory"))?;
-        let base = NonNull::new(base.cast()).expect("mmap succeeded");
+        let base = map_aligned(&segment, map.bytes()).map_err(failed_to("map shared memory"))?;
         Ok(Self { map, base, segment: Arc::new(segment), contacts })
     }
 
@@ -120,6 +137,14 @@ impl Node {
         let len = self.map.ring_offset(0, rank + 1) - start;
         let claim = || fallocate(&self.segment, FallocateFlags::empty(), start as u64, len as u64);
         rustix::io::retry_on_intr(claim).map_err(failed_to("reserve shared memory"))?;
+        if self.map.has_rings_of_huge_pages() {
+            let [first, end] = [start, start + len].map(|it| it.next_multiple_of(HUGE_PAGE_BYTES));
+            let len = end.min(self.map.bytes()).saturating_sub(first);
+            // SAFETY: the range is in the mapping, and this advice changes no byte. It may fail.
+            unsafe {
+                libc::madvise(self.base.as_ptr().wrapping_add(first).cast(), len, MADV_COLLAPSE)
+            };
+        }
         // Otherwise calls take page faults for a whole lap of each ring.
         for peer in (0..self.map.ranks).filter(|&peer| peer != rank) {
             for offset in [self.map.ring_offset(peer, rank), self.map.ring_offset(rank, peer)] {

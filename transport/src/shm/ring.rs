@@ -169,11 +169,13 @@ impl Writer {
     #[inline(always)]
     pub unsafe fn post(&mut self, header: &Header, len: usize) {
         let cell = self.ring.cell(self.next.frames);
-        // SAFETY: rule 1; `lend` saw that the reader has freed this cell.
+        // SAFETY: rule 1; `lend` saw that the reader has freed this cell. `Cell` aligns the header.
         cell.body.with_mut(|body| unsafe {
             let body = body.cast::<Body>();
             (*body).len = len as u32;
-            (*body).header = *header;
+            // Word by word, as they were just written: a wider load would stall on those stores.
+            let words = (&raw mut (*body).header).cast::<u64>();
+            header.iter().enumerate().for_each(|(at, &word)| words.add(at).write_volatile(word));
         });
         self.next.frames = self.next.frames.wrapping_add(1);
         cell.turn.store(self.next.frames, Release);
@@ -229,6 +231,19 @@ impl Reader {
         let (start, end) = self.ring.geometry.stretch(self.next.bytes, len);
         self.bytes_after = end;
         Some((header, self.ring.data_at(start), len))
+    }
+
+    /// The payload of the next frame, if that has come and has at least `len` bytes.
+    #[inline]
+    pub fn waiting_payload(&self, len: usize) -> Option<*const u8> {
+        let cell = self.ring.cell(self.next.frames);
+        if cell.turn.load(Acquire) != self.next.frames.wrapping_add(1) {
+            return None;
+        }
+        // SAFETY: rule 2.
+        let has = cell.body.with(|body| unsafe { (*body.cast::<Body>()).len as usize });
+        let (start, _) = self.ring.geometry.stretch(self.next.bytes, has);
+        (has >= len).then(|| self.ring.data_at(start).cast_const())
     }
 
     /// Notes that the writer is being answered, so that it is unlikely to run ahead.

@@ -1,13 +1,14 @@
 //! Joining a job, and leaving it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+mod threads;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rondel_progress::{Group, panic_message};
+use rondel_progress::Group;
 use rondel_transport::connect::{self, Connected};
 use rondel_transport::launch::{self, Launcher};
 use rondel_transport::{Transport, shm};
@@ -18,6 +19,7 @@ use crate::planner::{Planner, algorithm_name};
 use crate::recorder;
 use crate::trace::{self, Trace};
 use crate::{Comm, Engine, Error, ErrorKind, Result, Settings};
+pub(crate) use threads::{join_threads, run_threads};
 
 /// What `rondel run` tells each rank: the job's name, the rank, and the number of ranks.
 pub(crate) const LAUNCHER_VARIABLES: [&str; 3] = ["RONDEL_JOB", "RONDEL_RANK", "RONDEL_RANKS"];
@@ -140,13 +142,15 @@ impl Settings {
 
     /// Like [`spawn`], with these settings.
     pub fn spawn<R: Send>(&self, ranks: usize, rank: impl Fn(Comm) -> R + Sync) -> Result<Vec<R>> {
-        let comms = if self.network.prefers_shared_memory() && self.trace_file.is_none() {
-            let all = connect::threads(ranks).map_err(startup)?;
-            all.into_iter().map(|it| Ok(self.world(self.start_job(it, true)?))).collect()
-        } else {
-            join_threads(ranks, |_| self.clone())
-        };
-        run_threads(comms?, rank)
+        run_threads(self.comms_of_threads(ranks)?, rank)
+    }
+
+    fn comms_of_threads(&self, ranks: usize) -> Result<Vec<Comm>> {
+        if !self.network.prefers_shared_memory() || self.trace_file.is_some() {
+            return join_threads(ranks, &|_| self.clone());
+        }
+        let all = connect::threads(ranks).map_err(startup)?;
+        all.into_iter().map(|it| Ok(self.world(self.start_job(it, true)?))).collect()
     }
 
     pub(crate) fn join(&self, launcher: &mut dyn Launcher, is_spawned: bool) -> Result<Comm> {
@@ -210,62 +214,4 @@ impl Settings {
         );
         Comm::new(Arc::new(job), planner, 0, None)
     }
-}
-
-/// Runs `body` on a thread for each rank, and gives what they return.
-fn on_threads<T: Send, R: Send>(each: Vec<T>, body: impl Fn(T) -> R + Sync) -> Result<Vec<R>> {
-    std::thread::scope(|scope| {
-        let start = |(rank, own)| {
-            std::thread::Builder::new()
-                .name(format!("rank {rank}"))
-                .spawn_scoped(scope, || body(own))
-        };
-        let threads = each.into_iter().enumerate().map(start).collect::<std::io::Result<Vec<_>>>();
-        let threads =
-            threads.map_err(|cause| startup(format_args!("cannot start a rank: {cause}")))?;
-        Ok(threads.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect())
-    })
-}
-
-/// Connects `ranks` ranks of this process as if each had a process of its own.
-pub(crate) fn join_threads(
-    ranks: usize,
-    settings: impl Fn(usize) -> Settings,
-) -> Result<Vec<Comm>> {
-    shm::check_size(ranks).map_err(startup)?;
-    let each = launch::among_threads(ranks).into_iter().map(|it| (settings(it.rank()), it));
-    let join = |(settings, mut launcher): (Settings, _)| settings.join(&mut launcher, true);
-    on_threads(each.collect(), join)?.into_iter().collect()
-}
-
-pub(crate) fn run_threads<R: Send>(
-    comms: Vec<Comm>,
-    rank: impl Fn(Comm) -> R + Sync,
-) -> Result<Vec<R>> {
-    let first_panic = std::sync::OnceLock::new();
-    let run = |comm: Comm| {
-        let (number, membership) = (comm.rank(), comm.channel.job.membership.clone());
-        let result = catch_unwind(AssertUnwindSafe(|| rank(comm))).inspect_err(|panic| {
-            let message = panic_message(&**panic);
-            first_panic.get_or_init(|| format!("rank {number} panicked: {message}"));
-        });
-        // Even if the closure has leaked its communicator.
-        let close = || match result.is_ok() {
-            true => membership.leave_and_log(BRIEF_LINGER),
-            false => membership.engine.close(Duration::ZERO),
-        };
-        catch_unwind(AssertUnwindSafe(close)).ok().and(result.ok())
-    };
-    let jobs = comms.iter().map(|comm| &comm.channel.job);
-    let memberships: Vec<_> = jobs.clone().map(|job| job.membership.clone()).collect();
-    let traces: Vec<_> =
-        jobs.filter_map(|job| Some((job.trace.clone()?, job.membership.patience))).collect();
-    let results = on_threads(comms, run);
-    // Rank 0 comes last, since it waits for the others.
-    traces.iter().rev().for_each(|(trace, patience)| trace.finish(*patience));
-    let results: Option<Vec<R>> = results?.into_iter().collect();
-    let results = results.ok_or_else(|| {
-        Error::new(ErrorKind::Panicked, first_panic.into_inner().unwrap_or_default())
-    })?;
-    memberships.iter().find_map(|it| it.unreported.get().cloned()).map_or(Ok(results), Err)
 }

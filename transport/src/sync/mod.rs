@@ -7,10 +7,16 @@ pub use loom::{
     thread,
 };
 #[cfg(not(loom))]
-pub use std::{
-    sync::{Condvar, Mutex, MutexGuard, atomic},
-    thread,
+pub use {
+    mutex::{Condvar, Mutex, MutexGuard},
+    std::{sync::atomic, thread},
 };
+
+mod latch;
+#[cfg(not(loom))]
+mod mutex;
+
+pub use latch::Latch;
 
 /// loom's atomics, but for the flag that one thread stores while another swaps it.
 #[cfg(loom)]
