@@ -134,7 +134,11 @@ pub(super) fn connect(
         (server(inherited_socket(variables)?), variables.place("PMI_RANK", "PMI_SIZE")?)
     } else {
         let id = variables.number("PMI_ID")?;
-        let mut server = server(dial(&address, deadline).map_err(failed)?);
+        let socket = dial(&address, deadline).map_err(failed)?;
+        // It stays open, as an inherited one does. mpiexec kills a rank that closes it after a
+        // failure, before that can say why.
+        std::mem::forget(socket.try_clone().map_err(failed)?);
+        let mut server = server(socket);
         let place = server.introduce(id).map_err(failed)?;
         (server, place)
     };
