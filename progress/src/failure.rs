@@ -129,10 +129,7 @@ impl fmt::Display for Failure {
         write!(f, "rank {rank}, {}", if *had_finished { "an earlier " } else { "" })?;
         match pair {
             None => write!(f, "{collective}")?,
-            Some(Pair { peer, tag, is_sender: true }) => {
-                write!(f, "send to rank {peer} with tag {tag}")?
-            }
-            Some(Pair { peer, tag, .. }) => write!(f, "recv from rank {peer} with tag {tag}")?,
+            Some(pair) => write!(f, "{pair}")?,
         }
         write!(f, " (call {number}): {fault}")
     }

@@ -95,3 +95,11 @@ impl Group {
         self.pair().is_some().into()
     }
 }
+
+/// As in `send to rank 1 with tag 0`.
+impl std::fmt::Display for Pair {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let call = if self.is_sender { "send to" } else { "recv from" };
+        write!(f, "{call} rank {} with tag {}", self.peer, self.tag)
+    }
+}

@@ -1,6 +1,7 @@
 //! The exported collectives: each in three forms, with `int` counts and with large ones.
 
 mod arguments;
+mod describe;
 mod recent;
 mod serve;
 

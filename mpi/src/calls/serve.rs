@@ -2,19 +2,18 @@
 
 use std::ffi::{c_int, c_void};
 
-use rondel::raw::{self, Relay, View};
-use rondel_progress::device::DeviceError;
-use rondel_progress::{Description, Failure, Fault, Memory, Operands};
-use rondel_schedule::{Aliasing, Collective, Placement, Shape};
+use rondel::raw::{self, Relay};
+use rondel_progress::{Description, Failure, Fault, Operands};
+use rondel_schedule::Collective;
 
-use super::arguments::{Arguments, Buffer};
+use super::arguments::Arguments;
 use super::recent::{Prepared, Recent, Signature};
 use crate::communicators::{Communicator, Twin};
 use crate::devices::{self, Sites};
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles, SUCCESS};
 use crate::job::{Job, serving_job};
-use crate::operators::{HostOperator, Reduction};
+use crate::operators::HostOperator;
 use crate::report;
 use crate::requests::{Persistent, Request, State};
 
@@ -284,115 +283,5 @@ impl Job {
             unsafe { self.host.write(handle, 0, self.host.request_null) };
         }
         self.raise(communicator, self.error_code(invalid.0, failure))
-    }
-
-    /// # Safety
-    /// As for [`serve`].
-    #[inline(always)]
-    unsafe fn describe(
-        &self,
-        collective: Collective,
-        channel: &raw::Channel,
-        arguments: &Arguments,
-        reduction: Option<&Reduction>,
-        operands: &mut Operands,
-        sites: &mut Sites,
-    ) -> Result<Description, Invalid> {
-        let (host, shape) = (&self.host, channel.shape(collective, arguments.root as usize));
-        if shape.root >= shape.ranks {
-            return Err(Invalid(
-                host.err_root,
-                format!("there is no root {} among {} ranks", arguments.root, shape.ranks),
-            ));
-        }
-        if collective.has_neighbors() && shape.neighbors.is_none() {
-            return Err(Invalid(host.err_topology, "the communicator has no topology".to_owned()));
-        }
-        let (buffers, placement) = self.buffers_in_use(&shape, arguments);
-        // SAFETY: the caller's promise.
-        let view = |buffer: Option<Buffer>, blocks| unsafe {
-            buffer.map(|it| self.view(&it, blocks, shape.rank)).transpose()
-        };
-        let mut views: [Option<View>; 2] =
-            [view(buffers[0], shape.input_blocks(1))?, view(buffers[1], shape.output_blocks(1))?];
-        let mut memory = buffers
-            .map(|buffer| buffer.map(|it| Memory { base: it.base.cast(), ..Memory::default() }));
-        if devices::are_in_use() {
-            self.find_devices(&mut views, &mut memory, sites).map_err(|cause| {
-                Invalid(host.err_arg, format!("a buffer cannot be used: {cause}"))
-            })?;
-        }
-        let element_bytes = reduction.map_or(1, |it| it.element_bytes);
-        let mut description = raw::describe_views(&shape, views, placement, 1, element_bytes)
-            .map_err(|cause| Invalid(host.err_arg, cause))?;
-
-        let [input, output] = memory;
-        (operands.input, operands.output) =
-            (input.or(output).unwrap_or_default(), output.or(input).unwrap_or_default());
-        if let Some(reduction) = reduction {
-            (description.operator, description.basic, description.element_bytes) =
-                (reduction.kind, reduction.basic, element_bytes);
-            operands.operator = reduction.operator;
-        }
-        Ok(description)
-    }
-
-    /// Marks the buffers that are on a device. Only bytes that the call uses are asked about.
-    fn find_devices(
-        &self,
-        views: &mut [Option<View>; 2],
-        memory: &mut [Option<Memory>; 2],
-        sites: &mut Sites,
-    ) -> Result<(), DeviceError> {
-        for (side, pair) in views.iter_mut().zip(memory).enumerate() {
-            let (Some(view), Some(memory)) = pair else { continue };
-            if view.bytes > 0 && memory.base.addr() != self.host.in_place {
-                let bounds = view.layout.as_ref().map_or(0..view.bytes as isize, |it| it.bounds());
-                let ends = [bounds.start, bounds.end - 1];
-                memory.site =
-                    sites.add(side, ends.map(|it| memory.base.addr().wrapping_add_signed(it)))?;
-                view.is_staged = memory.site.is_some();
-            }
-        }
-        sites.order_after_caller()
-    }
-
-    /// The input and the output, where this rank uses them. In place, that is the enclosing one.
-    #[inline(always)]
-    fn buffers_in_use(
-        &self,
-        shape: &Shape,
-        arguments: &Arguments,
-    ) -> ([Option<Buffer>; 2], Placement) {
-        let Arguments { mut input, output, .. } = *arguments;
-        if shape.collective.has_neighbors()
-            && input.base.is_null()
-            && shape.neighbors.as_ref().is_some_and(|it| it.destinations.is_empty())
-        {
-            // With nobody to send to, a rank needs no buffer, whatever its count says.
-            input = Buffer::NONE;
-        }
-        let is_marked = |buffer: Buffer| buffer.base.addr() == self.host.in_place;
-        // MPI forbids passing one vector twice, but programs do, and mean this.
-        let is_one_vector = shape.collective.reduces() && input.base == output.base;
-        let in_place = match shape.aliasing() {
-            Some(Aliasing::InputInOutput { .. }) if is_marked(input) || is_one_vector => {
-                Some([None, Some(output)])
-            }
-            Some(Aliasing::InputInOutput { .. }) | None => None,
-            Some(_) if shape.collective.reduces() => {
-                let both = Buffer { base: output.base, ..input };
-                (is_marked(input) || is_one_vector).then_some([Some(both), None])
-            }
-            Some(_) => is_marked(output).then_some([Some(input), None]),
-        };
-        let has_output = shape.writes_output() || shape.collective == Collective::Bcast;
-        match in_place {
-            Some(buffers) => (buffers, Placement::InPlace),
-            None => (
-                [shape.has_input().then_some(input), has_output.then_some(output)],
-                Placement::Apart,
-            ),
-        }
     }
 }

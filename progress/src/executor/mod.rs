@@ -13,6 +13,7 @@
 mod bind;
 mod brief;
 mod call;
+mod dispatch;
 mod ending;
 mod history;
 mod late;
@@ -29,41 +30,36 @@ mod staging;
 mod start;
 mod streams;
 mod table;
+mod tickets;
 mod watch;
 mod wire;
 
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use rondel_transport::{Arrival, Frame, Transport};
+use rondel_transport::Transport;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::cargo::Cargo;
 use crate::pool::Pool;
-use crate::{AlgorithmNamer, Failure, Group, Outcome, Recorder};
+use crate::{AlgorithmNamer, Failure, Group, Recorder};
 use call::{Action, Phase, StepRef};
 use history::History;
 use links::Links;
 pub use local::contain;
-use shelf::{Held, Queue, Shelf};
+use shelf::{Queue, Shelf};
 use staging::Transfers;
 pub use streams::Stream;
 use streams::Streams;
 use table::Table;
+pub use tickets::Ticket;
 pub use watch::StallLimits;
 use watch::Watch;
-use wire::{CallKey, Envelope, Kind, Message};
+use wire::CallKey;
 
 /// The stream of the barriers with which ranks leave their job.
 const PARTING_STREAM: u64 = u64::MAX - 1;
-
-/// Names a started call until it is collected or detached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    slot: u32,
-    generation: u64,
-}
 
 /// Users' code that is due, and must run outside the engine's lock.
 pub(crate) enum Notice {
@@ -256,95 +252,6 @@ impl<T: Transport> Executor<T> {
         has_worked
     }
 
-    #[inline(always)]
-    fn receive(&mut self) -> bool {
-        match self.workshop.links.transport.receive() {
-            None => return false,
-            Some(Arrival::Movement) => {}
-            Some(Arrival::Heading(frame)) => self.prepare_landing(&frame),
-            Some(Arrival::Departure(peer)) => self.note_departure(peer),
-            // SAFETY: the payload can be read until the frame is released, which is done last.
-            Some(Arrival::Frame(frame)) => unsafe {
-                let payload = std::slice::from_raw_parts(frame.payload.cast(), frame.len);
-                self.dispatch(&Message {
-                    peer: frame.peer,
-                    envelope: Envelope(frame.header),
-                    payload,
-                });
-                self.workshop.links.transport.release(frame.peer);
-            },
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn prepare_landing(&mut self, frame: &Frame) {
-        let message = Message { peer: frame.peer, envelope: Envelope(frame.header), payload: &[] };
-        if let Some(slot) = self.calls.find(message.envelope.key()) {
-            self.workshop.land(&mut self.calls[slot], &message, frame.len);
-        }
-    }
-
-    #[inline(always)]
-    fn dispatch(&mut self, message: &Message<'_>) {
-        let Some(slot) = self.calls.find(message.envelope.key()) else {
-            return self.dispatch_other(*message, None);
-        };
-        let call = &mut self.calls[slot];
-        let phase = call.phase;
-        if phase != Phase::Running || self.workshop.deliver_briefly_timed(call, message).is_none() {
-            self.dispatch_other(*message, Some((slot, phase)));
-        } else if call.unfinished == 0 {
-            self.complete(slot);
-        }
-    }
-
-    #[inline(never)]
-    fn dispatch_other(&mut self, message: Message<'_>, call: Option<(u32, Phase)>) {
-        let (Message { peer, envelope, .. }, message) = (message, &message);
-        match (envelope.kind(), call) {
-            (Kind::Piece | Kind::Offer | Kind::Reference, Some((slot, Phase::Running))) => {
-                let call = &mut self.calls[slot];
-                if call.sequel.is_some()
-                    && envelope.fingerprint().stage() > call.head.fingerprint().stage()
-                {
-                    return self.shelve_early(message);
-                }
-                let result = self.workshop.timed(
-                    call,
-                    |call| call.recv_of(message),
-                    |workshop, call| workshop.deliver(call, message),
-                );
-                self.settle(slot, result);
-            }
-            (Kind::Credit, _) => {
-                self.workshop.links.peers[peer].credit += envelope.ordinal() as usize
-            }
-            (Kind::Grant | Kind::Taken, Some((slot, Phase::Running))) => {
-                self.workshop.timed(
-                    &mut self.calls[slot],
-                    |_| Some(envelope.ordinal() as usize),
-                    |workshop, call| workshop.take_answer(call, message),
-                );
-                self.settle(slot, Ok(()));
-            }
-            (Kind::Abort, Some((slot, Phase::Running))) => self.settle(slot, Err(message.fault())),
-            (Kind::Inquiry, call) => self.take_inquiry(message, call),
-            (Kind::Grant | Kind::Taken, _) => {}
-            (_, Some(_)) => self.workshop.links.let_go(message),
-            (_, None) if self.streams.has_made(envelope.key()) => self.take_stale(message),
-            (_, None) => self.shelve_early(message),
-        }
-    }
-
-    fn shelve_early(&mut self, message: &Message<'_>) {
-        let held = Held::copy_of(message, &mut self.workshop.pool).unwrap_or_else(|_| {
-            self.workshop.links.let_go(message);
-            Held::lost(message)
-        });
-        self.workshop.shelf.push_back(self.early.entry(message.envelope.key()).or_default(), held);
-    }
-
     /// Changes whenever a call ends or moves a byte.
     pub(crate) fn headway(&self) -> (u64, usize) {
         let tasks = self.calls.listed_slots().into_iter().flat_map(|it| &self.calls[it].tasks);
@@ -386,75 +293,5 @@ impl<T: Transport> Executor<T> {
     #[inline]
     pub(crate) fn ended(&self) -> u64 {
         self.ended
-    }
-
-    /// Whether the call has been collected, discarded or detached and freed.
-    #[inline]
-    pub(crate) fn is_gone(&self, ticket: Ticket) -> bool {
-        self.calls[ticket.slot].generation != ticket.generation
-    }
-
-    /// Whether nothing touches the call's memory any more.
-    #[inline]
-    pub fn has_ended(&self, ticket: Ticket) -> bool {
-        self.calls[ticket.slot].phase == Phase::Ended || self.is_gone(ticket)
-    }
-
-    /// Gives back the cargo of a call that has ended.
-    ///
-    /// # Safety
-    /// The call was started on this executor with cargo that is, or starts with, a `C`.
-    #[inline(always)]
-    pub unsafe fn collect<C>(&mut self, ticket: Ticket) -> (C, Outcome) {
-        let call = &mut self.calls[ticket.slot];
-        assert!(call.generation == ticket.generation && call.phase == Phase::Ended);
-        // SAFETY: the caller's promise, and rule 3.
-        let collected = (unsafe { call.cargo.unload() }, call.failure.take().map_or(Ok(()), Err));
-        self.calls.release(ticket.slot);
-        collected
-    }
-
-    /// Frees a call that has no cargo, if it has succeeded.
-    #[inline(always)]
-    pub(crate) fn forget_if_succeeded(&mut self, ticket: Ticket) -> bool {
-        let call = &self.calls[ticket.slot];
-        let has_succeeded = call.phase == Phase::Ended && call.failure.is_none();
-        if has_succeeded {
-            self.calls.release(ticket.slot);
-        }
-        has_succeeded
-    }
-
-    /// Like `collect`, for cargo that is only to be dropped, and a call that may be gone.
-    pub(crate) fn discard(&mut self, ticket: Ticket) -> Option<(Cargo, Outcome)> {
-        if self.is_gone(ticket) {
-            return None;
-        }
-        let call = &mut self.calls[ticket.slot];
-        assert_eq!(call.phase, Phase::Ended);
-        let discarded = (call.cargo.take_to_drop(), call.failure.take().map_or(Ok(()), Err));
-        self.calls.release(ticket.slot);
-        Some(discarded)
-    }
-
-    /// Gives up the cargo of every call without dropping it.
-    pub(crate) fn leak_cargo(&mut self) {
-        self.calls.leak_cargo();
-    }
-
-    /// Lets a call run to its end with nobody to collect it.
-    pub(crate) fn detach(&mut self, ticket: Ticket) {
-        if !self.is_gone(ticket) {
-            self.calls[ticket.slot].is_detached = true;
-            if self.has_ended(ticket) {
-                self.give_notice(ticket.slot);
-            }
-        }
-    }
-
-    /// Has `waker` woken when the call, which is pending, ends.
-    pub(crate) fn watch(&mut self, ticket: Ticket, waker: Waker) {
-        let stale = self.calls[ticket.slot].waker.replace(waker);
-        self.notices.extend(stale.map(Notice::Stale));
     }
 }

@@ -9,7 +9,6 @@ use super::call::{Action, Flow};
 use super::history::Entry;
 use super::questions::Standing;
 use super::watch::Case;
-use crate::Pair;
 
 const CALLS_SHOWN: usize = 4;
 const RUNS_SHOWN: usize = 12;
@@ -90,10 +89,7 @@ impl<T: Transport> Executor<T> {
             let key = entry.key();
             let pair = self.streams.find(key.stream).and_then(|it| it.group.pair());
             let call = match pair {
-                Some(Pair { peer, tag, is_sender: true }) => {
-                    format!("send to rank {peer} with tag {tag}")
-                }
-                Some(Pair { peer, tag, .. }) => format!("recv from rank {peer} with tag {tag}"),
+                Some(pair) => pair.to_string(),
                 None => entry.print.describe(self.workshop.namer),
             };
             let place = if key.stream == stream || pair.is_some() { "" } else { " elsewhere" };
