@@ -20,7 +20,7 @@ pub struct Facts {
     pub is_interleaved: bool,
     /// The root; 0 where there is none.
     pub root: usize,
-    /// Whether the caller can run an [opaque](Choice::is_opaque) algorithm.
+    /// Whether the caller can run an [opaque](crate::Choice::is_opaque) algorithm.
     pub may_hand_over: bool,
 }
 

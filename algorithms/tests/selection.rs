@@ -39,9 +39,12 @@ proptest! {
 }
 
 #[test]
-fn two_ranks_allreduce_by_recursive_doubling_at_every_size() {
-    for bytes in [0, 8, 16 << 10, 4 << 20, usize::MAX] {
+fn two_ranks_halve_only_a_long_allreduce() {
+    for bytes in [0, 8, 16 << 10] {
         assert_eq!(chosen("", Allreduce, 2, bytes), "recursive_doubling");
+    }
+    for bytes in [32 << 10, 4 << 20, usize::MAX] {
+        assert_eq!(chosen("", Allreduce, 2, bytes), "rabenseifner");
     }
 }
 

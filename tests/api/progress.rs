@@ -18,6 +18,8 @@ fn counted_sum(comm: &Comm, count: usize) -> Result<(Request<Vec<u64>>, Arc<Atom
         counter.fetch_add(1, SeqCst);
         a + b
     });
+    // With this algorithm each rank adds every element.
+    let comm = comm.using("allreduce=recursive_doubling")?;
     Ok((comm.iallreduce(input(comm.rank(), count), add)?, added))
 }
 

@@ -71,8 +71,9 @@ impl Trial {
                 timer.take_if(|it| it.is_finished()).into_iter().for_each(|it| it.join().unwrap());
             })?;
         }
-        // No rank gets through without meeting the harm.
+        // No rank gets through without meeting the harm. The victim may pass one barrier, on what came before.
         timer.into_iter().for_each(|it| it.join().unwrap());
+        comm.barrier()?;
         comm.barrier()
     }
 }

@@ -254,8 +254,10 @@ fn a_reader_that_sees_a_write_after_a_withdrawal_knows_of_the_withdrawal() {
 #[test]
 fn a_latch_lets_in_one_thread_at_a_time_which_sees_what_the_last_did() {
     loom::model(|| {
-        let shared =
-            Arc::new((rondel_transport::sync::Latch::default(), loom::cell::UnsafeCell::new(0)));
+        let shared = std::rc::Rc::new((
+            rondel_transport::sync::Latch::default(),
+            loom::cell::UnsafeCell::new(0),
+        ));
         let add = move || {
             while !shared.0.try_take() {
                 thread::yield_now();

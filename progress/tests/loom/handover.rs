@@ -56,3 +56,14 @@ fn steps_that_a_start_leaves_ready_wake_a_sleeping_helper() {
         receiver.alone().abandon(THREE_LOCAL_PIECES).wait();
     });
 }
+
+#[test]
+fn a_frame_that_is_left_for_the_helper_to_flush_wakes_its_receiver() {
+    model([Auto, Poll], |sender, receiver| {
+        let receiving = receiver.spawn_calls(1, ONE_FRAME);
+        // This calls the helper, so the send after it may leave without a flush.
+        sender.alone().abandon(THREE_LOCAL_PIECES);
+        sender.wait(sender.start(ONE_FRAME)).unwrap();
+        receiving.join().unwrap();
+    });
+}

@@ -153,7 +153,10 @@ impl SharedMemory {
 
     #[inline(always)]
     fn wake_now_or_at_flush(&mut self, peer: usize) {
-        self.node.wake(peer);
+        // loom takes the worst case, in which this look sees nothing.
+        if !cfg!(loom) {
+            self.node.wake(peer);
+        }
         if !std::mem::replace(&mut self.links[peer].to_wake, true) {
             self.to_wake.push(peer);
         }

@@ -169,13 +169,12 @@ impl Writer {
     #[inline(always)]
     pub unsafe fn post(&mut self, header: &Header, len: usize) {
         let cell = self.ring.cell(self.next.frames);
-        // SAFETY: rule 1; `lend` saw that the reader has freed this cell. `Cell` aligns the header.
+        // SAFETY: rule 1; `lend` saw that the reader has freed this cell.
         cell.body.with_mut(|body| unsafe {
             let body = body.cast::<Body>();
             (*body).len = len as u32;
             // Word by word, as they were just written: a wider load would stall on those stores.
-            let words = (&raw mut (*body).header).cast::<u64>();
-            header.iter().enumerate().for_each(|(at, &word)| words.add(at).write_volatile(word));
+            (*body).header = header.each_ref().map(|word| std::ptr::read_volatile(word));
         });
         self.next.frames = self.next.frames.wrapping_add(1);
         cell.turn.store(self.next.frames, Release);

@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn threads_take_turns_and_a_panic_poisons() {
-        let (count, changed) = (Mutex::new(0), Condvar::new());
+        let (count, changed) = (Mutex::new(0).with_last_rites(|it| *it = -1), Condvar::new());
         thread::scope(|scope| {
             for own in 0..4 {
                 let (count, changed) = (&count, &changed);
@@ -214,6 +214,8 @@ mod tests {
         });
         assert_eq!(*count.lock().unwrap(), 2000);
         assert!(std::panic::catch_unwind(|| panic!("{}", *count.lock().unwrap())).is_err());
-        assert!(matches!(count.try_lock(), Err(TryLockError::Poisoned(_))));
+        assert!(
+            matches!(count.try_lock(), Err(TryLockError::Poisoned(it)) if **it.get_ref() == -1)
+        );
     }
 }
