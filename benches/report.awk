@@ -14,9 +14,14 @@ function median(values,    all, n, i, j, value) {
     return all[int((n + 1) / 2)] + 0
 }
 
-function mean_of_runs(logs, peer,    r, means) {
-    for (r = 1; r <= counts["run"]; r++) means = means " " exp(logs[peer, runs[r]] / cases[peer, runs[r]])
-    return median(means)
+function mean_of_runs(logs, peer,    r, mean, means, least, most) {
+    for (r = 1; r <= counts["run"]; r++) {
+        mean = exp(logs[peer, runs[r]] / cases[peer, runs[r]])
+        means = means " " mean
+        if (r == 1 || mean < least) least = mean
+        if (mean > most) most = mean
+    }
+    return sprintf("%.2f (%.2f to %.2f)", median(means), least, most)
 }
 
 function in_units(bytes) {
@@ -36,7 +41,7 @@ function table(peer,    o, s, gain, worst, logs) {
         }
     }
     for (s in logs) by_size[peer, s] = exp(logs[s] / (counts["op"] - 1))
-    printf "\nmean %.2f over its nonblocking calls, %.2f over its blocking ones; worst case %.2f\n",
+    printf "\nmean %s over its nonblocking calls, %s over its blocking ones; worst case %.2f\n",
         mean_of_runs(nonblocking, peer), mean_of_runs(blocking, peer), worst
 }
 
