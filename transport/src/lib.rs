@@ -87,6 +87,12 @@ pub unsafe trait Transport: Send + 'static {
     /// The most that the next frame to `peer` should carry.
     fn piece_bytes(&mut self, peer: usize) -> usize;
 
+    /// The same for a message that loses nothing by going in pieces of up to `affordable` bytes.
+    #[inline]
+    fn long_piece_bytes(&mut self, peer: usize, _affordable: usize) -> usize {
+        self.piece_bytes(peer)
+    }
+
     /// Notes that a call is going to need `peer`, so that its departure is reported even if no frame
     /// has ever crossed.
     #[inline]
@@ -94,7 +100,7 @@ pub unsafe trait Transport: Send + 'static {
 
     /// Lends room for the payload of the next frame to `peer`, writable until it is posted.
     ///
-    /// `len` is at most [`piece_bytes`](Self::piece_bytes) or [`SMALL_PAYLOAD`]. `None` means that
+    /// `len` is at most [`long_piece_bytes`](Self::long_piece_bytes) or [`SMALL_PAYLOAD`]. `None` means that
     /// the way is full, or not yet open, until the peer receives.
     fn lend(&mut self, peer: usize, len: usize) -> Option<*mut u8>;
 

@@ -119,6 +119,11 @@ unsafe impl Transport for Router {
         toward!(self.piece_bytes(peer))
     }
 
+    #[inline(always)]
+    fn long_piece_bytes(&mut self, peer: usize, affordable: usize) -> usize {
+        toward!(self.long_piece_bytes(peer, affordable))
+    }
+
     fn expect(&mut self, peer: usize) {
         toward!(self.expect(peer))
     }

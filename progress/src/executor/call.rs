@@ -185,6 +185,13 @@ impl Call {
         }
     }
 
+    /// The longest pieces in which `step` still pipelines through all ranks, in whole pages.
+    #[inline]
+    pub fn affordable_piece(&self, step: usize) -> usize {
+        let hops = self.bound().group.ranks().max(2) - 1;
+        (self.tasks[step].size / (2 * hops)).next_multiple_of(4096)
+    }
+
     /// The recv that `message` is for.
     #[inline(never)]
     pub fn recv_of(&self, message: &Message<'_>) -> Option<usize> {

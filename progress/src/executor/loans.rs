@@ -18,7 +18,7 @@ const PIECES_PER_TELLING: usize = 4;
 
 /// A receiver takes no more pieces' worth than this at a time. If another step can follow it, it takes
 /// the message in several parts, but none shorter than a telling.
-const PIECES_PER_TURN: usize = 64;
+const PIECES_PER_TURN: usize = 16;
 const PARTS_TO_FOLLOW: usize = 4;
 
 /// The payload of a reference. It starts as that of an offer does.

@@ -12,6 +12,9 @@ use crate::{Fault, Operator, engine, panic_message};
 
 pub const PIECE_BYTES: usize = 16 << 10;
 
+/// A long step keeps pace with its call's messages in pieces of up to this.
+const LONG_PIECE_BYTES: usize = 64 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Left,
@@ -27,8 +30,8 @@ pub enum Source {
 }
 
 /// A piece's worth of whole elements.
-fn piece_bytes(element_bytes: usize) -> usize {
-    (PIECE_BYTES / element_bytes).max(1) * element_bytes
+fn piece_bytes(most: usize, element_bytes: usize) -> usize {
+    (most / element_bytes).max(1) * element_bytes
 }
 
 impl<T: Transport> Workshop<T> {
@@ -45,7 +48,8 @@ impl<T: Transport> Workshop<T> {
         let mut end = limit;
         if limit < size || size - done > PIECE_BYTES {
             let element_bytes = call.bound().description.element_bytes;
-            end = (limit - limit % element_bytes).min(done + piece_bytes(element_bytes));
+            let most = call.affordable_piece(step).clamp(PIECE_BYTES, LONG_PIECE_BYTES);
+            end = (limit - limit % element_bytes).min(done + piece_bytes(most, element_bytes));
             if end == done {
                 return Ok(Stepped::Rests);
             }
@@ -136,7 +140,8 @@ impl<T: Transport> Workshop<T> {
         addresses: [Option<*mut u8>; 3],
     ) -> Result<(), Fault> {
         let operands = call.tasks[step].operands;
-        let most = piece_bytes(call.bound().description.element_bytes).min(bytes.len());
+        let most =
+            piece_bytes(PIECE_BYTES, call.bound().description.element_bytes).min(bytes.len());
         let bounce = self.pool.take(2 * most)?;
         for start in bytes.clone().step_by(most) {
             let piece = start..bytes.end.min(start + most);

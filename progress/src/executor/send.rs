@@ -39,7 +39,7 @@ impl<T: Transport> Workshop<T> {
         }
 
         let available = reach.min(size) - done;
-        let most = self.links.transport.piece_bytes(peer);
+        let most = self.links.transport.long_piece_bytes(peer, call.affordable_piece(step));
         let len = if available <= most { available } else { whole_elements(call, done, most) };
         let cost = if is_granted { 0 } else { cost_of(len) };
         let Some(credit_left) = self.links.peers[peer].credit.checked_sub(cost) else {

@@ -38,7 +38,7 @@ use ring::{Reader, Writer};
 /// The most ranks on one node. Each holds two descriptors per peer.
 pub const MOST_RANKS: usize = 256;
 
-/// Small enough to stay in the first-level cache beside the operands.
+/// Short enough for a message to pipeline through many ranks.
 const PIECE_BYTES: usize = 16 << 10;
 
 /// A shorter message is sent through the ring, wherever it lies, since that needs no answer.
@@ -91,6 +91,7 @@ pub struct SharedMemory {
     rank: usize,
     links: Box<[Link]>,
     piece_bytes: usize,
+    most_piece_bytes: usize,
     /// The peers that have been given frames or room since the last flush.
     to_wake: Vec<usize>,
     last_heard: usize,
@@ -130,10 +131,12 @@ impl SharedMemory {
                 departure_reported: false,
             }
         };
+        let most_piece_bytes = node.ring(rank, rank).geometry.most_payload();
         let transport = Self {
             rank,
             links: (0..node.ranks()).map(link).collect(),
-            piece_bytes: node.ring(rank, rank).geometry.most_payload().min(PIECE_BYTES),
+            piece_bytes: most_piece_bytes.min(PIECE_BYTES),
+            most_piece_bytes,
             to_wake: Vec::with_capacity(node.ranks()),
             last_heard: rank,
             departures_seen: 0,
@@ -198,6 +201,11 @@ unsafe impl Transport for SharedMemory {
     #[inline(always)]
     fn piece_bytes(&mut self, _peer: usize) -> usize {
         self.piece_bytes
+    }
+
+    #[inline(always)]
+    fn long_piece_bytes(&mut self, _peer: usize, affordable: usize) -> usize {
+        affordable.clamp(self.piece_bytes, self.most_piece_bytes)
     }
 
     #[inline(always)]

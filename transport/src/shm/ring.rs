@@ -20,6 +20,8 @@ use crate::sync::atomic::{AtomicU32, AtomicU64};
 const INLINE_BYTES: usize = 80;
 const LINE_BYTES: u32 = 64;
 
+const MOST_PREFETCHED_BYTES: usize = 1024;
+
 /// How many cells ahead each end fetches.
 const LOOK_AHEAD: u32 = 4;
 
@@ -180,6 +182,12 @@ impl Writer {
         cell.turn.store(self.next.frames, Release);
         if len > INLINE_BYTES {
             self.next.bytes = self.ring.geometry.stretch(self.next.bytes, len).1;
+            // The next payload is often as long. Taking more lines than this early only gets in the way.
+            if len <= MOST_PREFETCHED_BYTES {
+                for at in (0..len as u32).step_by(LINE_BYTES as usize) {
+                    prefetch::for_writing(self.ring.data_at(self.next.bytes.wrapping_add(at)));
+                }
+            }
         }
         // Far enough ahead to arrive in time, and not where the reader is watching.
         prefetch::for_writing(self.ring.cell(self.next.frames.wrapping_add(LOOK_AHEAD)));
