@@ -37,7 +37,7 @@ const ONE_FRAME: usize = 8;
 const OVER_A_RING: usize = 3 * SMALL_PAYLOAD;
 
 /// More than a start copies before it returns.
-const THREE_LOCAL_PIECES: usize = 33 << 10;
+const THREE_LOCAL_PIECES: usize = 129 << 10;
 
 /// Checks `scenario` on a new sender and receiver each time, and then closes both.
 fn model(modes: [Progress; 2], scenario: fn(&Rank, &Rank)) {
