@@ -224,7 +224,11 @@ fn agree<T>(
         Err(cause) => format!("-{cause}").into_bytes(),
     };
     own.truncate(MOST_ENTRY_BYTES);
-    let all = launcher.exchange(&own)?;
+    let all = match launcher.exchange(&own) {
+        Ok(all) => all,
+        // Peers that still wait for this rank make the exchange fail, which must not hide why.
+        Err(cause) => return Err(made.err().unwrap_or(cause)),
+    };
     let mut failures = all.entries().enumerate().filter(|it| it.1.first() != Some(&MADE));
     if let Some(first) = failures.next() {
         let describe = |(rank, entry): (usize, &[u8])| {
