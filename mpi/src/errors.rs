@@ -59,9 +59,7 @@ impl Job {
     pub fn code_of(&self, failure: &Failure) -> c_int {
         let class = match (failure.fault.blame(), &failure.fault) {
             // The one disagreement that a host would notice, so programs expect its class.
-            (Blame::Disagreement, fault) if fault.to_string().contains("on the size") => {
-                self.host.err_truncate
-            }
+            (_, fault) if fault.is_about_size() => self.host.err_truncate,
             (Blame::Disagreement, _) | (_, Fault::Invalid(_)) => self.host.err_arg,
             (_, Fault::OutOfMemory(_)) => self.host.err_no_mem,
             _ => self.host.err_other,

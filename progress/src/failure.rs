@@ -86,6 +86,11 @@ impl Fault {
         ))
     }
 
+    /// Whether it is, or reports a peer's, [`disagreement`](Self::disagreement) on a size.
+    pub fn is_about_size(&self) -> bool {
+        self.blame() == Blame::Disagreement && self.to_string().contains("disagree on the size:")
+    }
+
     /// Its kind, or for a peer's failure, that of the peer's fault.
     pub fn blame(&self) -> Blame {
         match self {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rondel_progress::{Fault, Operator, Progress, Ticket};
-use rondel_transport::shm;
+use rondel_transport::{Transport, shm};
 
 use rank::{FOR_EVER, OnDrop, Rank};
 
@@ -72,6 +72,18 @@ fn an_engine_that_has_panicked_never_drops_cargo_that_may_borrow() {
     });
     waiter.join().unwrap_err();
     assert_eq!(dropped.try_recv(), Err(mpsc::TryRecvError::Empty));
+}
+
+/// That voids its loans, whose memory the waiter takes back as it unwinds.
+#[test]
+fn peers_take_an_engine_that_has_panicked_for_dead_while_it_is_kept() {
+    let mut ends = shm::threads(2).unwrap();
+    let kept = Rank::new(ends.remove(1), Progress::Poll);
+    let (engine, ticket) = (kept.engine.clone(), kept.start(8));
+    assert!(!ends[0].0.has_died(1));
+    let tickets = [ticket].into_iter().inspect(|_| panic!("under the lock"));
+    thread::spawn(move || engine.wait_any(tickets)).join().unwrap_err();
+    assert!(ends[0].0.has_died(1));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn try_send(end: &mut impl Transport, peer: usize, header: Header, payload: &[u8
     let room = end.lend(peer, payload.len())?;
     // SAFETY: the room was just lent for this length.
     unsafe {
-        room.copy_from_nonoverlapping(payload.as_ptr(), payload.len());
+        end.fill(peer, room, payload.as_ptr(), payload.len());
         end.post(peer, &header, payload.len());
     }
     end.flush();

@@ -56,6 +56,24 @@ fn what_is_not_wholly_in_an_allocation_of_this_rank_is_not_mapped() {
 }
 
 #[test]
+fn a_forked_child_that_frees_an_allocation_leaves_it_to_its_parent() {
+    let [owner, _] = pair();
+    let allocation = filled(&owner, 7);
+    let mut status = -1;
+    // SAFETY: the child only unmaps and exits, and the allocation is this test's alone.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(30);
+            drop(allocation);
+            libc::_exit(0);
+        }
+        assert_eq!((libc::waitpid(child, &raw mut status, 0), status), (child, 0));
+        assert!(allocation.bytes().as_ref().iter().all(|&it| it == 7));
+    }
+}
+
+#[test]
 fn loans_are_limited_and_withdrawing_one_leaves_the_others() {
     let [mut lender, mut reader] = pair();
     let allocation = filled(&lender, 1);

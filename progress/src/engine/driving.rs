@@ -147,7 +147,7 @@ impl<T: Sleep> Shared<T> {
     /// Sleeps until there may be something to do (rules 2 and 3).
     #[inline(never)]
     fn sleep<'a>(&'a self, mut state: Entered<'a, T>, timeout: Option<Duration>) -> Entered<'a, T> {
-        if state.patrol() || !state.executor.notices.is_empty() {
+        if !state.executor.notices.is_empty() {
             return self.step_out(state, false);
         }
         let Some(mut sleeper) = state.sleeper.take() else {

@@ -1,7 +1,8 @@
 //! Flow is bounded, and a call that is held up holds up no other.
 
 use rondel_progress::Fault;
-use rondel_schedule::Collective::{Allreduce, Scan};
+use rondel_schedule::Collective::{Allreduce, Bcast, Scan};
+use rondel_schedule::{Builder, Plan, compile};
 
 use crate::call::{Spec, choices};
 use crate::world::{CallId, Manner, World, seeds};
@@ -82,6 +83,44 @@ fn a_stalled_call_that_has_spent_all_credit_blocks_no_other() {
         world.start(stalled, 2);
         world.settle();
         world.assert_succeeded(stalled);
+    }
+}
+
+/// A chain in which rank 1 must get rid of its old data before it can take rank 0's.
+fn chain_behind_old_data(s: &mut Builder) {
+    let (rank, data) = (s.rank(), s.output());
+    s.round();
+    match rank {
+        0 => s.send(1, data),
+        1 => s.send(2, data),
+        _ => _ = s.recv(1, data),
+    }
+    if rank > 0 {
+        s.round();
+        s.recv(rank - 1, data);
+    }
+    if rank == 1 {
+        s.round();
+        s.send(2, data);
+    }
+}
+
+#[test]
+fn a_loan_that_a_stalled_receiver_cannot_read_waits_at_its_sender() {
+    let tamper = &|plan: &mut Plan| {
+        let schedule = Builder::build(plan.shape.clone(), chain_behind_old_data);
+        *plan = compile(&schedule, plan.placement).unwrap();
+    };
+    for seed in seeds(16) {
+        let mut world = World::new(3, seed);
+        let call = world.call(0, Spec::words(Bcast, "chain", 3 * BUDGET / 8));
+        for rank in 0..3 {
+            assert_eq!(world.outcome(call, 0), None, "rank 1 holds more than its budget");
+            let manner = Manner { may_refer: rank == 0, tamper, ..world.manner(call, rank) };
+            world.start_as(call, rank, manner);
+            world.settle();
+        }
+        world.assert_succeeded(call);
     }
 }
 

@@ -243,3 +243,31 @@ fn agree<T>(
     }
     Ok((made?, all.entries().map(|entry| &entry[1..]).collect()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Deserted;
+
+    impl Launcher for Deserted {
+        fn rank(&self) -> usize {
+            0
+        }
+
+        fn ranks(&self) -> usize {
+            2
+        }
+
+        fn exchange(&mut self, _own: &[u8]) -> Result<Directory, ConnectError> {
+            Err(ConnectError::Launcher("rank 1 has given up".to_owned()))
+        }
+    }
+
+    #[test]
+    fn a_failed_exchange_does_not_hide_this_ranks_own_failure() {
+        let cause = |made| agree(&mut Deserted, made, |()| Vec::new()).err().unwrap().to_string();
+        assert!(cause(Err(ConnectError::Unavailable("no room".to_owned()))).contains("no room"));
+        assert!(cause(Ok(())).contains("rank 1 has given up"));
+    }
+}

@@ -162,16 +162,16 @@ pub(super) struct Views(FxHashMap<Extent, Mapping>);
 impl Views {
     /// Where `extent` can be read until the next call.
     pub fn open(&mut self, segment: &OwnedFd, extent: Extent) -> Option<*const u8> {
-        if !self.0.contains_key(&extent) {
-            // Those of freed allocations hold no memory, but do take up addresses.
-            let mapped: usize = self.0.values().map(|it| it.0.len()).sum();
-            if self.0.len() == MOST_VIEWS || mapped > MOST_VIEWED_BYTES {
-                self.0.clear();
-            }
-            let mapping = Mapping::new(extent.len as usize, PROT_READ, Some((segment, extent)));
-            let mapping = mapping.inspect_err(|_| self.0.clear()).ok()?;
-            self.0.insert(extent, mapping);
+        if let Some(mapping) = self.0.get(&extent) {
+            return Some(mapping.0.as_ptr().cast());
         }
-        Some(self.0[&extent].0.as_ptr().cast())
+        // Those of freed allocations hold no memory, but do take up addresses.
+        let mapped: usize = self.0.values().map(|it| it.0.len()).sum();
+        if self.0.len() == MOST_VIEWS || mapped > MOST_VIEWED_BYTES {
+            self.0.clear();
+        }
+        let mapping = Mapping::new(extent.len as usize, PROT_READ, Some((segment, extent)));
+        let mapping = mapping.inspect_err(|_| self.0.clear()).ok()?;
+        Some(self.0.entry(extent).or_insert(mapping).0.as_ptr().cast())
     }
 }
