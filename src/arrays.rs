@@ -57,3 +57,4 @@ arrays!(Array<T, D>, ArrayView<'_, T, D>, ArrayViewMut<'_, T, D>);
 arrays!(mutable: Array<T, D>, ArrayViewMut<'_, T, D>);
 
 impl<T, D> Borrowed for ArrayViewMut<'_, T, D> {}
+impl<T, D> sealed::Borrowed for ArrayViewMut<'_, T, D> {}

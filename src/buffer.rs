@@ -51,6 +51,8 @@ pub(crate) mod sealed {
         }
     }
 
+    pub trait Borrowed {}
+
     pub trait Buffers {
         const IS_PAIR: bool;
         fn input_view(&self) -> Result<View, String>;
@@ -90,10 +92,12 @@ pub trait Buffers: sealed::Buffers + Send {
     message = "a blocking or scoped call borrows its output",
     note = "pass `&mut buffer` or `(&input, &mut output)`"
 )]
-pub trait Borrowed {}
+pub trait Borrowed: sealed::Borrowed {}
 
 impl<B: ?Sized> Borrowed for &mut B {}
+impl<B: ?Sized> sealed::Borrowed for &mut B {}
 impl<I, O: Borrowed> Borrowed for (I, O) {}
+impl<I, O: Borrowed> sealed::Borrowed for (I, O) {}
 
 /// The view of `count` elements side by side.
 #[inline(always)]

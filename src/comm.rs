@@ -87,6 +87,7 @@ impl Comm {
 
     /// This same communicator, with algorithms forced for the calls that are made through the result.
     /// They keep their place among its other calls, and their plans are kept for the next time.
+    /// Communicators that are made from the result keep the algorithms.
     ///
     /// ```
     /// # let comm = rondel::init()?;
@@ -114,7 +115,7 @@ impl Comm {
     /// that is still pending then fails on each rank that has not finished it, and says who held it up.
     ///
     /// Finding that out may take half a second, so a shorter limit is not kept exactly. The longest
-    /// is 49 days.
+    /// is 49 days. Communicators that are made from the result have no limit.
     ///
     /// ```
     /// # let comm = rondel::init()?;
@@ -123,6 +124,7 @@ impl Comm {
     /// comm.with_timeout(Duration::from_secs(5)).barrier()?;
     /// # Ok::<_, rondel::Error>(())
     /// ```
+    #[must_use = "the limit holds only for calls that are made through the result"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         let timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
         self.handle(Handling { timeout_ms, ..self.channel.handling })

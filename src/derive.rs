@@ -73,7 +73,7 @@ impl Comm {
 
     /// Like [`dup`](Self::dup), but its calls and those of communicators made from it use these
     /// algorithms, written as in `allreduce=ring,scan=doubling`. Every rank gives the same.
-    pub fn with_algorithms(&self, forced: &str) -> Result<Self> {
+    pub fn dup_with_algorithms(&self, forced: &str) -> Result<Self> {
         let id = self.next_derived_id();
         let selector = self.channel.planner.selector.forcing(forced);
         Ok(self.with_selector(id, selector.map_err(Error::of_algorithm)?))

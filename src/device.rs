@@ -131,6 +131,7 @@ impl<B: DeviceMemory> Buffer for OnDevice<B> {
 impl<B: DeviceMemoryMut> BufferMut for OnDevice<B> {}
 impl<B: DeviceMemory> Slice for OnDevice<B> {}
 impl<B: Borrowed> Borrowed for OnDevice<B> {}
+impl<B: Borrowed> sealed::Borrowed for OnDevice<B> {}
 
 impl<B: DeviceMemory> sealed::Slice for OnDevice<B> {
     fn count(&self) -> usize {

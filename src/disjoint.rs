@@ -21,7 +21,11 @@ use crate::{Borrowed, BufferMut, Buffers, Layout, Slice};
 ///     let faces = Layout::displaced(&[1, 1], &[1, 2]);
 ///     let ghosts = Layout::displaced(&[1, 1], &[0, 3]);
 ///     let mut row = [0, 10 * ring.rank() + 1, 10 * ring.rank() + 2, 0];
-///     ring.neighbor_alltoallv(Disjoint::new(&mut row, &faces, &ghosts)).unwrap();
+///     let mut halo = Disjoint::new(&mut row, &faces, &ghosts);
+///     for _step in 0..3 {
+///         ring.neighbor_alltoallv(&mut halo).unwrap();
+///     }
+///     drop(halo);
 ///     row
 /// })?;
 /// assert_eq!(rows, [[12, 1, 2, 11], [2, 11, 12, 1]]);
@@ -63,7 +67,7 @@ fn clash(input: &[LayoutBlock], output: &[LayoutBlock]) -> Result<bool, Datatype
 impl<B: Slice + BufferMut> Disjoint<B> {
     /// `buffer`, read as `input` says and written as `output` says.
     ///
-    /// This compares the two layouts, so for repeated calls keep the result.
+    /// This compares the two layouts, so for repeated calls keep the result, and pass a `&mut` to it.
     pub fn new(buffer: B, input: &Layout<B::Element>, output: &Layout<B::Element>) -> Self {
         let clash = clash(input.compiled_blocks(), output.compiled_blocks());
         Self { buffer, input: input.clone(), output: output.clone(), clash }
@@ -93,6 +97,7 @@ impl<B: Slice + BufferMut> Buffers for Disjoint<B> {
     type Element = B::Element;
 }
 impl<B: Slice + Borrowed> Borrowed for Disjoint<B> {}
+impl<B: Slice + Borrowed> sealed::Borrowed for Disjoint<B> {}
 
 impl<B: Slice + BufferMut> sealed::Buffers for Disjoint<B> {
     const IS_PAIR: bool = true;
@@ -112,5 +117,25 @@ impl<B: Slice + BufferMut> sealed::Buffers for Disjoint<B> {
 
     fn memory(&mut self) -> [Memory; 2] {
         [self.buffer.writable(); 2]
+    }
+}
+
+impl<B: Slice + BufferMut> Buffers for &mut Disjoint<B> {
+    type Element = B::Element;
+}
+
+impl<B: Slice + BufferMut> sealed::Buffers for &mut Disjoint<B> {
+    const IS_PAIR: bool = true;
+
+    fn input_view(&self) -> Result<View, String> {
+        Disjoint::input_view(self)
+    }
+
+    fn output_view(&self) -> Result<View, String> {
+        Disjoint::output_view(self)
+    }
+
+    fn memory(&mut self) -> [Memory; 2] {
+        Disjoint::memory(self)
     }
 }

@@ -22,8 +22,11 @@ pub enum ErrorKind {
     Algorithm,
     /// Two ranks made different calls: this one, or an earlier one that had already finished here.
     Disagreement,
-    /// An operator panicked, or a rank of [`spawn`](crate::spawn) did.
+    /// An operator or a [`Value::unpack`](crate::Value::unpack) panicked, or a rank of
+    /// [`spawn`](crate::spawn) did.
     Panicked,
+    /// [`Value::unpack`](crate::Value::unpack) refused the bytes that had come.
+    Unpack,
     /// The call failed on another rank first, for a reason of that rank's own.
     PeerFailed,
     /// The call was pending for longer than its limit.
@@ -64,6 +67,7 @@ impl Error {
             (_, Fault::Invalid(_)) => ErrorKind::Argument,
             (_, Fault::Unplanned(_)) => ErrorKind::Algorithm,
             (_, Fault::OperatorPanicked(_)) => ErrorKind::Panicked,
+            (_, Fault::Unpack(_)) => ErrorKind::Unpack,
             (_, Fault::OutOfMemory(_)) => ErrorKind::OutOfMemory,
             (_, Fault::Device(_)) => ErrorKind::Device,
             (_, Fault::ShutDown) => ErrorKind::ShutDown,

@@ -7,6 +7,9 @@ use rondel_schedule::{Nodes, Placement, compile, dump};
 
 use crate::{Collective, Comm, Error, Result};
 
+/// The `--max-ranks` of `rondel verify --all` in `.ci/run`.
+const BUILT_INS_PROVED_UP_TO: usize = 64;
+
 /// How a schedule is written out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,10 +49,10 @@ impl Dump {
         self.choice.to_string()
     }
 
-    /// Whether the verifier has proved a registered algorithm on this many ranks. The built-in ones
-    /// are proved by rondel's own tests.
+    /// Whether the verifier has proved the algorithm on this many ranks: as it was registered or,
+    /// for a built-in one on up to 64, in rondel's own checks.
     pub fn is_proved(&self) -> bool {
-        self.choice.proved_up_to().is_none_or(|limit| self.ranks <= limit)
+        self.ranks <= self.choice.proved_up_to().unwrap_or(BUILT_INS_PROVED_UP_TO)
     }
 
     /// The schedules of all ranks: with rank 0 as the root, and on a periodic ring for a neighbor

@@ -184,6 +184,7 @@ impl<B: Slice> Buffer for Laid<B> {
 }
 impl<B: Slice + BufferMut> BufferMut for Laid<B> {}
 impl<B: Slice + Borrowed> Borrowed for Laid<B> {}
+impl<B: Slice + Borrowed> sealed::Borrowed for Laid<B> {}
 
 impl<B: Slice> sealed::Buffer for Laid<B> {
     fn view(&self) -> Result<View, String> {

@@ -46,6 +46,12 @@
 //!
 //! With the feature `ndarray`, that crate's arrays and views are buffers, whatever their strides. With
 //! `cuda`, so is memory on a GPU.
+//!
+//! # Stability
+//!
+//! A program that uses what is documented here keeps working in later releases. Hidden items, the
+//! methods of sealed traits and the `rondel-…` crates beneath are internal. The API has types of
+//! `bytemuck` 1, `half` 2 and `num-complex` 0.4, and with the features, of `ndarray` 0.17 and `cust` 0.3.
 
 mod algorithm;
 #[cfg(feature = "ndarray")]

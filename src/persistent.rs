@@ -25,6 +25,7 @@ use crate::{Error, ErrorKind, Failed, Result};
 /// }
 /// # Ok::<_, rondel::Error>(())
 /// ```
+#[must_use = "it has the buffers, and does nothing until it is started"]
 pub struct Persistent<B>(Box<dyn Restartable<B>>);
 
 /// Hides the type of a call's arguments.

@@ -76,6 +76,8 @@ pub struct Described<V> {
 
 // SAFETY: it owns its chain, whose addresses point into that chain or into its value.
 unsafe impl<V: Send> Send for Described<V> {}
+// SAFETY: a shared reference reaches only the value.
+unsafe impl<V: Sync> Sync for Described<V> {}
 
 /// The header of a described value; any other is the length of a packed one.
 const IS_DESCRIBED: u64 = u64::MAX;
@@ -165,6 +167,7 @@ impl<V: fmt::Debug> fmt::Debug for Described<V> {
 impl<V: Value> Payload for Described<V> {}
 impl<V: Value> PayloadMut for Described<V> {}
 impl<V: Borrowed> Borrowed for Described<V> {}
+impl<V: Borrowed> crate::buffer::sealed::Borrowed for Described<V> {}
 
 fn memory_at<T>(start: *mut T) -> Memory {
     Memory { base: start.cast(), ..Memory::default() }
@@ -230,8 +233,7 @@ unsafe fn next<V: Value>(state: *mut ()) -> Result<Option<Stage>, Fault> {
         if !transfer.is_sender && header != IS_DESCRIBED {
             // SAFETY: those addresses are used no more.
             let unpacked = unsafe { &mut (*chain).value }.unpack(packed);
-            unpacked
-                .map_err(|cause| Fault::Invalid(format!("cannot unpack the value: {cause}")))?;
+            unpacked.map_err(|cause| Fault::Unpack(cause.to_string()))?;
         }
         return Ok(None);
     }

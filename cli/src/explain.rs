@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "NODES")]
     nodes: Option<String>,
     /// The operator does not commute
-    #[arg(long, alias = "non-commutative")]
+    #[arg(long)]
     noncommutative: bool,
     /// The root, which matters only to schedule files
     #[arg(long, value_name = "R", default_value_t = 0)]

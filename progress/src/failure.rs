@@ -22,6 +22,9 @@ pub enum Fault {
     /// A user's operator panicked.
     #[error("the operator panicked: {0}")]
     OperatorPanicked(String),
+    /// A user's value refused the bytes that came for it.
+    #[error("cannot unpack the value: {0}")]
+    Unpack(String),
     /// The call failed on another rank first.
     #[error("it failed on rank {peer}: {cause}")]
     PeerFailed {

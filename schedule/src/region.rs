@@ -100,6 +100,7 @@ impl Blocks {
 /// It counts blocks, never bytes, and comes from a [`Builder`](crate::Builder). The methods that
 /// select blocks panic when asked for blocks that the region does not have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Region {
     /// The buffer that holds the blocks.
     #[doc(hidden)]
@@ -110,6 +111,12 @@ pub struct Region {
 }
 
 impl Region {
+    /// Any blocks of any buffer. Nothing checks them until a plan is compiled or bound.
+    #[doc(hidden)]
+    pub fn new(buffer: Buffer, blocks: Blocks) -> Self {
+        Self { buffer, blocks }
+    }
+
     /// The number of blocks.
     pub fn len(&self) -> usize {
         self.blocks.len as usize

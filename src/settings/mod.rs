@@ -28,6 +28,7 @@ use variables::{SCHEDULES, TUNING};
 /// # Ok::<_, rondel::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use = "settings hold only for the job that is started from them"]
 pub struct Settings {
     pub(crate) progress: Progress,
     progress_cores: Vec<usize>,
@@ -94,6 +95,16 @@ impl Settings {
     /// The transports to use, in order of preference, as in `shm,libfabric` (`RONDEL_TRANSPORT`).
     pub fn transports(self, names: &str) -> Result<Self> {
         self.set("RONDEL_TRANSPORT", names)
+    }
+
+    /// The network interfaces or subnets to use, or after `^` to leave (`RONDEL_IFACE`).
+    pub fn interfaces(self, names: &str) -> Result<Self> {
+        self.set("RONDEL_IFACE", names)
+    }
+
+    /// libfabric's providers to use, or after `^` to leave (`RONDEL_FABRIC_PROVIDERS`).
+    pub fn fabric_providers(self, names: &str) -> Result<Self> {
+        self.set("RONDEL_FABRIC_PROVIDERS", names)
     }
 
     /// Forces algorithms, as in `allreduce=ring,scan=doubling` (`RONDEL_ALGORITHM`).

@@ -241,7 +241,10 @@ impl Settings {
                 .chain(OTHERS_VARIABLES)
                 .collect::<Vec<_>>()
                 .join(", ");
-            let message = format!("no setting is called {name}; there are {names}");
+            let message = match OTHERS_VARIABLES.contains(&name) {
+                true => format!("only the command or the preloaded library reads {name}"),
+                false => format!("no setting is called {name}; there are {names}"),
+            };
             return Err(Error::new(ErrorKind::Setting, message));
         };
         (variable.set)(&mut self, value.trim()).map_err(|cause| bad_value(name, value, cause))?;

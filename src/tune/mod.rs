@@ -42,11 +42,12 @@ const MOST_BYTES: usize = 1 << 30;
 /// rondel::spawn(2, |comm| {
 ///     let tuning = tuner.run(&comm, |_| ControlFlow::Continue(()))?;
 ///     let _for_a_file: String = tuning.rules();
-///     comm.with_tuning(&tuning)?.allreduce(&mut [1.0], rondel::Sum)
+///     comm.dup_with_tuning(&tuning)?.allreduce(&mut [1.0], rondel::Sum)
 /// })?;
 /// # Ok::<_, rondel::Error>(())
 /// ```
 #[derive(Clone, Debug)]
+#[must_use = "it measures nothing until it is run"]
 pub struct Tuner {
     collectives: Vec<Collective>,
     bytes: RangeInclusive<usize>,
@@ -140,7 +141,7 @@ pub struct Tuning {
 
 impl Tuning {
     /// How far the run has come, from 0 to 1: through its work or its budget, whichever is further.
-    pub fn progress(&self) -> f64 {
+    pub fn fraction_done(&self) -> f64 {
         self.progress
     }
 
@@ -170,7 +171,7 @@ impl Tuning {
 impl Comm {
     /// Like [`dup`](Self::dup), but its calls and those of communicators made from it follow the
     /// rules of `tuning`, in place of any from `RONDEL_TUNING`. Every rank gives the same.
-    pub fn with_tuning(&self, tuning: &Tuning) -> Result<Self> {
+    pub fn dup_with_tuning(&self, tuning: &Tuning) -> Result<Self> {
         let id = self.next_derived_id();
         let rules = Rules::parse("the rules that were tuned", &tuning.rules());
         let mut selector = (*self.channel.planner.selector).clone();

@@ -158,7 +158,7 @@ fn runners(contest: &Contest, part: &Part, rivals: &[String]) -> Result<Vec<Runn
         let rival = rivals.iter().position(|rival| rival == choice.algorithm().name);
         match rival.filter(|_| choice.is_opaque()) {
             Some(rival) => Ok(Runner::Rival(rival)),
-            None => comm.with_algorithms(&forcing(choice)).map(Runner::Rondel),
+            None => comm.dup_with_algorithms(&forcing(choice)).map(Runner::Rondel),
         }
     };
     contest.candidates.iter().map(|alike| runner(alike[0])).collect()

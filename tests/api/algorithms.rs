@@ -93,7 +93,8 @@ fn a_dump_shows_the_forced_algorithm_in_each_format() {
 #[test]
 fn ranks_whose_communicators_force_different_algorithms_are_told_so() {
     job(2, |comm| {
-        let own = comm.with_algorithms(["allreduce=ring", "allreduce=circulant"][comm.rank()])?;
+        let own =
+            comm.dup_with_algorithms(["allreduce=ring", "allreduce=circulant"][comm.rank()])?;
         let error = own.allreduce(&mut [1; 64], rondel::Sum).unwrap_err().to_string();
         assert!(error.contains("disagree on the algorithm"), "{error}");
         assert_usable(&comm);

@@ -117,6 +117,7 @@ fn an_unknown_algorithm_or_setting_is_an_error_that_lists_those_that_exist() {
         ("RONDEL_LINK_TIMEOUT", "soon", "such as 30s"),
         ("RONDEL_TIMEOUT", "30", "such as 30s"),
         ("RONDEL_TIMEOUT", "0s", "above zero"),
+        ("RONDEL_LOG", "debug", "only the command or the preloaded library reads"),
     ];
     for (name, value, text) in cases {
         assert_fails(Settings::default().set(name, value), Setting, name);
@@ -133,6 +134,16 @@ fn settings_read_back_what_they_show() {
         let read = lines.try_fold(mode(Progress::Poll), |it, (name, value)| it.set(name, value));
         assert_eq!(read.unwrap().to_string(), shown);
     }
+}
+
+#[test]
+fn networks_are_chosen_by_method_as_by_variable() {
+    let chosen = Settings::default().interfaces("^eth1").unwrap().fabric_providers("tcp").unwrap();
+    let shown = chosen.to_string();
+    for line in ["RONDEL_IFACE=^eth1", "RONDEL_FABRIC_PROVIDERS=tcp"] {
+        assert!(shown.lines().any(|it| it == line), "{shown}");
+    }
+    assert_fails(chosen.interfaces("eth0,^ib0"), Setting, "one ^ at the start");
 }
 
 #[test]

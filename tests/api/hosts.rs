@@ -43,7 +43,7 @@ fn ranks_find_the_interface_that_connects_them_and_know_their_nodes() {
 #[ignore = "needs root and iproute2, for network namespaces"]
 fn a_rank_connects_only_to_those_it_talks_to_and_by_the_chosen_interface() {
     on_hosts("0,1,2,3,4", &[("RONDEL_IFACE", "fd77::/64")], || {
-        let comm = rondel::init().unwrap().with_algorithms("allreduce=ring").unwrap();
+        let comm = rondel::init().unwrap().dup_with_algorithms("allreduce=ring").unwrap();
         sum_a_large_vector(&comm);
         let connections = shell("ss --no-header --tcp --numeric --ipv6 state established");
         assert_eq!(connections.lines().count(), 2, "{connections}");

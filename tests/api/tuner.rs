@@ -24,7 +24,7 @@ fn all_ranks_get_the_same_rules_for_every_part_of_a_cluster() {
         let settings = |rank| Settings::default().node(format!("node{}", rank % 2));
         raw::spawn_each(4, settings, |comm| {
             let tuning = tuner.run(&comm, until_covered).unwrap();
-            assert_usable(&comm.with_tuning(&tuning).unwrap());
+            assert_usable(&comm.dup_with_tuning(&tuning).unwrap());
             (tuning.rules(), tuning.plot())
         })
     });
@@ -56,7 +56,7 @@ fn a_budget_ends_the_run() {
             .collectives([Collective::Barrier])
             .budget(Duration::from_nanos(1))
             .run(&comm, |_| Continue(()))?;
-        assert_eq!((tuning.cases().0, tuning.progress()), (0, 1.0));
+        assert_eq!((tuning.cases().0, tuning.fraction_done()), (0, 1.0));
         Ok(())
     });
 }

@@ -28,7 +28,7 @@ fn join(each: [Settings; 2]) -> Result<Vec<()>> {
 fn rules_serve_derived_communicators_and_survive_forcing_other_collectives() {
     let settings = tuned("derived", "min_bytes: 8192, algorithm: \"dual_root\"");
     job_with(settings.algorithms("scan=chain").unwrap(), 3, |comm| {
-        let comm = comm.split(0, 0)?.with_algorithms("bcast=chain")?;
+        let comm = comm.split(0, 0)?.dup_with_algorithms("bcast=chain")?;
         for (count, name) in [(1023, "circulant"), (1024, "dual_root")] {
             assert_eq!(comm.dump(Collective::Allreduce, 8 * count)?.algorithm(), name);
             let mut values = input(comm.rank(), count);

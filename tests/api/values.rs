@@ -254,7 +254,7 @@ fn an_unpack_that_fails_or_panics_fails_its_call_and_no_other() {
                 )
             };
             let refused = recv(|it| if it == "unpack" { Err("no".into()) } else { Ok(()) });
-            assert_fails(refused, Argument, "cannot unpack the value: no");
+            assert_fails(refused, rondel::ErrorKind::Unpack, "cannot unpack the value: no");
             assert_fails(recv(|it| explode_if(it == "unpack")), Panicked, "boom");
         }
         assert_values_flow(&comm)

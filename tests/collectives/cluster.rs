@@ -35,7 +35,7 @@ pub fn job_with<R: Send + 'static>(
         let is_sorted = ["reduce=two", "scan=two"].iter().any(|it| forced.contains(it));
         let part = WORLD.split(usize::from(own < ranks), if is_sorted { host } else { 0 })?;
         if own < ranks {
-            rank(part.with_algorithms(&forced)?)?;
+            rank(part.dup_with_algorithms(&forced)?)?;
         }
         WORLD.barrier()
     };

@@ -1,19 +1,13 @@
 //! The sample of `docs/cuda.md`, which is compiled here and never run.
+#![expect(dead_code)]
 
-use std::error::Error;
-use std::sync::Arc;
+use std::{error::Error, sync::Arc};
 
-use rondel::cuda::cust::memory::DeviceBuffer;
-use rondel::{Comm, Layout, Sum};
+use rondel::cuda::{Gpu, cust, cust::prelude::*};
+use rondel::{Datatype, Layout, Sum};
 
-#[expect(unused)]
-fn sample(
-    comm: Comm,
-    column: Layout<f32>,
-    mut matrix: DeviceBuffer<f32>,
-) -> Result<(), Box<dyn Error>> {
-    use rondel::cuda::{Gpu, cust, cust::prelude::*};
-
+fn main() -> Result<(), Box<dyn Error>> {
+    let comm = rondel::init()?;
     let _context = cust::quick_init()?;
     let gpu = Gpu::new(0)?; // one for each rank
     let stream = Arc::new(Stream::new(StreamFlags::DEFAULT, None)?);
@@ -21,8 +15,10 @@ fn sample(
     let gradient = gpu.buffer(DeviceBuffer::from_slice(&[1.0_f32; 1024])?).after(stream.clone());
     // … kernels on `stream` fill it …
     let request = comm.iallreduce(gradient, Sum)?; // returns at once, and runs after them
-    let gradient = request.wait()?; // the result is visible to any stream
+    let _gradient = request.wait()?; // the result is visible to any stream
 
+    let mut matrix = DeviceBuffer::from_slice(&[1.0_f32; 32 * 32])?;
+    let column = Layout::repeated(&Datatype::of::<f32>().vector(32, 1, 32)?, 1);
     comm.bcast(column.over(gpu.buffer(&mut matrix)), 0)?; // borrowed, and with a layout
     Ok(())
 }

@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "algorithm")]
     variants: bool,
     /// The operator does not commute
-    #[arg(long, alias = "non-commutative")]
+    #[arg(long)]
     noncommutative: bool,
     /// Skip an algorithm that is not logarithmic if its plans would take longer to compile
     #[arg(long, value_name = "TIME", default_value = "15s")]

@@ -87,7 +87,8 @@ impl<'a> Watch<'a> {
     }
 
     fn show(&mut self, tuning: &Tuning) {
-        let ((measured, planned), percent) = (tuning.cases(), (100.0 * tuning.progress()) as u64);
+        let ((measured, planned), percent) =
+            (tuning.cases(), (100.0 * tuning.fraction_done()) as u64);
         let cases = format!("{measured} of {planned} cases");
         match &mut self.display {
             Display::Bar(bar) => {

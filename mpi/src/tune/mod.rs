@@ -80,7 +80,8 @@ fn tune(world: &World<'_>, comm: &Comm) -> Result<Comm, String> {
         (0, _) => return Err(format!("{BUDGET} ran out before anything was measured")),
         _ => {}
     }
-    let tuned = world.all_or_none(comm.with_tuning(&tuning).map_err(|cause| cause.to_string()))?;
+    let tuned =
+        world.all_or_none(comm.dup_with_tuning(&tuning).map_err(|cause| cause.to_string()))?;
     if let Some(Err(cause)) = files.map(|files| files.save(&tuning)) {
         report::warn(format_args!("{FILE}: the rules serve only this run: {cause}"));
     }

@@ -8,7 +8,7 @@ use crate::call::Spec;
 use crate::world::{Manner, World, seeds};
 
 fn whole(buffer: Buffer, blocks: usize) -> Region {
-    Region { buffer, blocks: Blocks::all(blocks) }
+    Region::new(buffer, Blocks::all(blocks))
 }
 
 /// Rank 0 of 3 starts `spec` with a plan that `tamper` has changed, which must be refused for
@@ -63,7 +63,7 @@ fn a_list_or_a_scratch_model_that_leaves_the_buffer_is_refused() {
     assert_refused(ring(), "leaves its buffer", |plan| {
         let blocks = Blocks { list: Some(plan.buffers.lists.len() as u32), ..Blocks::all(2) };
         plan.buffers.lists.push(vec![0, 3]);
-        plan.steps[0].step = Step::Recv { peer: 1, to: Region { buffer: Buffer::Output, blocks } };
+        plan.steps[0].step = Step::Recv { peer: 1, to: Region::new(Buffer::Output, blocks) };
     });
     for model in [whole(Buffer::Input, 4), whole(Buffer::Scratch(0), 1)] {
         assert_refused(ring(), "leaves its buffer", |plan| plan.buffers.scratch.push(model));

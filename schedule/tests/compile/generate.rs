@@ -19,7 +19,7 @@ pub fn valid(seed: u64) -> Schedule {
     let shape = shape(&mut rng);
     let is_vector = shape.collective.shared_size() == SharedSize::Vector;
     let cut = if is_vector { rng.usize(1..6) } else { 1 };
-    let whole = |buffer, blocks| Region { buffer, blocks: Blocks::all(blocks) };
+    let whole = |buffer, blocks| Region::new(buffer, Blocks::all(blocks));
     let input = whole(Buffer::Input, shape.input_blocks(cut));
     let output = whole(Buffer::Output, shape.output_blocks(cut));
     let mut buffers = Buffers { cut, ..Buffers::default() };

@@ -32,7 +32,7 @@ fn each_malformed_step_is_refused_for_its_own_cause() {
         (Alltoall, |s| _ = s.recv(0, s.input()), "may not write `in`"),
         (Reduce, |s| _ = s.recv(0, s.output()), "no buffer `out`"),
         (Scatter, |s| s.send(0, s.input()), "no buffer `in`"),
-        (Scan, |s| s.send(0, Region { buffer: Buffer::Scratch(3), ..s.input() }), "`tmp3`"),
+        (Scan, |s| s.send(0, Region::new(Buffer::Scratch(3), s.input().blocks)), "`tmp3`"),
         (Allgather, |s| _ = s.copy(s.output(), s.input()), "writes 4 blocks from 1"),
         (Alltoall, |s| _ = s.copy(s.output(), s.output().wrapping(1, 4)), "overlaps"),
         (Alltoall, |s| _ = s.reduce(s.output(), s.input(), s.input()), "no operator"),

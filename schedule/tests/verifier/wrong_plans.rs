@@ -208,7 +208,7 @@ fn a_fused_recv_has_no_second_reader() {
     let plans = wired(Allreduce, 2, &[(1, 2, Stream), (1, 3, Stream)], |s| {
         exchange(s);
         let spare = s.scratch_like(s.input());
-        s.copy(spare, Region { buffer: Buffer::Scratch(0), ..spare });
+        s.copy(spare, Region::new(Buffer::Scratch(0), spare.blocks));
     });
     assert_accepted(&plans);
     let phrase = "`copy tmp1 = tmp0` of round 0 also reads tmp0";
