@@ -17,7 +17,7 @@ use std::fmt;
 
 pub use dot::dot;
 pub use passes::{passes, plans};
-pub use read::{ReadError, read_ron};
+pub use read::read_ron;
 pub use schedule_file::ScheduleFile;
 pub use svg::{View, escape, svg};
 pub use text::text;

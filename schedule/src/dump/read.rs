@@ -3,7 +3,6 @@
 //! Every mistake has a line and a cause, and what is returned is well-formed. Time and memory are
 //! bounded by the limits here, whatever the text.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -20,39 +19,28 @@ use crate::{
 /// The most runs of blocks that the strided and listed regions of a file may have in all.
 const MAX_RUNS: usize = 1 << 22;
 
-/// A mistake in a schedule file, which the caller names.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {cause}")]
-pub struct ReadError {
-    /// Where it is, from 1.
-    pub line: usize,
-    /// What is wrong.
-    pub cause: String,
-}
-
-impl From<FileError> for ReadError {
-    fn from(FileError { line, cause, .. }: FileError) -> Self {
-        Self { line, cause }
-    }
-}
-
 /// Reads what [`ron`](super::ron) writes, with the latitude of [every file](crate::file).
-pub fn read_ron(text: &str) -> Result<ScheduleFile, ReadError> {
+/// An error has no file name, so the caller adds it.
+pub fn read_ron(text: &str) -> Result<ScheduleFile, FileError> {
     let (file, source) = parse_located::<File>("", text)?;
     let mut reader = Reader { source, runs: 0 };
     let (call, cut) = reader.call(&file)?;
     if file.algorithm.value.is_empty() || file.algorithm.value.contains(char::is_control) {
-        return Err(reader.error(&file.algorithm, "the algorithm needs a name, on one line"));
+        return Err(reader
+            .source
+            .error(&file.algorithm, "the algorithm needs a name, on one line"));
     }
     if file.schedules.is_empty() {
-        return Err(reader.error(&file.ranks, "`schedules` holds no rank's schedule"));
+        return Err(reader.source.error(&file.ranks, "`schedules` holds no rank's schedule"));
     }
     let mut seen = FxHashSet::default();
     let mut schedules = Vec::new();
     for written in &file.schedules {
         let rank = &written.rank;
         if !seen.insert(rank.value) {
-            return Err(reader.error(rank, format!("rank {} has a schedule already", rank.value)));
+            return Err(reader
+                .source
+                .error(rank, format!("rank {} has a schedule already", rank.value)));
         }
         let schedule = reader.schedule(written, &call, cut)?;
         reader.check(&schedule, written, &file)?;
@@ -70,45 +58,42 @@ struct Reader {
 }
 
 impl Reader {
-    fn error<T>(&self, at: &Located<T>, cause: impl Display) -> ReadError {
-        self.source.error(at, cause).into()
-    }
-
     /// Rank 0's shape without neighbors, and the cut.
-    fn call(&self, file: &File) -> Result<(Shape, usize), ReadError> {
+    fn call(&self, file: &File) -> Result<(Shape, usize), FileError> {
         let count = |what, at: &Located<usize>| match at.value {
             count if count > 0 && i32::try_from(count).is_ok() => Ok(count),
-            count => Err(self.error(at, Flaw::Count { what, count })),
+            count => Err(self.source.error(at, Flaw::Count { what, count })),
         };
         let collective = file.collective.value.parse::<Collective>();
-        let collective = collective.map_err(|unknown| self.error(&file.collective, unknown))?;
+        let collective =
+            collective.map_err(|unknown| self.source.error(&file.collective, unknown))?;
         let ranks = count("ranks", &file.ranks)?;
         let root = file.root.as_ref().map_or(0, |root| root.value);
         let cut = file.cut.as_ref().map_or(Ok(1), |cut| count("blocks", cut))?;
         let stage = file.stage.as_ref().map_or(Stage::Only, |stage| stage.value);
         let mut shape = Shape { root, stage, ..Shape::new(collective, ranks, 0) };
         if let (Some(cause), Some(stage)) = (shape.misfit(), &file.stage) {
-            return Err(self.error(stage, cause));
+            return Err(self.source.error(stage, cause));
         }
         if let Some(nodes @ Located { value: labels, .. }) = &file.nodes {
             if labels.len() != ranks {
                 let cause =
                     format!("there are {ranks} ranks, but nodes are given for {}", labels.len());
-                return Err(self.error(nodes, cause));
+                return Err(self.source.error(nodes, cause));
             }
             shape.nodes = Nodes::of(labels);
         }
         Ok((shape, cut))
     }
 
-    fn schedule(&mut self, rank: &Rank, call: &Shape, cut: usize) -> Result<Schedule, ReadError> {
+    fn schedule(&mut self, rank: &Rank, call: &Shape, cut: usize) -> Result<Schedule, FileError> {
         let neighbors = rank.neighbors.as_ref().map(|Located { value: edges, .. }| {
             let (sources, destinations) = (edges.sources.clone(), edges.destinations.clone());
             Arc::new(Neighbors { sources, destinations, cartesian: edges.cartesian })
         });
         let shape = Shape { rank: rank.rank.value, neighbors, ..call.clone() };
         if shape.neighbors.is_some() != shape.collective.has_neighbors() {
-            return Err(self.error(&rank.rank, Flaw::Neighbors(shape.collective)));
+            return Err(self.source.error(&rank.rank, Flaw::Neighbors(shape.collective)));
         }
         let lists = rank.lists.iter().map(|list| list.value.clone()).collect();
         let mut buffers = Buffers { cut, scratch: Vec::new(), lists };
@@ -134,7 +119,7 @@ impl Reader {
                     }
                 })
             });
-            rounds.push(steps.collect::<Result<_, ReadError>>()?);
+            rounds.push(steps.collect::<Result<_, FileError>>()?);
         }
         Ok(Schedule { shape, buffers, rounds })
     }
@@ -144,12 +129,14 @@ impl Reader {
         written: &format::Region,
         shape: &Shape,
         buffers: &Buffers,
-    ) -> Result<Region, ReadError> {
+    ) -> Result<Region, FileError> {
         let region = parse_region(&written.value, shape, buffers);
-        let region = region.map_err(|cause| self.error(written, cause))?;
+        let region = region.map_err(|cause| self.source.error(written, cause))?;
         let Blocks { len, run, wrap, list, .. } = region.blocks;
         if len > wrap {
-            return Err(self.error(written, Flaw::OutOfBounds { region, blocks: wrap as usize }));
+            return Err(self
+                .source
+                .error(written, Flaw::OutOfBounds { region, blocks: wrap as usize }));
         }
         self.runs += match list {
             Some(_) => len,
@@ -158,27 +145,29 @@ impl Reader {
         } as usize;
         if self.runs > MAX_RUNS {
             let cause = format!("the file has more than the limit of {MAX_RUNS} runs of blocks");
-            return Err(self.error(written, cause));
+            return Err(self.source.error(written, cause));
         }
         Ok(region)
     }
 
     /// Runs the compiler's check, and finds the line of what it objects to.
-    fn check(&self, schedule: &Schedule, rank: &Rank, file: &File) -> Result<(), ReadError> {
+    fn check(&self, schedule: &Schedule, rank: &Rank, file: &File) -> Result<(), FileError> {
         let Err(error) = well_formed(schedule) else { return Ok(()) };
         if let Some(at) = &error.at {
             let (format::Step::Send { from: region, .. }
             | format::Step::Recv { to: region, .. }
             | format::Step::Reduce { to: region, .. }
             | format::Step::Copy { to: region, .. }) = &rank.rounds[at.round][at.index];
-            return Err(self.error(region, &error));
+            return Err(self.source.error(region, &error));
         }
         let field = match error.flaw {
-            Flaw::Model { scratch, .. } => return Err(self.error(&rank.scratch[scratch], &error)),
+            Flaw::Model { scratch, .. } => {
+                return Err(self.source.error(&rank.scratch[scratch], &error));
+            }
             Flaw::NoRoot(_) | Flaw::NoSuchRank { role: "root", .. } => file.root.as_ref(),
             Flaw::NoVector(_) => file.cut.as_ref(),
             _ => None,
         };
-        Err(self.error(field.unwrap_or(&rank.rank), error.flaw))
+        Err(self.source.error(field.unwrap_or(&rank.rank), error.flaw))
     }
 }

@@ -7,9 +7,9 @@ const MAX_CAUSE_CHARS: usize = 600;
 
 /// A mistake in a file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{name}: line {line}: {cause}")]
+#[error("{name}{}line {line}: {cause}", if name.is_empty() { "" } else { ": " })]
 pub struct FileError {
-    /// The file.
+    /// The file, or nothing if the reader was not told its name.
     pub name: String,
     /// Where the mistake is, from 1.
     pub line: usize,

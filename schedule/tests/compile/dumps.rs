@@ -139,7 +139,8 @@ fn a_mistake_names_its_line_and_cause() {
     ] {
         let text = CHAIN_RON.replace(right, wrong);
         let error = read_ron(&text).unwrap_err();
-        assert!(error.line == line && error.cause.contains(cause), "{wrong}: {error}");
+        let is_placed = error.to_string().starts_with(&format!("line {line}: "));
+        assert!(is_placed && error.cause.contains(cause), "{wrong}: {error}");
         assert_eq!(read_ron(&from_windows(&text)), Err(error));
     }
 }
