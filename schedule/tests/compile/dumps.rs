@@ -1,12 +1,12 @@
 //! Text, RON and DOT, and what reading a file refuses.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use fastrand::Rng;
 use rondel_schedule::dump::{self, ScheduleFile, read_ron};
 use rondel_schedule::file::MAX_FILE_BYTES;
-use rondel_schedule::{Builder, Collective, Placement, Schedule, Shape, compile};
+use rondel_schedule::{Builder, Collective, Placement, Plan, Schedule, Shape, compile};
 
 use crate::generate;
 
@@ -173,24 +173,33 @@ fn a_garbled_file_is_read_or_refused_but_never_panics() {
     }
 }
 
+/// A name that would end a label or be read as an escape.
+const AWKWARD_NAME: &str = "\"]; \\N &lt;\n\\";
+
+fn chain_plans() -> [Plan; 2] {
+    chain().map(|schedule| compile(&schedule, Placement::InPlace).unwrap())
+}
+
 #[test]
-fn dot_shows_ranks_messages_and_streams_and_graphviz_accepts_it() {
-    let plans = chain().map(|schedule| compile(&schedule, Placement::InPlace).unwrap());
-    let graph = dump::dot("\"]; \\N &lt;\n\\", &plans);
+fn dot_shows_ranks_messages_and_streams() {
+    let plans = chain_plans();
+    let graph = dump::dot(AWKWARD_NAME, &plans);
     for line in ["cluster_1", "r0s0 -> r1s0 [color=blue]", "r1s0 -> r1s1 [style=\"dashed,bold\"]"] {
         assert!(graph.contains(line), "{graph}");
     }
     assert!(!dump::dot("chain", &plans[..1]).contains("r1s0"));
+}
 
+#[test]
+#[ignore = "needs Graphviz"]
+fn graphviz_draws_a_graph_with_its_name_as_text() {
     let mut dot = Command::new("dot");
-    let mut dot = match dot.arg("-Tsvg").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            return eprintln!("Graphviz is not installed, so the graph was not drawn");
-        }
-        started => started.unwrap(),
-    };
+    dot.arg("-Tsvg").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut dot = dot.spawn().expect("Graphviz is installed");
+    let graph = dump::dot(AWKWARD_NAME, &chain_plans());
     dot.stdin.take().unwrap().write_all(graph.as_bytes()).unwrap();
     let output = dot.wait_with_output().unwrap();
+    let picture = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success());
-    assert!(String::from_utf8_lossy(&output.stdout).contains("scan &quot;]; \\N &amp;lt; \\: 2"));
+    assert!(picture.contains("scan &quot;]; \\N &amp;lt; \\: 2"), "{picture}");
 }
