@@ -1,7 +1,7 @@
 //! Every registered algorithm is proved right.
 
 use rondel_algorithms::{Algorithm, Choice, prove};
-use rondel_schedule::{Nodes, Operands, Shape};
+use rondel_schedule::{Collective, Nodes, Operands, Shape};
 
 /// Up to here every number of ranks is proved, with every root. `rondel verify --all` goes further.
 const FEW_RANKS: usize = 20;
@@ -33,6 +33,15 @@ fn every_algorithm_is_right_for_some_roots_on_many_ranks() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn a_circulant_broadcast_is_right_far_beyond_the_usual_proofs() {
+    let choice = Choice::parse(Collective::Bcast, "circulant:14").unwrap();
+    for ranks in (65..300).step_by(7).chain([513, 1025, 3001]) {
+        let parts: Vec<_> = (0..ranks).map(|rank| choice.sample(ranks, rank, ranks / 3)).collect();
+        assert_eq!(prove(&parts, Operands::InRankOrder), Ok(()), "{ranks} ranks");
     }
 }
 

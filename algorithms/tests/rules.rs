@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rondel_algorithms::{Facts, Reason, Rules, Selector, Source};
-use rondel_schedule::Collective::{self, Allreduce, Barrier, Bcast, Scan};
+use rondel_schedule::Collective::{self, Allgather, Allreduce, Barrier, Bcast, Scan};
 
 const SAMPLE: &str = include_str!("samples/rules-v1.ron");
 
@@ -148,7 +148,7 @@ fn a_forced_algorithm_goes_before_the_rules_and_leaves_them_in_place() {
 
 #[test]
 fn long_messages_on_interleaved_nodes_go_by_two_levels() {
-    for collective in [Bcast, rondel_schedule::Collective::Allgather] {
+    for collective in [Bcast, Allgather] {
         let chosen = |is_interleaved| {
             let facts = Facts { nodes: 4, is_interleaved, ..Facts::new(collective, 16, 16 << 20) };
             Selector::default().choose(&facts).unwrap().algorithm().is_two_level()

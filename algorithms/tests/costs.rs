@@ -1,4 +1,4 @@
-//! Collectives with a block per rank keep the promises of their costs.
+//! Algorithms keep the promises of their costs.
 
 use rondel_algorithms::Choice;
 use rondel_schedule::Collective::{self, *};
@@ -18,8 +18,8 @@ fn scratch(collective: Collective, name: &str, ranks: usize, placement: Placemen
     parts(collective, name, ranks).map(blocks).max().unwrap()
 }
 
-fn blocks_sent(part: &Schedule) -> usize {
-    let sends = part.rounds.iter().flatten().filter(|step| matches!(step, Step::Send { .. }));
+fn blocks_sent<'a>(steps: impl IntoIterator<Item = &'a Step>) -> usize {
+    let sends = steps.into_iter().filter(|step| matches!(step, Step::Send { .. }));
     sends.flat_map(Step::reads).map(|from| from.len()).sum()
 }
 
@@ -32,14 +32,15 @@ fn a_rank_sends_one_block_for_each_other_rank() {
     ] {
         for name in names {
             for part in (1..=20).flat_map(|ranks| parts(collective, name, ranks)) {
-                assert_eq!(blocks_sent(&part), part.shape.ranks - 1, "{collective} {name}");
+                let sent = blocks_sent(part.rounds.iter().flatten());
+                assert_eq!(sent, part.shape.ranks - 1, "{collective} {name}");
             }
         }
     }
 }
 
 #[test]
-fn no_allgather_needs_scratch_even_in_place() {
+fn no_allgatherv_needs_scratch_even_in_place() {
     for choice in Choice::all().filter(|choice| choice.algorithm().collective == Allgatherv) {
         for placement in [Apart, InPlace] {
             assert_eq!(scratch(Allgatherv, &choice.to_string(), 14, placement), 0, "{choice}");
@@ -71,5 +72,25 @@ fn a_rank_that_is_its_own_neighbour_sends_no_message() {
         [NeighborAllgather, NeighborAlltoallw].into_iter().flat_map(|c| parts(c, "linear", 1))
     {
         assert!(part.rounds.iter().flatten().all(|step| matches!(step, Step::Copy { .. })));
+    }
+}
+
+#[test]
+fn no_rank_of_a_double_binary_tree_sends_more_than_the_vector() {
+    for part in (1..=100).flat_map(|ranks| parts(Bcast, "double_binary_tree", ranks)) {
+        assert!(blocks_sent(part.rounds.iter().flatten()) <= part.buffers.cut, "{:?}", part.shape);
+    }
+}
+
+#[test]
+fn a_circulant_broadcast_sends_a_block_a_round_and_meets_the_lower_bound() {
+    for ranks in 2..=100usize {
+        let q = ranks.next_power_of_two().ilog2() as usize;
+        for blocks in [1, 2, 7, 20] {
+            for part in parts(Bcast, &format!("circulant:{blocks}"), ranks) {
+                assert_eq!(part.rounds.len(), blocks - 1 + q);
+                assert!(part.rounds.iter().all(|round| blocks_sent(round) <= 1));
+            }
+        }
     }
 }
