@@ -1,41 +1,12 @@
 //! `rondel list`, `dump` and `verify`, through the real binary.
 
-use std::fs;
-use std::path::Path;
-use std::process::{Command, Stdio};
+mod command;
 
+use std::process::Stdio;
+
+use command::{assert_fails, output_of, rondel, save};
 use rondel_algorithms::{Choice, Rules, algorithms};
 use rondel_schedule::Collective;
-
-fn rondel(args: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rondel"));
-    command.args(args.split_whitespace()).current_dir(env!("CARGO_TARGET_TMPDIR"));
-    command
-}
-
-/// The standard output of a command that must succeed.
-#[track_caller]
-fn output_of(args: &str) -> String {
-    let output = rondel(args).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "rondel {args}");
-    assert!(output.status.success(), "rondel {args}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-fn assert_fails(args: &str, status: i32, phrases: &[&str]) {
-    let output = rondel(args).output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(status), "rondel {args}: {message}");
-    assert!(output.stdout.is_empty(), "rondel {args}");
-    for phrase in phrases {
-        assert!(message.contains(phrase), "rondel {args} does not say {phrase:?}: {message}");
-    }
-}
-
-fn save(name: &str, contents: impl AsRef<[u8]>) {
-    fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name), contents).unwrap();
-}
 
 /// Saves a RON dump, with the first `old` of each edit replaced by its `new`.
 #[track_caller]

@@ -1,9 +1,8 @@
 //! `rondel simulate`: the cost model against known formulas, and machine files.
 
-use std::fs;
-use std::path::Path;
-use std::process::{Command, Output};
+mod command;
 
+use command::save;
 use rondel_algorithms::{Choice, algorithms};
 use rondel_schedule::simulate::{Machine, Program, ProgramError, predict};
 use rondel_schedule::{Builder, Collective, Placement, Shape, compile};
@@ -17,25 +16,14 @@ const ALPHA: f64 = 3.0;
 const BETA: f64 = 1e-3;
 const GAMMA: f64 = 0.25e-3;
 
-fn simulate(args: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rondel"));
-    command.arg("simulate").args(args.split_whitespace());
-    command.current_dir(env!("CARGO_TARGET_TMPDIR")).output().unwrap()
-}
-
 #[track_caller]
 fn output_of(args: &str) -> String {
-    let Output { status, stdout, stderr } = simulate(args);
-    assert!(status.success() && stderr.is_empty(), "{args}: {}", String::from_utf8_lossy(&stderr));
-    String::from_utf8(stdout).unwrap()
+    command::output_of(&format!("simulate {args}"))
 }
 
 #[track_caller]
 fn assert_refused(args: &str, phrases: &[&str]) {
-    let Output { status, stderr, .. } = simulate(args);
-    let message = String::from_utf8_lossy(&stderr);
-    assert_eq!(status.code(), Some(2), "{args}: {message}");
-    assert!(phrases.iter().all(|phrase| message.contains(phrase)), "{phrases:?}: {message}");
+    command::assert_fails(&format!("simulate {args}"), 2, phrases);
 }
 
 /// Each algorithm with its microseconds.
@@ -50,10 +38,6 @@ fn ranking(args: &str) -> Vec<(String, f64)> {
 fn assert_takes(args: &str, expected: f64) {
     let micros = ranking(args)[0].1;
     assert!((micros - expected).abs() < 1e-5, "{args}: {micros} µs, not {expected}");
-}
-
-fn save(name: &str, text: &str) {
-    fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name), text).unwrap();
 }
 
 #[test]
@@ -224,7 +208,7 @@ fn a_mistake_in_a_machine_file_has_its_file_line_and_cause() {
         ("200Gbit/s", "200Gb/s", 7, "bits or bytes"),
         ("32KiB", "0", 10, "at least 1 byte"),
     ] {
-        save("wrong-machine.ron", &SAMPLE.replace(old, new));
+        save("wrong-machine.ron", SAMPLE.replace(old, new));
         let place = format!("wrong-machine.ron: line {line}:");
         assert_refused("barrier --ranks 2 --machine wrong-machine.ron", &[&place, cause]);
     }
@@ -238,6 +222,6 @@ fn bad_arguments_are_refused_with_their_cause() {
     assert_refused("bcast --ranks 4 --bytes 8 --algorithm ring", &["no bcast algorithm"]);
     assert_refused("bcast --ranks 4 --bytes 8 --bandwidth 0GB/s", &["not a rate"]);
     assert_refused("bcast --ranks 4 --bytes 8 --machine absent.ron", &["cannot read absent.ron"]);
-    let odd = "allgather --ranks 3 --bytes 8 --algorithm neighbor_exchange";
+    let odd = "allgather --ranks 3 --bytes 8 --algorithm neighbor_exchange --format tsv";
     assert_refused(odd, &["no algorithm could be simulated"]);
 }
