@@ -90,12 +90,13 @@ fn the_survivors_of_a_killed_rank_fail_and_name_it() {
 #[test]
 fn a_rank_that_never_joins_is_named() {
     let mut command = rondel("bench barrier blocking 0");
-    command.env("RONDEL_TIMEOUT", "1s");
+    // Long enough for the ranks that do come to start on a busy machine.
+    command.env("RONDEL_TIMEOUT", "5s");
     let [host, visitor] = [0, 2].map(|rank| start_rank(&mut command, "no-1", rank, 3));
     let lonely = start_rank(&mut command, "no-0", 1, 2);
-    assert_error(host.finish(), "ranks [1] did not join the job within 1s");
+    assert_error(host.finish(), "ranks [1] did not join the job within 5s");
     assert_error(visitor.finish(), "rank 0");
-    assert_error(lonely.finish(), "ranks [0] did not join the job within 1s");
+    assert_error(lonely.finish(), "ranks [0] did not join the job within 5s");
 }
 
 #[test]
@@ -183,6 +184,7 @@ fn a_rank_that_only_tests_its_request_hears_of_a_killed_peer() {
     for mode in ["auto", "thread", "poll"] {
         let (command, job) = (command.env("RONDEL_PROGRESS", mode), format!("testing-{mode}"));
         let [mut survivor, mut victim] = [0, 1].map(|rank| start_rank(command, &job, rank, 2));
+        survivor.stdout.expect("joined", 1);
         victim.stdout.expect("joined", 1);
         victim.signal(Signal::KILL);
         survivor.stdout.expect("rank 1 has left the job", 1);

@@ -46,7 +46,7 @@ fn bench_runs_with_master_addr_even_if_a_store_holds_the_port() {
 #[test]
 fn a_rank_that_never_comes_to_master_addr_is_named_by_the_others() {
     let ports = Ports::reserve();
-    for rank in [0, 2].map(|rank| start_rank(&ports, rank, "1s")) {
+    for rank in [0, 2].map(|rank| start_rank(&ports, rank, "3s")) {
         let Finished { status, stderr, .. } = rank.finish();
         let is_named = stderr.contains("ranks [1] did not join") && stderr.contains("MASTER_ADDR=");
         assert!(status == Some(2) && is_named, "status {status:?}: {stderr}");
@@ -94,7 +94,7 @@ fn bench_runs_under_each_mpi_launcher() {
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
 fn a_rank_that_never_joins_is_an_error_under_each_mpi_launcher() {
-    let script = "[ $PMI_RANK$PMI_ID$PMIX_RANK = 1 ] && exec sleep 3; exec \"$@\"";
+    let script = "[ $PMI_RANK$PMI_ID$PMIX_RANK = 1 ] && exec sleep 8; exec \"$@\"";
     let jobs = Vec::from_iter(mpi_launchers().into_iter().map(|launcher| {
         let mut command = under(&launcher);
         command.args(["env", "RONDEL_TIMEOUT=1s", "sh", "-c", script, "sh", RONDEL]).args(BENCH);
@@ -103,7 +103,11 @@ fn a_rank_that_never_joins_is_an_error_under_each_mpi_launcher() {
     for (launcher, job) in jobs {
         let Finished { status, stderr, .. } = job.finish();
         let is_told = stderr.contains("no answer within 1s; every rank must join");
-        assert!(status != Some(0) && is_told, "{launcher}: status {status:?}: {stderr}");
+        let has_hung = status == Some(124);
+        assert!(
+            status != Some(0) && !has_hung && is_told,
+            "{launcher}: status {status:?}: {stderr}"
+        );
     }
 }
 

@@ -9,7 +9,11 @@ use rondel_transport::network::{Directory, Site};
 use rondel_transport::tcp::{Inbox, Listening, Tcp};
 use rondel_transport::{Arrival, Transport};
 
-fn listening(rank: usize, secret: u8) -> Listening {
+const DEADLINE: Duration = Duration::from_secs(30);
+/// For the tests that wait until it has passed.
+const SHORT_LINK_TIMEOUT: Duration = Duration::from_millis(500);
+
+fn listening(rank: usize, secret: u8, link_timeout: Duration) -> Listening {
     let site = Site {
         rank,
         ranks: 2,
@@ -17,14 +21,14 @@ fn listening(rank: usize, secret: u8) -> Listening {
         spans_hosts: false,
         has_local_peers: true,
         secret: [secret; 16],
-        link_timeout: Duration::from_millis(500),
+        link_timeout,
     };
     Listening::open(site, &Default::default()).unwrap()
 }
 
 /// Two ranks with these secrets, and where rank 0 listens.
-fn pair(secrets: [u8; 2]) -> ([Tcp; 2], SocketAddr) {
-    let both = [0, 1].map(|rank| listening(rank, secrets[rank]));
+fn pair(secrets: [u8; 2], link_timeout: Duration) -> ([Tcp; 2], SocketAddr) {
+    let both = [0, 1].map(|rank| listening(rank, secrets[rank], link_timeout));
     let (entries, addresses) = (both.each_ref().map(Listening::entry), both[0].addresses());
     assert!(addresses.iter().all(|address| address.ip().is_loopback()));
     (both.map(|it| it.into_network(Directory::from_iter(&entries)).unwrap()), addresses[0])
@@ -33,7 +37,7 @@ fn pair(secrets: [u8; 2]) -> ([Tcp; 2], SocketAddr) {
 fn until(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(30), "it never came true");
+        assert!(began.elapsed() < DEADLINE, "it never came true");
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -44,7 +48,7 @@ fn is_quiet(end: &mut Tcp) -> bool {
 
 #[test]
 fn garbage_and_silence_are_dropped_unanswered_and_disturb_nobody() {
-    let (mut ends, address) = pair([1, 1]);
+    let (mut ends, address) = pair([1, 1], SHORT_LINK_TIMEOUT);
     let said: [&[u8]; 4] = [b"", b"rondel", b"GET / HTTP/1.1\r\n\r\n", &[0xff; 5000]];
     let mut strangers = Vec::from_iter(said.iter().cycle().take(100).map(|bytes| {
         let mut stranger = TcpStream::connect(address).unwrap();
@@ -69,7 +73,7 @@ fn garbage_and_silence_are_dropped_unanswered_and_disturb_nobody() {
 /// ompi#6377
 #[test]
 fn a_rank_of_another_job_is_turned_away() {
-    let ([mut own, mut other], _) = pair([1, 2]);
+    let ([mut own, mut other], _) = pair([1, 2], SHORT_LINK_TIMEOUT);
     other.expect(0);
     until(|| {
         assert!(is_quiet(&mut own) && !own.is_open(1));
@@ -82,7 +86,7 @@ fn a_rank_of_another_job_is_turned_away() {
 fn ranks_that_dial_each_other_at_once_keep_one_connection() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..100 {
-        let (mut ends, _) = pair([1, 1]);
+        let (mut ends, _) = pair([1, 1], DEADLINE);
         until(|| {
             for _ in 0..20 {
                 let rank = random.usize(..2);

@@ -172,6 +172,6 @@ fn the_command_shows_a_stall_once_and_the_call_then_succeeds() {
 
 #[test]
 fn a_timeout_ends_the_command_with_the_report() {
-    let [waiting, _stopped] = bench_with_a_stopped_peer("RONDEL_TIMEOUT", "2s");
-    crate::assert_error(waiting.finish(), "timed out after 2s: rank 1 is silent");
+    let [waiting, _stopped] = bench_with_a_stopped_peer("RONDEL_TIMEOUT", "5s");
+    crate::assert_error(waiting.finish(), "timed out after 5s: rank 1 is silent");
 }

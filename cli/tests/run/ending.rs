@@ -1,5 +1,6 @@
 //! How a job ends: its status, its signals, and that nothing is left.
 
+use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,11 +16,14 @@ const IDLE: &str = "while :; do sleep 0.1 & wait; done";
 #[test]
 fn the_first_failure_gives_the_status_and_survivors_may_report_theirs() {
     let script = "case $RONDEL_RANK in
-        0) exec sleep 60;;
+        0) read line; echo 'lost rank 1' >&2; exit 3;;
         1) printf 'bad input' >&2; exit 7;;
-        2) sleep 0.5; echo 'lost rank 1' >&2; exit 3;;
+        2) exec sleep 60;;
     esac";
-    let job = finish(&mut job(3, script));
+    let mut launcher = Launcher::start(job(3, script).stdin(Stdio::piped()));
+    launcher.stderr.expect("status 7", 1);
+    drop(launcher.child.stdin.take());
+    let job = launcher.finish();
     assert_eq!(job.status, Some(7));
     assert_eq!(job.stderr, "bad input\nrondel: rank 1 exited with status 7\nlost rank 1\n");
 }

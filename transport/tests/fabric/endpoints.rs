@@ -227,7 +227,7 @@ fn a_peer_that_dies_with_sends_under_way_departs_and_leaves_no_backlog() {
     send(&mut ends, 0, 1, b"hello");
     drive_until(&mut ends, |ends| ends[1].frames.len() == 1);
     let piece = vec![1; ends[0].fabric.piece_bytes(1)];
-    while ends[0].try_send(1, &piece) {}
+    assert!((0..10_000).any(|_| !ends[0].try_send(1, &piece)), "the way never fills");
     ends.pop();
     drive_until(&mut ends, |ends| ends[0].departed == [1] && !ends[0].fabric.has_backlog());
     assert_eq!(ends[0].fabric.why_unreachable(1), None);
