@@ -5,29 +5,27 @@
 mod harness;
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use harness::{Finished, RONDEL, finish, piped};
 use rustix::process::{Signal, getpid, kill_process};
 use serde_json::Value;
 
-/// Runs this program as three ranks, the last on a node of its own.
+/// Runs the current test as three ranks, the last on a node of its own.
 fn run(ending: &str, culprit: usize) -> (Finished, PathBuf) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("trace-{ending}-{culprit}"));
     _ = fs::remove_dir_all(&folder);
     fs::create_dir(&folder).unwrap();
     // The launcher must not end the others, however slow they are.
-    let script = r#"RONDEL_NODE=$((RONDEL_RANK / 2)) "$0" --exact --ignored rank; true"#;
+    let script = r#"RONDEL_NODE=$((RONDEL_RANK / 2)) "$0" --exact "$1"; true"#;
     let mut command = piped(RONDEL, &["run", "-n", "3", "sh", "-c", script]);
-    command.arg(env::current_exe().unwrap()).current_dir(&folder);
+    command.arg(env::current_exe().unwrap()).arg(thread::current().name().unwrap());
+    command.current_dir(&folder);
     command.envs([("RONDEL_TRACE", "trace.json"), ("RONDEL_IFACE", "lo"), ("ENDING", ending)]);
     (finish(command.env("CULPRIT", culprit.to_string())), folder)
 }
 
-#[test]
-#[ignore = "the other tests run it as their ranks"]
-fn rank() {
-    let Ok(ending) = env::var("ENDING") else { return };
+fn be_a_rank(ending: &str) {
     let comm = rondel::init().unwrap();
     let culprit = env::var("CULPRIT").unwrap().parse().unwrap();
     comm.barrier().unwrap();
@@ -38,7 +36,7 @@ fn rank() {
     for other in (0..3).filter(|&other| other != culprit) {
         comm.recv(&mut [0_u8], other, 0).unwrap();
     }
-    match &*ending {
+    match ending {
         "killed" => kill_process(getpid(), Signal::KILL).unwrap(),
         "panics" => panic!("as planned"),
         _ => {}
@@ -59,6 +57,9 @@ fn of_a_survivor(culprit: usize) -> [String; 3] {
 
 #[test]
 fn a_rank_that_leaves_panics_or_is_killed_costs_the_others_nothing() {
+    if let Ok(ending) = env::var("ENDING") {
+        return be_a_rank(&ending);
+    }
     for (ending, culprit) in [("leaves", 0), ("panics", 0), ("panics", 2), ("killed", 1)] {
         let (finished, folder) = run(ending, culprit);
         let file = folder.join("trace.json");
@@ -73,6 +74,9 @@ fn a_rank_that_leaves_panics_or_is_killed_costs_the_others_nothing() {
 
 #[test]
 fn with_rank_0_killed_each_rank_writes_its_own_file() {
+    if let Ok(ending) = env::var("ENDING") {
+        return be_a_rank(&ending);
+    }
     let (finished, folder) = run("killed", 0);
     for rank in [1, 2] {
         let file = folder.join(format!("trace.rank-{rank}.json"));
