@@ -1,6 +1,6 @@
 //! Programs whose ranks disagree, stall, or use up communicators.
 
-use crate::harness::mpis;
+use crate::harness::{mpis, take_turn};
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
@@ -13,18 +13,23 @@ fn every_rank_hears_of_every_mismatch_and_nothing_is_written_out_of_bounds() {
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
 fn a_rank_that_makes_no_further_call_hears_in_finalize() {
+    let mut heard = 0;
     for mpi in mpis() {
         let run = mpi.run(4, &[], &mpi.build_c("mismatches"), &["last"]);
         let warnings = run.stderr.matches("ranks disagree on the root").count();
         assert_eq!(run.stdout.matches("heard in MPI_Finalize").count(), warnings, "{run:?}");
+        heard += warnings;
     }
+    assert!(heard > 0, "every rank heard in its call, so MPI_Finalize was not tested");
 }
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
 fn the_default_handler_ends_the_job_with_the_message() {
     for mpi in mpis() {
-        let output = mpi.command(4, &[], &mpi.build_c("mismatches"), &["fatal"]).output().unwrap();
+        let mut command = mpi.command(4, &[], &mpi.build_c("mismatches"), &["fatal"]);
+        let _turn = take_turn();
+        let output = command.output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
         let has_hung = matches!(output.status.code(), None | Some(124 | 137));
         let says_why = stderr.contains("ranks disagree on the operator: rank ");

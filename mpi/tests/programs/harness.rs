@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const DEADLINE: &str = "40s";
@@ -79,6 +79,12 @@ pub fn compile(compiler: &str, label: &str, source: &str, flags: &[&str]) -> Pat
     built
 }
 
+/// Jobs run one at a time, since their ranks spin and some tests set time limits.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Mpi {
     /// Compiles `c/NAME.c`.
     pub fn build_c(&self, name: &str) -> PathBuf {
@@ -87,8 +93,7 @@ impl Mpi {
 
     /// MPICH spins while it waits, so it gets no more ranks than a small machine has cores.
     pub fn ranks(&self, wanted: usize) -> usize {
-        let is_open_mpi = self.name.starts_with("ompi") || self.name.starts_with("open");
-        if is_open_mpi { wanted } else { wanted.min(2) }
+        if self.name.starts_with("openmpi") { wanted } else { wanted.min(2) }
     }
 
     /// What runs a program on up to `ranks` ranks. `settings` are `NAME=VALUE`.
@@ -108,9 +113,8 @@ impl Mpi {
 
     /// Runs that command, which has to succeed.
     pub fn run(&self, ranks: usize, settings: &[&str], program: &Path, arguments: &[&str]) -> Run {
-        static ONE_JOB_AT_A_TIME: Mutex<()> = Mutex::new(());
         let mut command = self.command(ranks, settings, program, arguments);
-        let _turn = ONE_JOB_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = take_turn();
         Run::of(&mut command)
     }
 }

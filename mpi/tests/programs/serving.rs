@@ -69,7 +69,7 @@ fn a_job_on_several_nodes_is_served() {
         let relayed = ["RONDEL_ALGORITHM=gatherv=two_level,scatterv=two_level"];
         let program = mpi.build_c("collectives");
         let arguments = ["-c", on_nodes, program.to_str().unwrap()];
-        mpi.run(mpi.ranks(5), &relayed, "sh".as_ref(), &arguments).assert_served_all_but(0);
+        mpi.run(5, &relayed, "sh".as_ref(), &arguments).assert_served_all_but(0);
     }
 }
 
