@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 const YARDSTICK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/yardstick");
+const FLOOR: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/floor");
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Rival {
@@ -114,8 +115,6 @@ impl Args {
         }
     }
 }
-
-const FLOOR: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/floor");
 
 fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);

@@ -102,9 +102,13 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn main() -> Result<()> {
-    let Args { sizes, provider, pairs, rank, .. } = Args::parse();
+    let Args { sizes, provider, pairs, rank, bench } = Args::parse();
     if rank {
         return be_a_rank(sizes[0]);
+    }
+    if !bench {
+        // `cargo test --all-targets` runs benchmarks too, and must not need libfabric.
+        return Ok(());
     }
     println!("{:>10} {:>15} {:>10} {:>6}", "bytes", "fi_pingpong µs", "rondel µs", "ratio");
     for bytes in sizes {
