@@ -1,3 +1,5 @@
+//! Layouts: where their blocks lie, and whether they overlap.
+
 use fastrand::Rng;
 use rondel_schedule::{Basic, Datatype, DatatypeError, Layout, LayoutBlock, Order};
 

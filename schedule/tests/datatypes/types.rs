@@ -1,3 +1,5 @@
+//! The constructors of datatypes, and what they refuse.
+
 use fastrand::Rng;
 use rondel_schedule::{Basic, Datatype, DatatypeError, Layout, Order};
 
