@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 use rustc_hash::FxHashMap;
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::process::{Resource, getrlimit};
 
 /// The logarithm of a rank's range.
@@ -21,9 +21,14 @@ const RANGE_BITS: u32 = 54;
 /// Allocations start at multiples of this, which every page size divides.
 const GRAIN: u64 = 2 << 20;
 
-/// The most allocations of its peers that a rank keeps mapped, and the most bytes of them.
+/// Each shared allocation takes one of a process's 65,530 mappings. Private ones merge.
+const MOST_SHARED: usize = 8192;
+
+/// The most allocations of its peers that a rank keeps mapped.
 const MOST_VIEWS: usize = 1024;
-const MOST_VIEWED_BYTES: usize = 1 << 40;
+
+/// The views of freed allocations are dropped whenever this much more has been mapped.
+const BYTES_PER_SWEEP: u64 = 64 << 20;
 
 struct Mapping(NonNull<[u8]>);
 
@@ -110,7 +115,8 @@ impl Heap {
         let extent = Extent { start: books.unused.start, len: len as u64 };
         let end = extent.start + extent.len.next_multiple_of(GRAIN);
         // Past `ulimit -f` the kernel would refuse with a signal.
-        if end > books.unused.end.min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)) {
+        let limit = books.unused.end.min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX));
+        if end > limit || books.by_address.len() >= MOST_SHARED {
             return None;
         }
         books.unused.start = end;
@@ -157,21 +163,36 @@ impl Drop for Allocation {
 
 /// The allocations of its peers that a rank has mapped.
 #[derive(Default)]
-pub(super) struct Views(FxHashMap<Extent, Mapping>);
+pub(super) struct Views {
+    mappings: FxHashMap<Extent, Mapping>,
+    bytes_since_sweep: u64,
+}
 
 impl Views {
     /// Where `extent` can be read until the next call.
     pub fn open(&mut self, segment: &OwnedFd, extent: Extent) -> Option<*const u8> {
-        if let Some(mapping) = self.0.get(&extent) {
+        if let Some(mapping) = self.mappings.get(&extent) {
             return Some(mapping.0.as_ptr().cast());
         }
-        // Those of freed allocations hold no memory, but do take up addresses.
-        let mapped: usize = self.0.values().map(|it| it.0.len()).sum();
-        if self.0.len() == MOST_VIEWS || mapped > MOST_VIEWED_BYTES {
-            self.0.clear();
-        }
+        self.make_room(segment, extent.len);
         let mapping = Mapping::new(extent.len as usize, PROT_READ, Some((segment, extent)));
-        let mapping = mapping.inspect_err(|_| self.0.clear()).ok()?;
-        Some(self.0.entry(extent).or_insert(mapping).0.as_ptr().cast())
+        let mapping = mapping.inspect_err(|_| self.mappings.clear()).ok()?;
+        Some(self.mappings.entry(extent).or_insert(mapping).0.as_ptr().cast())
+    }
+
+    /// The view of a freed allocation still takes up addresses and page tables.
+    fn make_room(&mut self, segment: &OwnedFd, bytes: u64) {
+        self.bytes_since_sweep = self.bytes_since_sweep.saturating_add(bytes);
+        if self.bytes_since_sweep >= BYTES_PER_SWEEP {
+            self.bytes_since_sweep = 0;
+            // Freeing leaves a hole, and an allocation that has been read is none.
+            self.mappings.retain(|extent, _| {
+                let data = seek(segment, SeekFrom::Data(extent.start));
+                data.is_ok_and(|position| position - extent.start < extent.len)
+            });
+        }
+        if self.mappings.len() == MOST_VIEWS {
+            self.mappings.clear();
+        }
     }
 }
