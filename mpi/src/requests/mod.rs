@@ -21,6 +21,8 @@ use table::Table;
 pub enum State {
     Inactive,
     Started(Ticket),
+    /// Persistent, and a thread waits for it. Others may still ask whether it has ended.
+    Awaited(Ticket),
     /// Active, but its call succeeded while it was being started.
     Succeeded,
 }
@@ -33,7 +35,7 @@ impl State {
 
     #[inline(always)]
     fn ticket(self) -> Option<Ticket> {
-        if let Self::Started(ticket) = self { Some(ticket) } else { None }
+        if let Self::Started(ticket) | Self::Awaited(ticket) = self { Some(ticket) } else { None }
     }
 }
 
@@ -95,8 +97,11 @@ impl Requests {
         for index in orphans {
             if job.has_ended(index) {
                 // Nobody is left to hear of an error.
-                let _ = job.complete(index);
-                self.table.remove(index);
+                let (is_persistent, _) = job.complete(index);
+                // The place of any other may be another thread's by now.
+                if is_persistent {
+                    self.table.remove(index);
+                }
             } else {
                 self.orphans.lock().unwrap_or_else(PoisonError::into_inner).push(index);
             }
@@ -153,7 +158,7 @@ impl Job {
 
     #[inline(never)]
     fn complete_listed(&self, index: usize) -> (bool, Result<(), Failed>) {
-        let Some((state, finished)) = self.requests.table.deactivate(index) else {
+        let Some((state, finished)) = self.requests.table.claim(index) else {
             return (false, Err(self.bad_request(index, "the request has been freed")));
         };
         let State::Started(ticket) = state else { return (finished.is_none(), Ok(())) };
@@ -165,6 +170,9 @@ impl Job {
                 self.code_of(&failure),
             )
         });
+        if finished.is_none() {
+            self.requests.table.set_state(index, State::Inactive);
+        }
         (finished.is_none(), outcome)
     }
 
@@ -245,7 +253,7 @@ impl Job {
         };
         let pending =
             started.map_err(|it| Failed(self.communicator_of(index), self.code_of(&it)))?;
-        self.requests.table.activate(index, State::of_start(pending));
+        self.requests.table.set_state(index, State::of_start(pending));
         self.note_call();
         Ok(())
     }

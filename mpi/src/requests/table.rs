@@ -35,18 +35,19 @@ impl Table {
         self.with(|table| table.try_remove(index))
     }
 
-    /// Takes the state of a request, and the request too unless it is persistent.
+    /// Takes the state of a request to wait for it, and the request too unless it is persistent.
     #[inline(always)]
-    pub fn deactivate(&self, index: usize) -> Option<(State, Option<Request>)> {
+    pub fn claim(&self, index: usize) -> Option<(State, Option<Request>)> {
         self.with(|table| {
             let request = table.get_mut(index)?;
-            let state = std::mem::replace(&mut request.state, State::Inactive);
+            let state = request.state;
+            request.state = state.ticket().map_or(State::Inactive, State::Awaited);
             Some((state, if request.persistent.is_some() { None } else { table.try_remove(index) }))
         })
     }
 
     #[inline(always)]
-    pub fn activate(&self, index: usize, state: State) {
+    pub fn set_state(&self, index: usize, state: State) {
         self.with(|table| table[index].state = state);
     }
 

@@ -20,6 +20,37 @@ static void *work(void *argument) {
   return NULL;
 }
 
+#if HAS_PERSISTENT
+static void *await(void *request) {
+  finish(request);
+  return NULL;
+}
+
+/* The other ranks start only after rank 0 has looked. */
+static void a_call_that_another_thread_waits_for_is_still_pending(void) {
+  int sum = rank + 1, has_ended;
+  MPI_Request request;
+  MPI_Allreduce_init(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, works[0].comm, MPI_INFO_NULL, &request);
+  if (rank == 0) {
+    MPI_Start(&request);
+    MPI_Request copy = request;
+    pthread_t waiter;
+    CHECK(!pthread_create(&waiter, NULL, await, &copy));
+    usleep(50000);
+    MPI_Request_get_status(request, &has_ended, MPI_STATUS_IGNORE);
+    CHECK(!has_ended);
+    MPI_Barrier(WORLD);
+    pthread_join(waiter, NULL);
+  } else {
+    MPI_Barrier(WORLD);
+    MPI_Start(&request);
+    finish(&request);
+  }
+  CHECK(sum == triangle(ranks));
+  MPI_Request_free(&request);
+}
+#endif
+
 int main(void) {
   start(MPI_THREAD_MULTIPLE);
   pthread_t threads[THREADS];
@@ -27,5 +58,8 @@ int main(void) {
   FOR(i, THREADS) CHECK(!pthread_create(&threads[i], NULL, work, &works[i]));
   FOR(i, THREADS) pthread_join(threads[i], NULL);
   FOR(i, THREADS) finish(&works[i].last), CHECK(works[i].sum == i * ranks);
+#if HAS_PERSISTENT
+  a_call_that_another_thread_waits_for_is_still_pending();
+#endif
   return MPI_Finalize();
 }
