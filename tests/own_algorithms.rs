@@ -150,7 +150,7 @@ fn an_algorithm_that_panics_or_calls_rondel_while_it_is_chosen_fails_only_its_ca
 fn an_unproved_algorithm_cannot_forge_its_way_out_of_its_buffers() {
     type Write = fn(&mut Builder);
     let forgeries: [(Write, &str); 4] = [
-        (|s| _ = s.copy(s.input(), s.output().block(0)), "in"),
+        (|s| _ = s.copy(s.input(), s.output().block(0)), "may not write `in`"),
         (|s| _ = s.recv(usize::MAX, s.output()), "peer"),
         (
             |s| {
@@ -250,10 +250,11 @@ fn a_registered_algorithm_is_raced() {
             s.recv(peer, s.output().block(peer));
         }
     };
-    Algorithm::new(Collective::Allgather, "<direct>", direct).proved_up_to(2).register().unwrap();
+    // Not for allgather, where another test registers algorithms that fail.
+    Algorithm::new(Collective::Allgatherv, "<direct>", direct).proved_up_to(2).register().unwrap();
     job(2, |comm| {
-        let tuner = rondel::Tuner::new().collectives([Collective::Allgather]);
-        let tuner = tuner.budget(std::time::Duration::from_millis(300));
+        let tuner = rondel::Tuner::new().collectives([Collective::Allgatherv]);
+        let tuner = tuner.bytes(64..=64).budget(DEADLINE);
         let tuning = tuner.run(&comm, |_| std::ops::ControlFlow::Continue(()))?;
         assert!(tuning.plot().contains("&lt;direct&gt;"));
         Ok(())

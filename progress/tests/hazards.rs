@@ -1,6 +1,8 @@
 //! What must neither unwind a waiter nor hang a rank. These need real locks, clocks or processes.
 #![cfg(not(loom))]
 
+#[path = "../../tests/common/deadline.rs"]
+mod deadline;
 mod rank;
 
 use std::panic::panic_any;
@@ -12,9 +14,8 @@ use std::{env, thread};
 use rondel_progress::{Fault, Operator, Progress, Ticket};
 use rondel_transport::{Transport, shm};
 
+use deadline::{DEADLINE, in_time};
 use rank::{FOR_EVER, OnDrop, Rank};
-
-const DEADLINE: Duration = Duration::from_secs(30);
 
 fn job() -> [Rank; 2] {
     let mut ends = shm::threads(2).unwrap().into_iter();
@@ -23,12 +24,14 @@ fn job() -> [Rank; 2] {
 
 #[test]
 fn a_panic_whose_payload_panics_does_not_unwind_the_waiter_of_another_call() {
-    let [sender, receiver] = job();
-    let passenger = OnDrop(|| panic_any(OnDrop(|| panic!("the payload is dropped"))));
-    receiver.engine.detach(receiver.start_with(8, passenger));
-    let ticket = receiver.start(8);
-    (0..2).for_each(|_| sender.wait(sender.start(8)).unwrap());
-    assert_eq!(receiver.wait(ticket), Ok(()));
+    in_time(|| {
+        let [sender, receiver] = job();
+        let passenger = OnDrop(|| panic_any(OnDrop(|| panic!("the payload is dropped"))));
+        receiver.engine.detach(receiver.start_with(8, passenger));
+        let ticket = receiver.start(8);
+        (0..2).for_each(|_| sender.wait(sender.start(8)).unwrap());
+        assert_eq!(receiver.wait(ticket), Ok(()));
+    });
 }
 
 #[test]
@@ -41,49 +44,55 @@ fn an_operator_that_waits_on_a_contended_engine_is_not_unwound() {
         unsafe { to.write_bytes(2, bytes) };
     }
 
-    let ([sender, mut receiver], [other, _]) = (job(), job());
-    let other = other.alone();
-    let ticket = other.start(8);
-    AWAITED.get_or_init(|| (other.clone(), ticket));
-    receiver.operator = || Operator::Closure(wait_then_sum, std::ptr::null());
-    sender.wait(sender.start(8)).unwrap();
+    in_time(|| {
+        let ([sender, mut receiver], [other, _]) = (job(), job());
+        let other = other.alone();
+        let ticket = other.start(8);
+        AWAITED.get_or_init(|| (other.clone(), ticket));
+        receiver.operator = || Operator::Closure(wait_then_sum, std::ptr::null());
+        sender.wait(sender.start(8)).unwrap();
 
-    // The iterator of `wait_any` runs under the lock.
-    let (is_locked, locked) = mpsc::channel();
-    let hold_lock = move |_: &Ticket| {
-        is_locked.send(()).unwrap();
-        thread::sleep(Duration::from_millis(100));
-    };
-    let holder =
-        thread::spawn(move || other.engine.wait_any([ticket].into_iter().inspect(hold_lock)));
-    locked.recv().unwrap();
-    assert_eq!(receiver.wait(receiver.start(8)), Ok(()));
-    holder.join().unwrap();
+        // The iterator of `wait_any` runs under the lock.
+        let (is_locked, locked) = mpsc::channel();
+        let hold_lock = move |_: &Ticket| {
+            is_locked.send(()).unwrap();
+            thread::sleep(Duration::from_millis(100));
+        };
+        let holder =
+            thread::spawn(move || other.engine.wait_any([ticket].into_iter().inspect(hold_lock)));
+        locked.recv().unwrap();
+        assert_eq!(receiver.wait(receiver.start(8)), Ok(()));
+        holder.join().unwrap();
+    });
 }
 
 #[test]
 fn an_engine_that_has_panicked_never_drops_cargo_that_may_borrow() {
-    let [_sender, receiver] = job();
-    let (has_dropped, dropped) = mpsc::channel();
-    let ticket = receiver.start_with(8, OnDrop(move || has_dropped.send(()).unwrap()));
-    let waiter = thread::spawn(move || {
-        let tickets = [ticket].into_iter().inspect(|_| panic!("under the lock"));
-        receiver.engine.wait_any(tickets)
+    in_time(|| {
+        let [_sender, receiver] = job();
+        let (has_dropped, dropped) = mpsc::channel();
+        let ticket = receiver.start_with(8, OnDrop(move || has_dropped.send(()).unwrap()));
+        let waiter = thread::spawn(move || {
+            let tickets = [ticket].into_iter().inspect(|_| panic!("under the lock"));
+            receiver.engine.wait_any(tickets)
+        });
+        waiter.join().unwrap_err();
+        assert_eq!(dropped.try_recv(), Err(mpsc::TryRecvError::Empty));
     });
-    waiter.join().unwrap_err();
-    assert_eq!(dropped.try_recv(), Err(mpsc::TryRecvError::Empty));
 }
 
 /// That voids its loans, whose memory the waiter takes back as it unwinds.
 #[test]
 fn peers_take_an_engine_that_has_panicked_for_dead_while_it_is_kept() {
-    let mut ends = shm::threads(2).unwrap();
-    let kept = Rank::new(ends.remove(1), Progress::Poll);
-    let (engine, ticket) = (kept.engine.clone(), kept.start(8));
-    assert!(!ends[0].0.has_died(1));
-    let tickets = [ticket].into_iter().inspect(|_| panic!("under the lock"));
-    thread::spawn(move || engine.wait_any(tickets)).join().unwrap_err();
-    assert!(ends[0].0.has_died(1));
+    in_time(|| {
+        let mut ends = shm::threads(2).unwrap();
+        let kept = Rank::new(ends.remove(1), Progress::Poll);
+        let (engine, ticket) = (kept.engine.clone(), kept.start(8));
+        assert!(!ends[0].0.has_died(1));
+        let tickets = [ticket].into_iter().inspect(|_| panic!("under the lock"));
+        thread::spawn(move || engine.wait_any(tickets)).join().unwrap_err();
+        assert!(ends[0].0.has_died(1));
+    });
 }
 
 #[test]
@@ -91,12 +100,7 @@ fn closing_again_does_not_wait_for_a_full_ring() {
     let [sender, _receiver] = job();
     (0..1000).for_each(|_| sender.engine.detach(sender.start(8)));
     sender.engine.close(Duration::ZERO);
-    let (has_closed, closed) = mpsc::channel();
-    thread::spawn(move || {
-        sender.engine.close(FOR_EVER);
-        has_closed.send(())
-    });
-    closed.recv_timeout(DEADLINE).unwrap();
+    in_time(move || sender.engine.close(FOR_EVER));
 }
 
 #[test]

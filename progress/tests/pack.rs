@@ -184,13 +184,11 @@ fn dense_aligned_operands_are_not_bounced() {
 }
 
 #[test]
+#[should_panic(expected = "no memory to lay out")]
 fn elements_too_wide_for_memory_panic_and_do_not_abort() {
     let wide = Datatype::hvector(2, 1, 1 << 60, &Datatype::opaque(1)).unwrap();
-    let reduce = || {
-        let mut right = [0; 2];
-        let right = right.as_mut_ptr();
-        // SAFETY: both arrays hold one packed element.
-        unsafe { reduce_laid_out(&wide, right, [0; 2].as_ptr(), right, 2, &mut |_, _, _| ()) };
-    };
-    assert!(std::panic::catch_unwind(reduce).is_err());
+    let mut right = [0; 2];
+    let right = right.as_mut_ptr();
+    // SAFETY: both arrays hold one packed element.
+    unsafe { reduce_laid_out(&wide, right, [0; 2].as_ptr(), right, 2, &mut |_, _, _| ()) };
 }

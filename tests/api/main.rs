@@ -33,4 +33,3 @@ mod trial;
 mod tuner;
 mod tuning;
 mod values;
-mod whole_elements;

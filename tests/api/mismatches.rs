@@ -103,7 +103,8 @@ fn ranks_that_all_wait_for_each_other_find_out() {
 #[test]
 fn a_rank_that_had_finished_hears_in_its_next_call_on_that_communicator() {
     let have_sent = Barrier::new(2);
-    job(2, move |comm| {
+    // A helper thread might see the stray message before the call starts.
+    job_with(mode(Progress::Poll), 2, move |comm| {
         let other = comm.dup()?;
         comm.bcast(&mut [0], comm.rank())?;
         have_sent.wait();

@@ -32,7 +32,8 @@ fn what_a_rank_sent_arrives_though_it_leaves_at_once() {
     for progress in MODES {
         job_with(over_tcp(progress), 2, |comm| {
             comm.allreduce(&mut input(0, LARGE), Sum)?;
-            std::thread::sleep(std::time::Duration::from_millis(150) * comm.rank() as u32);
+            // Longer than a rank that leaves waits for the others.
+            std::thread::sleep(std::time::Duration::from_millis(700) * comm.rank() as u32);
             let mut values = input(comm.rank(), 50_000);
             comm.bcast(&mut values, 0)?;
             assert!(values == input(0, 50_000));

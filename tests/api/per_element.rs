@@ -121,3 +121,14 @@ fn a_buffer_that_ends_within_an_element_is_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn a_buffer_of_other_elements_than_the_operators_must_hold_whole_ones_of_both() {
+    job(2, |comm| {
+        let triple = Datatype::of::<u32>().contiguous(3)?;
+        let keep_right = || PerElement::new(&triple, |_: &[[u32; 4]], _: &mut [[u32; 4]]| ());
+        let result = comm.allreduce(&mut [[1; 4]; 4], keep_right()?);
+        assert_fails(result, ErrorKind::Argument, "64 bytes, which are not whole elements of 12");
+        comm.allreduce(&mut [[1; 4]; 3], keep_right()?)
+    });
+}

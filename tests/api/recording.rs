@@ -49,6 +49,6 @@ fn a_run_leaves_provable_schedules_for_each_communicator() {
 fn a_folder_that_cannot_be_made_is_an_error_at_start_up() {
     let file = fresh_path("blocked");
     fs::write(&file, "").unwrap();
-    let result = Settings::default().dump_to(file).spawn(2, |comm| comm.barrier());
+    let result = in_time(move || Settings::default().dump_to(file).spawn(2, |comm| comm.barrier()));
     assert_fails(result, ErrorKind::Setting, "RONDEL_DUMP=");
 }

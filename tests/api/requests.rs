@@ -203,6 +203,9 @@ fn a_forgotten_request_keeps_its_buffers_alive() {
         let request = comm.iallreduce((mine, vec![0; LARGE]), Sum)?;
         if comm.rank() == 0 {
             std::mem::forget(request);
+            while comm.progress() {
+                thread::yield_now();
+            }
             assert!(watched.upgrade().is_some());
         } else {
             assert!(request.wait()?.1 == sums(2, LARGE));

@@ -87,9 +87,14 @@ fn more_calls_may_be_pending_than_can_lend() {
 #[test]
 fn a_buffer_is_zeroed_and_outlives_its_job_and_an_absurd_one_is_an_error() {
     let comm = rondel::init().unwrap();
-    for len in [usize::MAX, 1 << 56, 1 << 42] {
+    for len in [usize::MAX, 1 << 56] {
         assert_eq!(comm.alloc::<u64>(len).unwrap_err().kind(), ErrorKind::OutOfMemory);
     }
+    // 32 TiB, which only a host that overcommits without limit grants.
+    let mut private = Vec::<u64>::new();
+    let is_granted = std::hint::black_box(&mut private).try_reserve(1 << 42).is_ok();
+    drop(std::hint::black_box(private));
+    assert_eq!(comm.alloc::<u64>(1 << 42).is_ok(), is_granted);
     let buffers = [0, 3, LARGE].map(|len| (len, comm.alloc::<u64>(len).unwrap()));
     drop(comm);
     for (len, mut buffer) in buffers {

@@ -22,7 +22,7 @@ fn a_timeout_names_who_is_absent_or_silent_and_their_last_calls() {
             raw::spawn_each(5, settings, |comm| {
                 comm.bcast(&mut [0_u8; 24], 1).unwrap();
                 comm.barrier().unwrap();
-                // Long enough for an answer on a busy machine.
+                // Long enough for both callers to enter on a busy machine.
                 let limited = comm.with_timeout(2 * LIMIT);
                 let failed =
                     (comm.rank() < 2).then(|| limited.iallreduce(vec![7; 9], Sum).unwrap());

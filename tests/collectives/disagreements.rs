@@ -65,10 +65,10 @@ fn shared_counts_that_differ_are_an_error_even_if_their_sum_does_not() {
                 .over(vec![0_u32; 8])
         };
         for (settings, _) in each_algorithm(Allgatherv) {
-            assert_found(settings, "", move |comm| comm.allgatherv(&mut cut(comm)));
+            assert_found(settings, "counts", move |comm| comm.allgatherv(&mut cut(comm)));
         }
         for (settings, _) in each_algorithm(ReduceScatter) {
-            assert_found(settings, "", move |comm| comm.reduce_scatter(&mut cut(comm), Sum));
+            assert_found(settings, "counts", move |comm| comm.reduce_scatter(&mut cut(comm), Sum));
         }
     }
 }

@@ -232,18 +232,18 @@ fn the_default_algorithms_give_the_reference_result_over_random_layouts() {
 }
 
 #[test]
-fn on_the_double_of_a_device_every_algorithm_does() {
+fn on_the_double_of_a_device_every_algorithm_gives_the_reference_result() {
     run_every_algorithm(announced_rng(2), Device::Double, few_and_more);
 }
 
 #[test]
-fn on_the_double_of_a_device_the_default_algorithms_do() {
+fn on_the_double_of_a_device_the_default_algorithms_give_the_reference_result() {
     run_the_defaults(announced_rng(3), Device::Double);
 }
 
 #[cfg(feature = "cuda")]
 #[test]
 #[ignore = "needs a CUDA driver: .ci/gpu runs it"]
-fn through_cuda_every_algorithm_does() {
+fn through_cuda_every_algorithm_gives_the_reference_result() {
     run_every_algorithm(announced_rng(4), Device::Cuda, |_| [2, 4]);
 }
