@@ -5,6 +5,7 @@
 
 #[cfg(not(loom))]
 pub mod connect;
+mod copying;
 #[cfg(not(loom))]
 pub mod fabric;
 #[cfg(not(loom))]
@@ -25,6 +26,7 @@ pub mod tcp;
 use std::io;
 use std::time::Duration;
 
+pub use copying::copy;
 #[cfg(not(loom))]
 pub use router::Router;
 
@@ -267,28 +269,6 @@ pub enum ConnectError {
     /// A transport cannot be used. The text says what to set.
     #[error("{0}")]
     Unavailable(String),
-}
-
-/// A `memmove` that spares the smallest messages the call.
-///
-/// # Safety
-/// As for [`std::ptr::copy`].
-#[inline(always)]
-pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    type Word = std::mem::MaybeUninit<u64>;
-    // SAFETY: the caller's promise. Both words lie within `len`, and are read before either is
-    // written.
-    unsafe {
-        match len {
-            0 => {}
-            8..=16 => {
-                let words = [0, len - 8].map(|at| from.add(at).cast::<Word>().read_unaligned());
-                to.cast::<Word>().write_unaligned(words[0]);
-                to.add(len - 8).cast::<Word>().write_unaligned(words[1]);
-            }
-            _ => to.copy_from(from, len),
-        }
-    }
 }
 
 /// Names the action that a system call failed in.

@@ -21,7 +21,7 @@ impl Held {
         let chunk = if len == 0 { None } else { Some(pool.take(len)?) };
         if let Some(chunk) = &chunk {
             // SAFETY: the chunk is new to us and holds at least `len` bytes.
-            unsafe { chunk.start().copy_from_nonoverlapping(message.payload.as_ptr().cast(), len) };
+            unsafe { rondel_transport::copy(chunk.start(), message.payload.as_ptr().cast(), len) };
         }
         Ok(Self { peer: message.peer as u32, envelope: message.envelope, len, chunk })
     }

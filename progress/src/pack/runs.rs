@@ -74,7 +74,7 @@ pub(super) unsafe fn one<D: Direction>(len: usize, laid: *mut u8, packed: *mut u
             8..=16 => ends::<D, 8>(len, laid, packed),
             4..8 => ends::<D, 4>(len, laid, packed),
             17..=32 => ends::<D, 16>(len, laid, packed),
-            _ => D::copy(len, laid, packed),
+            _ => any::<D>(len, laid, packed),
         }
     }
 }
@@ -114,8 +114,16 @@ pub(super) unsafe fn many<D: Direction>(
         17..=32 => each!(ends::<D, 16>, len),
         33..=64 => each!(ends::<D, 32>, len, RUNS_AHEAD),
         65..=128 => each!(ends::<D, 64>, len, RUNS_AHEAD),
-        _ => each!(D::copy, len),
+        _ => each!(any::<D>, len),
     }
+}
+
+/// Moves a run that may be long.
+#[inline(always)]
+unsafe fn any<D: Direction>(len: usize, laid: *mut u8, packed: *mut u8) {
+    let (to, from) = if D::PACKS { (packed, laid) } else { (laid, packed) };
+    // SAFETY: the module's contract.
+    unsafe { rondel_transport::copy(to, from, len) }
 }
 
 /// Moves runs of 8 bytes that are adjacent when packed, so that two share one access to that side.
