@@ -21,7 +21,7 @@ use table::Table;
 pub enum State {
     Inactive,
     Started(Ticket),
-    /// Persistent, and a thread waits for it. Others may still ask whether it has ended.
+    /// A thread waits for it. Others may still ask whether it has ended.
     Awaited(Ticket),
     /// Active, but its call succeeded while it was being started.
     Succeeded,
@@ -95,7 +95,7 @@ impl Requests {
         let orphans =
             std::mem::take(&mut *self.orphans.lock().unwrap_or_else(PoisonError::into_inner));
         for index in orphans {
-            if job.has_ended(index) {
+            if !matches!(self.table.state(index), State::Awaited(_)) && job.has_ended(index) {
                 // Nobody is left to hear of an error.
                 let (is_persistent, _) = job.complete(index);
                 // The place of any other may be another thread's by now.
@@ -158,22 +158,21 @@ impl Job {
 
     #[inline(never)]
     fn complete_listed(&self, index: usize) -> (bool, Result<(), Failed>) {
-        let Some((state, finished)) = self.requests.table.claim(index) else {
-            return (false, Err(self.bad_request(index, "the request has been freed")));
+        let outcome = match self.requests.table.claim(index) {
+            None => return (false, Err(self.bad_request(index, "the request has been freed"))),
+            Some(State::Awaited(_)) => {
+                return (
+                    true,
+                    Err(self.bad_request(index, "another thread waits for the request")),
+                );
+            }
+            // SAFETY: every call is started with `()` for its cargo, and its ticket is taken once.
+            Some(State::Started(ticket)) => unsafe { self.engine.wait::<()>(ticket) }
+                .1
+                .map_err(|failure| Failed(self.communicator_of(index), self.code_of(&failure))),
+            Some(State::Inactive | State::Succeeded) => Ok(()),
         };
-        let State::Started(ticket) = state else { return (finished.is_none(), Ok(())) };
-        // SAFETY: every call is started with `()` for its cargo, and its ticket is taken once.
-        let outcome = unsafe { self.engine.wait::<()>(ticket) }.1.map_err(|failure| {
-            let communicator = finished.as_ref().map(|it| Arc::clone(&it.communicator));
-            Failed(
-                communicator.unwrap_or_else(|| self.communicator_of(index)),
-                self.code_of(&failure),
-            )
-        });
-        if finished.is_none() {
-            self.requests.table.set_state(index, State::Inactive);
-        }
-        (finished.is_none(), outcome)
+        (self.requests.table.conclude(index).is_none(), outcome)
     }
 
     fn communicator_of(&self, index: usize) -> Arc<Communicator> {
@@ -253,7 +252,7 @@ impl Job {
         };
         let pending =
             started.map_err(|it| Failed(self.communicator_of(index), self.code_of(&it)))?;
-        self.requests.table.set_state(index, State::of_start(pending));
+        self.requests.table.activate(index, State::of_start(pending));
         self.note_call();
         Ok(())
     }

@@ -35,19 +35,27 @@ impl Table {
         self.with(|table| table.try_remove(index))
     }
 
-    /// Takes the state of a request to wait for it, and the request too unless it is persistent.
+    /// Gives the state of a request, and marks it as awaited if its call is pending.
     #[inline(always)]
-    pub fn claim(&self, index: usize) -> Option<(State, Option<Request>)> {
+    pub fn claim(&self, index: usize) -> Option<State> {
+        self.with(|table| {
+            let state = &mut table.get_mut(index)?.state;
+            Some(std::mem::replace(state, state.ticket().map_or(*state, State::Awaited)))
+        })
+    }
+
+    /// Takes a request whose call has ended, unless it is persistent: that becomes inactive.
+    #[inline(always)]
+    pub fn conclude(&self, index: usize) -> Option<Request> {
         self.with(|table| {
             let request = table.get_mut(index)?;
-            let state = request.state;
-            request.state = state.ticket().map_or(State::Inactive, State::Awaited);
-            Some((state, if request.persistent.is_some() { None } else { table.try_remove(index) }))
+            request.state = State::Inactive;
+            if request.persistent.is_some() { None } else { table.try_remove(index) }
         })
     }
 
     #[inline(always)]
-    pub fn set_state(&self, index: usize, state: State) {
+    pub fn activate(&self, index: usize, state: State) {
         self.with(|table| table[index].state = state);
     }
 

@@ -20,36 +20,34 @@ static void *work(void *argument) {
   return NULL;
 }
 
-#if HAS_PERSISTENT
 static void *await(void *request) {
   finish(request);
   return NULL;
 }
 
 /* The other ranks start only after rank 0 has looked. */
-static void a_call_that_another_thread_waits_for_is_still_pending(void) {
+static void a_call_that_another_thread_waits_for_is_still_pending(int is_persistent) {
   int sum = rank + 1, has_ended;
   MPI_Request request;
-  MPI_Allreduce_init(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, works[0].comm, MPI_INFO_NULL, &request);
+#if HAS_PERSISTENT
+  if (is_persistent) MPI_Allreduce_init(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, works[0].comm, MPI_INFO_NULL, &request);
+#endif
+  if (rank != 0) MPI_Barrier(WORLD);
+  if (is_persistent) MPI_Start(&request);
+  else MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, works[0].comm, &request);
+  MPI_Request awaited = request;
+  pthread_t waiter;
+  CHECK(!pthread_create(&waiter, NULL, await, &awaited));
   if (rank == 0) {
-    MPI_Start(&request);
-    MPI_Request copy = request;
-    pthread_t waiter;
-    CHECK(!pthread_create(&waiter, NULL, await, &copy));
     usleep(50000);
     MPI_Request_get_status(request, &has_ended, MPI_STATUS_IGNORE);
     CHECK(!has_ended);
     MPI_Barrier(WORLD);
-    pthread_join(waiter, NULL);
-  } else {
-    MPI_Barrier(WORLD);
-    MPI_Start(&request);
-    finish(&request);
   }
+  pthread_join(waiter, NULL);
   CHECK(sum == triangle(ranks));
-  MPI_Request_free(&request);
+  if (is_persistent) MPI_Request_free(&request);
 }
-#endif
 
 int main(void) {
   start(MPI_THREAD_MULTIPLE);
@@ -58,8 +56,6 @@ int main(void) {
   FOR(i, THREADS) CHECK(!pthread_create(&threads[i], NULL, work, &works[i]));
   FOR(i, THREADS) pthread_join(threads[i], NULL);
   FOR(i, THREADS) finish(&works[i].last), CHECK(works[i].sum == i * ranks);
-#if HAS_PERSISTENT
-  a_call_that_another_thread_waits_for_is_still_pending();
-#endif
+  FOR(is_persistent, 1 + HAS_PERSISTENT) a_call_that_another_thread_waits_for_is_still_pending(is_persistent);
   return MPI_Finalize();
 }
