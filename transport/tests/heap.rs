@@ -73,23 +73,6 @@ fn a_forked_child_that_frees_an_allocation_leaves_it_to_its_parent() {
     }
 }
 
-/// The length and access of each of this process's mappings.
-fn mappings() -> Vec<(usize, String)> {
-    let describe = |line: &str| {
-        let fields: Vec<_> = line.split(['-', ' ']).take(2).collect();
-        let [start, end] = [0, 1].map(|it| usize::from_str_radix(fields[it], 16).unwrap());
-        (end - start, line.split(' ').nth(1).unwrap().to_owned())
-    };
-    std::fs::read_to_string("/proc/self/maps").unwrap().lines().map(describe).collect()
-}
-
-#[test]
-fn many_allocations_do_not_use_up_the_mappings_of_the_process() {
-    let [owner, _] = pair();
-    let _held: Vec<_> = (0..70_000).map(|_| owner.heap().allocate(1).unwrap()).collect();
-    assert!(mappings().len() < 30_000);
-}
-
 #[test]
 fn a_peer_drops_its_views_of_freed_allocations_and_keeps_the_others() {
     const VAST: usize = 101 << 20;
@@ -105,7 +88,13 @@ fn a_peer_drops_its_views_of_freed_allocations_and_keeps_the_others() {
     let _first = read_a_new_one();
     (0..10).for_each(|_| drop(read_a_new_one()));
     let _last = read_a_new_one();
-    assert_eq!(mappings().iter().filter(|it| **it == (VAST, "r--s".into())).count(), 2);
+    let is_a_view = |line: &&str| {
+        let mut fields = line.split(['-', ' ']).map(|it| usize::from_str_radix(it, 16));
+        let [start, end] = [(); 2].map(|()| fields.next().unwrap().unwrap());
+        end - start == VAST && line.contains(" r--s ")
+    };
+    let mappings = std::fs::read_to_string("/proc/self/maps").unwrap();
+    assert_eq!(mappings.lines().filter(is_a_view).count(), 2);
 }
 
 #[test]

@@ -8,6 +8,8 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
@@ -23,6 +25,9 @@ const GRAIN: u64 = 2 << 20;
 
 /// Each shared allocation takes one of a process's 65,530 mappings. Private ones merge.
 const MOST_SHARED: usize = 8192;
+
+/// The shared allocations of all ranks in this process.
+static SHARED: AtomicUsize = AtomicUsize::new(0);
 
 /// The most allocations of its peers that a rank keeps mapped.
 const MOST_VIEWS: usize = 1024;
@@ -116,13 +121,14 @@ impl Heap {
         let end = extent.start + extent.len.next_multiple_of(GRAIN);
         // Past `ulimit -f` the kernel would refuse with a signal.
         let limit = books.unused.end.min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX));
-        if end > limit || books.by_address.len() >= MOST_SHARED {
+        if end > limit || SHARED.load(Relaxed) >= MOST_SHARED {
             return None;
         }
         books.unused.start = end;
         drop(books);
         let mapping = Mapping::new(len, PROT_READ | PROT_WRITE, Some((segment, extent))).ok()?;
         self.books().by_address.insert(mapping.0.addr().get(), extent);
+        SHARED.fetch_add(1, Relaxed);
         let allocation =
             Allocation { mapping, home: Some((self.clone(), extent)), process: std::process::id() };
         // Claiming the last byte makes the segment long enough. Other pages come as they are touched.
@@ -154,6 +160,7 @@ impl Drop for Allocation {
             && self.process == std::process::id()
         {
             heap.books().by_address.remove(&self.mapping.0.addr().get());
+            SHARED.fetch_sub(1, Relaxed);
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // Failing that, the pages stay until the job ends.
             let _ = fallocate(&heap.0.0, hole, extent.start, extent.len.next_multiple_of(GRAIN));
