@@ -58,8 +58,8 @@ impl Listening {
                 site.rank
             ))
         };
-        let endpoint =
-            Held::new(Endpoint::open(info, site.ranks).map_err(failed)?, &offer.provider);
+        let endpoint = Endpoint::open(info, &offer.provider, site.ranks).map_err(failed)?;
+        let endpoint = Held::new(endpoint, &offer.provider);
         let address = endpoint.address().map_err(failed)?;
         Ok(Self { site, provider: offer.provider, endpoint, address, lifeline })
     }

@@ -24,6 +24,10 @@ pub(super) use transfers::Completion;
 const RECEIVES: usize = 16;
 const MOST_SENDS: usize = 2048;
 
+/// `rxm` moves a longer message by RMA. Over the `tcp` of 1.x, it crashes if the connection ends or
+/// the endpoint closes in the middle of that.
+const RXM_EAGER_BYTES: usize = 16 << 10;
+
 pub(super) struct Endpoint {
     info: Info,
     fabric: *mut fid_fabric,
@@ -52,11 +56,13 @@ unsafe impl Send for Endpoint {}
 
 impl Endpoint {
     /// Opens what `info` describes, for a job of so many ranks.
-    pub fn open(info: Info, ranks: usize) -> Result<Self, String> {
+    pub fn open(info: Info, provider: &str, ranks: usize) -> Result<Self, String> {
         // SAFETY: an offer has all its attributes.
         let (tx, rx, limits) =
             unsafe { (&*(*info.raw).tx_attr, &*(*info.raw).rx_attr, &*(*info.raw).ep_attr) };
         let receives = rx.size.clamp(1, RECEIVES);
+        let is_fragile = provider == "tcp;ofi_rxm" && info.library.major_version() < 2;
+        let most_bytes = if is_fragile { RXM_EAGER_BYTES } else { MOST_MESSAGE_BYTES };
         let mut this = Self {
             fabric: null_mut(),
             domain: null_mut(),
@@ -71,7 +77,7 @@ impl Endpoint {
             unposted: Vec::new(),
             sends_left: tx.size.clamp(1, MOST_SENDS),
             inject_bytes: tx.inject_size,
-            message_bytes: limits.max_msg_size.min(MOST_MESSAGE_BYTES),
+            message_bytes: limits.max_msg_size.min(most_bytes),
             descriptor: None,
             info,
         };
