@@ -134,7 +134,7 @@ impl Settings {
         if launch::is_launched() && HAS_JOINED.swap(true, Relaxed) {
             return Err(startup("this process has already joined its job"));
         }
-        match launch::from_env(self.patience()).map_err(startup)? {
+        match launch::from_env(self.join_patience()).map_err(startup)? {
             Some(mut launcher) => self.join(&mut *launcher, false),
             None => self.start(|| Ok(connect::threads(1).map_err(startup)?.remove(0)), false),
         }
@@ -156,7 +156,7 @@ impl Settings {
     pub(crate) fn join(&self, launcher: &mut dyn Launcher, is_spawned: bool) -> Result<Comm> {
         let options = connect::Options {
             common: self.common(),
-            patience: self.patience(),
+            patience: self.join_patience(),
             ..self.network.clone()
         };
         let connect = || {

@@ -38,6 +38,7 @@ pub struct Settings {
     pub(crate) selector: Arc<Selector>,
     schedules: ScheduleFolder,
     timeout: Option<Duration>,
+    join_timeout: Option<Duration>,
     stall_warning: Option<Duration>,
     /// Whether the job carries only the library's own messages, which may wait for any time.
     pub(crate) is_side_job: bool,
@@ -137,10 +138,17 @@ impl Settings {
         self
     }
 
-    /// Fails any call that is pending for this long (`RONDEL_TIMEOUT`). It also replaces the 60 s that
-    /// a rank waits for the others to join and to leave. The shortest is 1 ms.
+    /// Fails any call that is pending for this long (`RONDEL_TIMEOUT`). It also limits the wait for the
+    /// other ranks to leave, and to join unless that has [its own](Self::join_timeout). The shortest
+    /// is 1 ms.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout.max(Duration::from_millis(1))), ..self }
+    }
+
+    /// How long a rank waits at start-up for the others to join (`RONDEL_JOIN_TIMEOUT`). The default
+    /// is the [limit for calls](Self::timeout), or with none, 60 s.
+    pub fn join_timeout(self, timeout: Duration) -> Self {
+        Self { join_timeout: Some(timeout.max(Duration::from_millis(1))), ..self }
     }
 
     /// Logs a warning, once, about a call that is pending for this long (`RONDEL_STALL_WARNING`). The
@@ -157,6 +165,10 @@ impl Settings {
 
     pub(crate) fn patience(&self) -> Duration {
         self.timeout.unwrap_or(self.network.patience)
+    }
+
+    pub(crate) fn join_patience(&self) -> Duration {
+        self.join_timeout.unwrap_or(self.patience())
     }
 
     pub(crate) fn trace_events(&self) -> u32 {

@@ -201,6 +201,14 @@ const VARIABLES: &[Variable] = &[
         },
         show: |settings| settings.timeout.map(shown_duration).unwrap_or_default(),
     },
+    Variable {
+        name: "RONDEL_JOIN_TIMEOUT",
+        set: |settings, text| {
+            settings.join_timeout = duration(text)?;
+            Ok(())
+        },
+        show: |settings| shown_duration(settings.join_patience()),
+    },
 ];
 
 /// Read by the `rondel` command or by `librondel_mpi.so`.

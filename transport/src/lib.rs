@@ -14,6 +14,7 @@ pub mod filter;
 pub mod launch;
 #[cfg(not(loom))]
 pub mod network;
+pub mod process;
 #[cfg(not(loom))]
 mod router;
 pub mod shm;

@@ -153,7 +153,7 @@ impl Venue for Master {
         let listening = self.listens_on.map(|address| format!(", listening on {address}"));
         format!(
             "meeting at MASTER_ADDR={name}, ports {first} to {last}{}; all ranks need the same \
-             MASTER_PORT and WORLD_SIZE, and RONDEL_TIMEOUT sets the wait",
+             MASTER_PORT and WORLD_SIZE, and RONDEL_JOIN_TIMEOUT sets the wait",
             listening.unwrap_or_default()
         )
     }

@@ -37,7 +37,7 @@ pub trait Launcher {
 /// A launcher's own `server` does not say who is missing when a wait ends.
 fn server_failure(server: impl fmt::Display, cause: io::Error) -> ConnectError {
     let advice = match cause.kind() {
-        io::ErrorKind::TimedOut => "; every rank must join, and RONDEL_TIMEOUT sets the wait",
+        io::ErrorKind::TimedOut => "; every rank must join, and RONDEL_JOIN_TIMEOUT sets the wait",
         _ => "",
     };
     ConnectError::Launcher(format!("{server}: {cause}{advice}"))

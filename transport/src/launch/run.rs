@@ -51,7 +51,7 @@ impl Venue for AbstractSocket {
 
     fn advice(&self) -> String {
         format!(
-            "under `rondel run`, with RONDEL_JOB={}; each rank must join once, and RONDEL_TIMEOUT \
+            "under `rondel run`, with RONDEL_JOB={}; each rank must join once, and RONDEL_JOIN_TIMEOUT \
              sets the wait",
             self.job
         )
