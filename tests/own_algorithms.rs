@@ -105,6 +105,26 @@ fn a_wrong_algorithm_is_refused_with_its_ranks_and_stays_unknown() {
 }
 
 #[test]
+fn an_algorithm_that_deadlocks_round_by_round_is_refused_in_rust_and_in_a_file() {
+    let receive_first = |s: &mut Builder| {
+        let peer = s.rank() ^ 1;
+        s.recv(peer, s.output().block(peer));
+        s.round();
+        s.send(peer, s.input());
+        s.copy(s.output().block(s.rank()), s.input());
+    };
+    let pairs = Algorithm::new(Allgather, "eager", receive_first).only_on(|ranks| ranks == 2);
+    let cause = "is wrong on 2 ranks: as written: rank 0, round 0, `recv out[1] from 1`: deadlock";
+    assert_fails(pairs.register(), ErrorKind::Algorithm, cause);
+
+    let folder = scratch_folder("rounds");
+    let send_first = ron(Allreduce, "recursive_doubling", 2).replace("Recv(", "], [Recv(");
+    fs::write(folder.join("stuck.ron"), send_first).unwrap();
+    let cause = "is wrong on 2 ranks: as written: rank 0, round 0, `send in to 1`: deadlock";
+    assert_fails(Settings::default().schedules(&folder), ErrorKind::Setting, cause);
+}
+
+#[test]
 fn a_call_that_an_algorithm_does_not_serve_or_panics_on_fails_alone() {
     let fragile = |s: &mut Builder| if s.ranks() < 3 { everyone(s) } else { panic!("too many") };
     Algorithm::new(Allreduce, "fragile", fragile).proved_up_to(2).register().unwrap();

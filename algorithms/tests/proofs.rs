@@ -37,6 +37,23 @@ fn every_algorithm_is_right_for_some_roots_on_many_ranks() {
 }
 
 #[test]
+fn every_algorithm_is_right_with_parameters_beyond_the_usual_ones() {
+    for first in Collective::ALL.iter().flat_map(|&collective| Choice::listed(collective)) {
+        let Algorithm { collective, name, parameter: Some(parameter), .. } = first.algorithm()
+        else {
+            continue;
+        };
+        let values = parameter.range.clone().take(12).chain([*parameter.range.end()]);
+        for value in values.filter(|value| !parameter.verified.contains(value)) {
+            let choice = Choice::parse(*collective, &format!("{name}:{value}")).unwrap();
+            for ranks in [2, 7, 13].into_iter().filter(|&ranks| value < 100 || ranks < 13) {
+                assert_eq!(choice.prove(ranks), Ok(()), "{collective} {choice} on {ranks} ranks");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_circulant_broadcast_is_right_far_beyond_the_usual_proofs() {
     let choice = Choice::parse(Collective::Bcast, "circulant:14").unwrap();
     for ranks in (65..300).step_by(7).chain([513, 1025, 3001]) {

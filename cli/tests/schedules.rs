@@ -202,6 +202,17 @@ fn a_cycle_is_shown_with_its_steps() {
 }
 
 #[test]
+fn a_file_that_deadlocks_round_by_round_is_wrong_although_its_plans_would_run() {
+    let edits = [
+        (r#"Send(peer: 1, from: "in"),"#, r#"Send(peer: 1, from: "in")], ["#),
+        (r#"Send(peer: 0, from: "in"),"#, r#"Send(peer: 0, from: "in")], ["#),
+    ];
+    save_dump("send-first.ron", "allreduce --ranks 2", &edits);
+    let steps = ["rank 0, round 0, `send in to 1`", "rank 1, round 1, `recv tmp0 from 0`"];
+    assert_fails("verify send-first.ron", 1, &["as written", "deadlock", steps[0], steps[1]]);
+}
+
+#[test]
 fn a_file_with_only_some_ranks_is_not_judged() {
     save_dump("partial.ron", "allreduce --ranks 4 --rank 0", &[]);
     assert_fails("verify partial.ron", 2, &["partial.ron", "all 4 ranks", "lacks rank 1"]);

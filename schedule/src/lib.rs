@@ -43,4 +43,4 @@ pub use plan::{Edge, Placement, Plan, PlanStep, Staged, Wait};
 pub use region::{Blocks, Buffer, Region};
 pub use schedule::{Buffers, Schedule, Step};
 pub use shape::{Aliasing, Shape, Stage};
-pub use verify::{Defect, Operands, VerifyError, expression_trees, verify};
+pub use verify::{Defect, Operands, VerifyError, expression_trees, verify, verify_as_written};

@@ -1,33 +1,39 @@
 //! Proving schedules right in every form in which a call can run them.
 //!
 //! The verifier proves one set of plans. Each rank may be in place or not, which gives it a
-//! different plan, so a proof here compiles both and verifies three combinations of them.
+//! different plan, so a proof here compiles both and verifies three combinations of them. It also
+//! verifies the schedules as they were written.
 
 mod cases;
 
-use std::fmt;
+use std::{fmt, mem};
 
 use rondel_schedule::words::counted;
 use rondel_schedule::{
     CompileError, Defect, Flaw, Nodes, Operands, Placement, Plan, Schedule, VerifyError, compile,
-    verify,
+    verify, verify_as_written,
 };
 
 use self::cases::Case;
 use crate::{Algorithm, Choice, Requirements};
 
-/// Which ranks are in place, of those that can be.
+/// What is verified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum InPlace {
-    None,
-    All,
-    Odd,
+enum Form {
+    /// The schedules, before any pass of the compiler.
+    Written,
+    /// The plans, with no rank in place.
+    Apart,
+    /// With all ranks in place that can be.
+    InPlace,
+    /// With only the odd ones of those.
+    OddInPlace,
 }
 
 /// Why a proof failed, and for which form of the call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProofError {
-    in_place: InPlace,
+    form: Form,
     case: Box<Case>,
     cause: Cause,
 }
@@ -41,6 +47,10 @@ enum Cause {
 }
 
 impl ProofError {
+    fn new(form: Form, cause: impl Into<Cause>) -> Self {
+        Self { form, case: Box::new(Case::Only), cause: cause.into() }
+    }
+
     /// The end of a sentence about the algorithm.
     pub(crate) fn verdict(&self, ranks: usize) -> String {
         let verdict = if self.is_too_large() { "cannot be proved" } else { "is wrong" };
@@ -58,10 +68,11 @@ impl ProofError {
 
 impl fmt::Display for ProofError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let form = match self.in_place {
-            InPlace::None => "",
-            InPlace::All => "in place: ",
-            InPlace::Odd => "with the odd ranks in place: ",
+        let form = match self.form {
+            Form::Written => "as written: ",
+            Form::Apart => "",
+            Form::InPlace => "in place: ",
+            Form::OddInPlace => "with the odd ranks in place: ",
         };
         write!(f, "{}{form}{}", self.case, self.cause)
     }
@@ -99,28 +110,35 @@ impl Choice {
     }
 }
 
-/// Compiles and verifies `schedules`, one per rank in order: with no rank in place, with all that
-/// can be, and with only the odd ones.
+/// Verifies `schedules`, one per rank in order: as they were written, and compiled with no rank in
+/// place, with all that can be, and with only the odd ones.
 pub fn prove(schedules: &[Schedule], operands: Operands) -> Result<(), ProofError> {
-    let attempt = |in_place, plans: Result<Vec<Plan>, CompileError>| {
-        let proved = || -> Result<_, Cause> {
-            let plans = plans?;
-            verify(&plans, operands)?;
-            Ok(plans)
-        };
-        proved().map_err(|cause| ProofError { in_place, case: Box::new(Case::Only), cause })
-    };
+    let check =
+        |form, plans: &[Plan]| verify(plans, operands).map_err(|it| ProofError::new(form, it));
     let apart = schedules.iter().map(|schedule| compile(schedule, Placement::Apart));
-    let apart = attempt(InPlace::None, apart.collect())?;
-    if schedules.iter().all(|schedule| schedule.shape.aliasing().is_none()) {
-        return Ok(());
+    let apart: Result<Vec<_>, _> = apart.collect();
+    let mut plans = apart.map_err(|error| ProofError::new(Form::Apart, error))?;
+    check(Form::Apart, &plans)?;
+    verify_as_written(schedules, operands).map_err(|it| ProofError::new(Form::Written, it))?;
+
+    // The plans that those in place replace, with their ranks.
+    let mut replaced = Vec::new();
+    for (rank, schedule) in schedules.iter().enumerate() {
+        if schedule.shape.aliasing().is_some() {
+            let plan = compile(schedule, Placement::InPlace);
+            let plan = plan.map_err(|error| ProofError::new(Form::InPlace, error))?;
+            replaced.push((rank, mem::replace(&mut plans[rank], plan)));
+        }
     }
-    let in_place = schedules.iter().map(|schedule| match schedule.shape.aliasing() {
-        Some(_) => compile(schedule, Placement::InPlace),
-        None => compile(schedule, Placement::Apart),
-    });
-    let in_place = attempt(InPlace::All, in_place.collect())?;
-    let mixed = apart.into_iter().zip(in_place);
-    let mixed = mixed.map(|(even, odd)| if even.shape.rank % 2 == 0 { even } else { odd });
-    attempt(InPlace::Odd, Ok(mixed.collect())).map(drop)
+    if !replaced.is_empty() {
+        check(Form::InPlace, &plans)?;
+    }
+    // Where only the root can be in place, the third form is one of the first two.
+    if replaced.len() > 1 {
+        for (rank, apart) in replaced.into_iter().filter(|(rank, _)| rank % 2 == 0) {
+            plans[rank] = apart;
+        }
+        check(Form::OddInPlace, &plans)?;
+    }
+    Ok(())
 }

@@ -17,7 +17,8 @@ pub enum Defect {
     SizeMismatch,
     /// A send has no recv, or a recv no send.
     Unmatched,
-    /// Steps wait for each other when no send is buffered.
+    /// Steps wait for each other when no send is buffered: along a plan's edges, or through a
+    /// schedule's rounds.
     Deadlock,
     /// Two steps use a block, one writes it, and the rank's edges do not order them.
     Race,

@@ -4,11 +4,21 @@
 //! anything. Whatever has been paid for can be counted in a `u32`.
 
 use super::{Defect, VerifyError};
+use crate::Plan;
 
 /// The race check takes memory in the square of this.
-pub(super) const MAX_STEPS_PER_RANK: usize = 1 << 14;
+const MAX_STEPS_PER_RANK: usize = 1 << 14;
 
 const MAX_ITEMS: usize = 1 << 25;
+
+pub(super) fn check_steps(plan: &Plan) -> Result<(), VerifyError> {
+    let steps = plan.steps.len();
+    if steps > MAX_STEPS_PER_RANK {
+        let reason = format!("too large to verify: {steps} steps, over {MAX_STEPS_PER_RANK}");
+        return Err(VerifyError::of_rank(Defect::TooLarge, plan.shape.rank, reason));
+    }
+    Ok(())
+}
 
 /// How many more items (ranks, steps, edges, blocks, words of rank sets) a proof may visit.
 pub(super) struct Budget(usize);

@@ -1,10 +1,12 @@
-//! The verifier: a proof, for every count, that all ranks' plans together do what MPI defines.
+//! The verifier: a proof, for every count, that all ranks' plans together do what MPI defines, and
+//! another that their schedules do so as they were written.
 //!
 //! It trusts no pass and shares no analysis with the compiler, not even the expansion of regions.
 //! Each stage may rely on those before it, and on nothing else about a plan: no value of
-//! [`Plan`] may cause a panic or unbounded work.
+//! [`Plan`] or [`Schedule`] may cause a panic or unbounded work.
 
 mod barrier;
+mod cycle;
 mod edges;
 mod error;
 mod fusion;
@@ -13,9 +15,11 @@ mod messages;
 mod order;
 mod part;
 mod races;
+mod rounds;
 mod spec;
 mod steps;
 mod topology;
+mod transcript;
 mod trees;
 mod values;
 
@@ -27,8 +31,9 @@ use self::limits::Budget;
 use self::messages::Messages;
 use self::part::Part;
 use self::spec::Spec;
+use self::steps::Sameness;
 use self::values::Results;
-use crate::{Collective, Plan};
+use crate::{Collective, Plan, Schedule};
 
 /// The order in which a reduction must combine the ranks' inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +57,29 @@ pub fn verify(plans: &[Plan], operands: Operands) -> Result<(), VerifyError> {
     prove(plans, operands).map(drop)
 }
 
+/// Proves that `schedules`, one for each rank in order, are right as their author wrote them: when
+/// each rank finishes a round before its next, no send is buffered, and no scratch is shared.
+///
+/// The compiler drops rounds, copies and scratch, so a wrong schedule can have right plans. The
+/// reverse holds too, as in a barrier that relies on a send not being buffered: prove both.
+///
+/// # Errors
+/// The first defect found. The limit on items is that of [`verify`].
+pub fn verify_as_written(schedules: &[Schedule], operands: Operands) -> Result<(), VerifyError> {
+    let mut budget = Budget::new();
+    let transcripts: Vec<_> = schedules.iter().map(transcript::of).collect();
+    let spec = Spec::agreed_by(&transcripts, &mut budget)?;
+    let mut parts = Vec::with_capacity(transcripts.len());
+    for transcript in &transcripts {
+        let part = Part::expand(transcript, &spec, &mut budget)?;
+        steps::check(&part, &spec, Sameness::Blocks)?;
+        parts.push(part);
+    }
+    let messages = Messages::pair(&parts)?;
+    let order = rounds::in_turn(&parts, &messages)?;
+    values::check(&parts, &spec, &messages, &order, operands, &mut budget).map(drop)
+}
+
 /// [Verifies](verify) `plans`, and gives for each rank the expression trees of its output blocks.
 ///
 /// A tree is written with ranks for its leaves, as in `((0 1) 2)`. Blocks with the same tree get the
@@ -68,8 +96,9 @@ fn prove(plans: &[Plan], operands: Operands) -> Result<Results, VerifyError> {
     let spec = Spec::agreed_by(plans, &mut budget)?;
     let mut parts = Vec::with_capacity(plans.len());
     for plan in plans {
+        limits::check_steps(plan)?;
         let part = Part::expand(plan, &spec, &mut budget)?;
-        steps::check(&part, &spec)?;
+        steps::check(&part, &spec, Sameness::Spelling)?;
         edges::check(&part, &mut budget)?;
         parts.push(part);
     }

@@ -3,16 +3,11 @@
 //! This is the strictest way to run a plan: every edge waits until its step has finished, and a
 //! send and its recv happen as one. Buffering and streaming only let steps go sooner.
 
-use rustc_hash::FxHashMap;
-
-use super::error::locate;
+use super::cycle;
 use super::messages::Messages;
 use super::part::Part;
-use super::{Defect, StepId, VerifyError};
+use super::{StepId, VerifyError};
 use crate::Step;
-
-/// How many waits of a cycle an error shows.
-const WAITS_SHOWN: usize = 16;
 
 /// Every step once, each after those that it waits for, and each recv right after its send.
 pub(super) fn without_buffering(
@@ -55,22 +50,11 @@ pub(super) fn without_buffering(
         }
     }
 
-    match cycle(parts, messages, &order, total) {
-        None => Ok(order),
-        Some(cycle) => Err(deadlock(parts, &cycle)),
-    }
+    if order.len() == total { Ok(order) } else { Err(deadlock(parts, messages, &order)) }
 }
 
-/// Steps of which each waits for the next and the last for the first, unless all have finished.
-fn cycle(
-    parts: &[Part],
-    messages: &Messages,
-    finished: &[StepId],
-    total: usize,
-) -> Option<Vec<StepId>> {
-    if finished.len() == total {
-        return None;
-    }
+#[cold]
+fn deadlock(parts: &[Part], messages: &Messages, finished: &[StepId]) -> VerifyError {
     let mut stuck: Vec<_> = parts.iter().map(|part| vec![true; part.plan.steps.len()]).collect();
     for step in finished {
         stuck[step.rank as usize][step.index as usize] = false;
@@ -82,30 +66,9 @@ fn cycle(
         let awaited = earlier.map(|index| StepId { index, ..step }).or(messages.partner(step));
         awaited.expect("a stuck step has a stuck predecessor, or else a partner that has one")
     };
-
-    let mut step = stuck.iter().enumerate().find_map(|(rank, stuck)| {
+    let first = stuck.iter().enumerate().find_map(|(rank, stuck)| {
         stuck.iter().position(|&stuck| stuck).map(|index| StepId::new(rank, index))
-    })?;
-    let (mut walk, mut places) = (Vec::new(), FxHashMap::default());
-    loop {
-        if let Some(start) = places.insert(step.split(), walk.len()) {
-            return Some(walk.split_off(start));
-        }
-        walk.push(step);
-        step = awaited_by(step);
-    }
-}
-
-fn deadlock(parts: &[Part], cycle: &[StepId]) -> VerifyError {
-    let mut reason = String::from("deadlock when no send is buffered: it waits for");
-    for step in cycle[1..].iter().take(WAITS_SHOWN) {
-        let (rank, index) = step.split();
-        reason += &format!("\n  {}, which waits for", locate(parts[rank].plan, index));
-    }
-    if let Some(hidden @ 1..) = (cycle.len() - 1).checked_sub(WAITS_SHOWN) {
-        reason += &format!("\n  {hidden} more in turn, the last of which waits for");
-    }
-    let (rank, index) = cycle[0].split();
-    reason += &format!("\n  {}", locate(parts[rank].plan, index));
-    parts[rank].blame(Defect::Deadlock, index, reason)
+    });
+    let first = first.expect("not all steps have finished");
+    cycle::deadlock(parts, first, awaited_by, "no send is buffered")
 }

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use super::limits::{Budget, MAX_STEPS_PER_RANK};
+use super::limits::Budget;
 use super::spec::{Inputs, Size, Spec};
 use super::{Defect, VerifyError};
 use crate::{Aliasing, Blocks, Buffer, Plan, Region, Step};
@@ -51,10 +51,6 @@ impl<'a> Part<'a> {
         budget: &mut Budget,
     ) -> Result<Self, VerifyError> {
         let (rank, steps) = (plan.shape.rank, plan.steps.len());
-        if steps > MAX_STEPS_PER_RANK {
-            let reason = format!("too large to verify: {steps} steps, over {MAX_STEPS_PER_RANK}");
-            return Err(VerifyError::of_rank(Defect::TooLarge, rank, reason));
-        }
         budget.spend(steps)?;
         let mut part = Self {
             plan,

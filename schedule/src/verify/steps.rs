@@ -6,8 +6,17 @@ use super::spec::Spec;
 use super::{Defect, VerifyError};
 use crate::{Aliasing, Buffer, Region, Step};
 
-pub(super) fn check(part: &Part, spec: &Spec) -> Result<(), VerifyError> {
-    let mut checker = Checker { part, spec, marks: vec![0; part.sizes.len()], mark: 0 };
+/// When a step's target counts as the very region that it reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sameness {
+    /// If it is spelt alike, which is all that the engine looks at in a plan.
+    Spelling,
+    /// If it has the same blocks in the same order, however an author spells them.
+    Blocks,
+}
+
+pub(super) fn check(part: &Part, spec: &Spec, sameness: Sameness) -> Result<(), VerifyError> {
+    let mut checker = Checker { part, spec, sameness, marks: vec![0; part.sizes.len()], mark: 0 };
     for (index, step) in part.plan.steps.iter().enumerate() {
         let footprint = part.footprint(index);
         checker
@@ -31,6 +40,7 @@ pub(super) fn check(part: &Part, spec: &Spec) -> Result<(), VerifyError> {
 struct Checker<'a> {
     part: &'a Part<'a>,
     spec: &'a Spec<'a>,
+    sameness: Sameness,
     /// Equal to `mark` for the cells of the region that was checked last.
     marks: Vec<u32>,
     mark: u32,
@@ -50,14 +60,14 @@ impl Checker<'_> {
             Step::Copy { to, from } => {
                 self.region(from, cells.from)?;
                 self.target(to, cells.to)?;
-                self.same_or_apart(to, from, cells.from)
+                self.same_or_apart((to, cells.to), (from, cells.from))
             }
             Step::Reduce { to, left, right } => {
                 self.region(left, cells.from)?;
                 self.region(right, cells.right)?;
                 self.target(to, cells.to)?;
-                self.same_or_apart(to, left, cells.from)?;
-                self.same_or_apart(to, right, cells.right)
+                self.same_or_apart((to, cells.to), (left, cells.from))?;
+                self.same_or_apart((to, cells.to), (right, cells.right))
             }
         }
     }
@@ -90,10 +100,13 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Compares `read` with `to`, whose cells are marked. Sameness is that of the spelling, since
-    /// that is all the engine looks at.
-    fn same_or_apart(&self, to: &Region, read: &Region, cells: &[Cell]) -> Result<(), String> {
-        if to == read {
+    /// Compares `read` with `to`, whose cells are marked.
+    fn same_or_apart(
+        &self,
+        (to, targets): (&Region, &[Cell]),
+        (read, cells): (&Region, &[Cell]),
+    ) -> Result<(), String> {
+        if to == read || (self.sameness == Sameness::Blocks && targets == cells) {
             return Ok(());
         }
         let written = |cell: Cell| self.marks[cell] == self.mark;

@@ -1,7 +1,7 @@
 //! Runs the plans on symbols, and compares what each output block ends with against the
 //! specification.
 //!
-//! There are no races by now, so every order of the steps gives the same result as this one.
+//! All steps that conflict are ordered by now, so every order gives the same result as this one.
 
 use std::collections::BTreeSet;
 use std::slice;
@@ -85,17 +85,23 @@ impl Run<'_> {
     }
 
     fn execute(&mut self, budget: &mut Budget) -> Result<(), VerifyError> {
-        // The blocks on their way: within a step, or from a send to the recv that follows it.
+        // The blocks of the messages that have been sent, and for each recv where its own start.
+        let mut sent = Vec::new();
+        let mut starts: Vec<_> = self.parts.iter().map(|it| vec![0; it.plan.steps.len()]).collect();
         let mut carried = Vec::new();
         for (time, &step) in self.order.iter().enumerate() {
             let (rank, index) = step.split();
             let part = &self.parts[rank];
             let footprint = part.footprint(index);
-            if !matches!(part.plan.steps[index].step, Step::Recv { .. }) {
-                carried.clear();
-                for &cell in footprint.from {
-                    carried.push(self.read(step, cell)?);
-                }
+            carried.clear();
+            for &cell in footprint.from {
+                carried.push(self.read(step, cell)?);
+            }
+            if let Step::Recv { .. } = part.plan.steps[index].step {
+                carried.extend(&sent[starts[rank][index] as usize..][..footprint.to.len()]);
+            } else if let Some(recv) = self.messages.partner(step) {
+                starts[recv.rank as usize][recv.index as usize] = sent.len() as u32;
+                sent.extend_from_slice(&carried);
             }
             for (position, &cell) in footprint.right.iter().enumerate() {
                 let making =

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rondel_schedule::{Buffer, Collective, Placement, Plan, Region, Step, Wait, verify};
+use rondel_schedule::{
+    Buffer, Collective, Placement, Plan, Region, Step, Wait, verify, verify_as_written,
+};
 
 use crate::compile_all;
 use crate::samples::samples;
@@ -155,6 +157,30 @@ proptest! {
             if let (Some(rank), Some(step)) = (error.rank(), error.step()) {
                 prop_assert!(step < plans[rank].steps.len());
             }
+        }
+    }
+
+    #[test]
+    fn no_corruption_of_a_schedule_causes_a_panic(
+        collective in prop::sample::select(Collective::ALL),
+        ranks in 1..5_usize,
+        (root, sample) in (0..12_usize, 0..6_usize),
+        damages in prop::collection::vec(damage(), 1..4),
+    ) {
+        let mut samples = samples(collective, ranks, root % ranks);
+        let mut sample = samples.swap_remove(sample % samples.len());
+        for damage in damages {
+            let rounds = &mut sample.schedules[damage.rank % ranks].rounds;
+            let Some(round) = damage.pick(rounds) else { continue };
+            if damage.kind < 5 {
+                let later = round.split_off(usize::from(damage.field) % (round.len() + 1));
+                rounds.insert(damage.index % rounds.len() + 1, later);
+            } else if let Some(step) = damage.pick(round) {
+                damage.hit_step(step);
+            }
+        }
+        if let Err(error) = verify_as_written(&sample.schedules, sample.operands) {
+            prop_assert!(error.rank().is_none_or(|rank| rank < ranks));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The verifier accepts right plans, says where wrong ones go wrong, and survives any plan at all.
 
 mod accepts;
+mod as_written;
 mod corruption;
 mod samples;
 mod wrong_plans;
