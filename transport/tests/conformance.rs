@@ -382,3 +382,8 @@ conformance!(
     over_libfabric_shm,
     |ranks| awake(fabric(ranks, "shm"))
 );
+conformance!(
+    #[ignore = "needs libfabric: run .ci/libfabric"]
+    over_libfabric_udp,
+    |ranks| awake(fabric(ranks, "udp"))
+);

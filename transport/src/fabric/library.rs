@@ -7,6 +7,7 @@ use std::{mem, ptr};
 
 use super::abi::*;
 use super::choice::{Needs, Offer};
+use super::manners::leaving_no_trace;
 use crate::ConnectError;
 
 const NAME: &str = "libfabric.so.1";
@@ -46,7 +47,7 @@ impl Library {
                 path.display()
             ))
         };
-        let library = keeping_signal_handlers(|| Self::bind(path)).map_err(|error| {
+        let library = leaving_no_trace(|| Self::bind(path)).map_err(|error| {
             let cause = std::error::Error::source(&error).map(ToString::to_string);
             unavailable(cause.unwrap_or_else(|| error.to_string()))
         })?;
@@ -92,7 +93,7 @@ impl Library {
             | if needs.remote { FI_REMOTE_COMM } else { 0 };
         let (mut offers, mut infos) = (Vec::new(), Vec::new());
         for asked in [reach, 0] {
-            for info in self.ask(asked)? {
+            for info in leaving_no_trace(|| self.ask(asked))? {
                 offers.push(info.offer(asked == reach));
                 infos.push(info);
             }
@@ -203,21 +204,4 @@ unsafe fn text(raw: Text) -> String {
     }
     // SAFETY: the caller's promise.
     unsafe { CStr::from_ptr(raw) }.to_string_lossy().into_owned()
-}
-
-/// Debian's libfabric links the PSM libraries, which take over these signals as they load.
-fn keeping_signal_handlers<R>(load: impl FnOnce() -> R) -> R {
-    use libc::{SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};
-    // SAFETY: a zeroed `sigaction` is valid, and this only reads the handlers.
-    let before = [SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM].map(|signal| unsafe {
-        let mut action = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        (signal, action)
-    });
-    let loaded = load();
-    for (signal, action) in before {
-        // SAFETY: this was the process's own handler a moment ago.
-        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
-    }
-    loaded
 }

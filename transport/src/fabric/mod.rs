@@ -9,6 +9,7 @@ mod choice;
 mod endpoint;
 mod library;
 mod lifeline;
+mod manners;
 mod peer;
 mod receiving;
 mod sending;
@@ -249,7 +250,8 @@ impl Network for Fabric {
             return Duration::ZERO;
         }
         // Providers connect on timers of their own, and signal no room after `-FI_EAGAIN`.
-        let is_quiet = self.stalled.is_empty() && now - self.last_meeting > TICK;
+        let may_resend = self.endpoint.resends_on_a_timer() && self.is_sending();
+        let is_quiet = self.stalled.is_empty() && !may_resend && now - self.last_meeting > TICK;
         let idle = now - self.last_completion.max(self.last_meeting);
         lifeline.min(match self.endpoint.try_wait() {
             Some(false) => Duration::ZERO,

@@ -3,6 +3,7 @@
 use super::choice::{Choice, Needs, choose};
 use super::endpoint::Endpoint;
 use super::library::Info;
+use super::manners::leaving_no_trace;
 use super::siblings::Held;
 use super::wire::{Entry, SMALL_MESSAGE_BYTES};
 use super::{Fabric, Library, Topology};
@@ -58,8 +59,8 @@ impl Listening {
                 site.rank
             ))
         };
-        let endpoint = Endpoint::open(info, &offer.provider, site.ranks).map_err(failed)?;
-        let endpoint = Held::new(endpoint, &offer.provider);
+        let endpoint = leaving_no_trace(|| Endpoint::open(info, &offer.provider, site.ranks));
+        let endpoint = Held::new(endpoint.map_err(failed)?, &offer.provider);
         let address = endpoint.address().map_err(failed)?;
         Ok(Self { site, provider: offer.provider, endpoint, address, lifeline })
     }

@@ -1,24 +1,44 @@
 //! Endpoints of real providers and of `strict.c`, all driven by one thread.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rondel_transport::fabric::{Fabric, Library, Listening};
+use rondel_transport::fabric::{Fabric, Library, Listening, Needs};
 use rondel_transport::network::Site;
 use rondel_transport::{Arrival, Transport, tcp};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const LINK_TIMEOUT: Duration = Duration::from_millis(400);
 
-static STRICT: LazyLock<Library> = LazyLock::new(|| {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fabric/strict.c");
-    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libstrict.so");
+static STRICT: LazyLock<Library> = LazyLock::new(|| mock("strict"));
+
+/// Builds and loads a C file of this folder.
+pub fn mock(name: &str) -> Library {
+    let source = format!("{}/tests/fabric/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lib{name}.so"));
     let mut cc = crate::headers::compiler();
-    assert!(cc.args(["-shared", "-fPIC", source, "-o"]).arg(&built).status().unwrap().success());
+    cc.args(["-shared", "-fPIC", &source, "-lm", "-o"]).arg(&built);
+    assert!(cc.status().unwrap().success());
     Library::at(built.as_os_str()).unwrap()
-});
+}
+
+/// Those that need no hardware, and that this version has.
+pub fn software_providers(library: Library) -> Vec<String> {
+    let (providers, addresses) = (&Default::default(), &[Ipv4Addr::LOCALHOST.into()]);
+    let needs = Needs { local: true, remote: false, local_rank: 0, providers, addresses };
+    let choice = library.choose(&needs).unwrap();
+    let others = choice.passed_over.into_iter().map(|(provider, _)| provider);
+    let mut all: Vec<_> = others.chain([choice.offer.provider]).collect();
+    let software = ["tcp", "net", "udp", "sockets", "shm", "sm2"];
+    all.retain(|provider| software.contains(&provider.split(';').next().unwrap()));
+    for known in ["tcp;ofi_rxm", "udp;ofi_rxd", "sockets", "shm"] {
+        assert!(all.iter().any(|provider| provider == known), "{known} is not among {all:?}");
+    }
+    all
+}
 
 /// A rank for each list of providers.
 fn listen<const RANKS: usize>(library: Library, providers: [&str; RANKS]) -> [Listening; RANKS] {
@@ -41,13 +61,13 @@ fn listen<const RANKS: usize>(library: Library, providers: [&str; RANKS]) -> [Li
 }
 
 /// An endpoint, and what it has received.
-struct End {
+pub struct End {
     fabric: Fabric,
     frames: Vec<(usize, Vec<u8>)>,
     departed: Vec<usize>,
 }
 
-fn job<const RANKS: usize>(library: Library, providers: &str) -> [End; RANKS] {
+pub fn job<const RANKS: usize>(library: Library, providers: &str) -> [End; RANKS] {
     let all = listen(library, [providers; RANKS]);
     let entries = all.each_ref().map(Listening::entry);
     all.map(|one| one.into_network(entries.iter().collect()).unwrap()).map(|fabric| End {
@@ -102,6 +122,17 @@ fn send(ends: &mut [End], from: usize, to: usize, payload: &[u8]) {
     drive_until(ends, |ends| ends[from].try_send(to, payload));
 }
 
+/// Sends so many short frames each way, in turn.
+pub fn exchange(ends: &mut [End; 2], frames: usize) {
+    for number in 0..frames {
+        for (from, to) in [(0, 1), (1, 0)] {
+            send(ends, from, to, &number.to_le_bytes());
+            drive_until(ends, |ends| ends[to].frames.len() > number);
+            assert_eq!(ends[to].frames[number], (from, number.to_le_bytes().into()));
+        }
+    }
+}
+
 #[test]
 fn a_missing_library_says_what_to_install_or_set() {
     let error = Library::at("libfabric-missing.so".as_ref()).err().unwrap().to_string();
@@ -118,9 +149,33 @@ fn a_demanding_provider_that_reorders_delivers_every_frame_in_order() {
 
 #[test]
 #[ignore = "needs libfabric: run .ci/libfabric"]
+fn every_provider_gives_back_the_buffers_of_short_frames() {
+    let library = Library::system().unwrap();
+    for provider in software_providers(library) {
+        println!("{provider}");
+        let mut ends = job(library, &provider);
+        exchange(&mut ends, 100);
+        drive_until(&mut ends, |ends| ends.iter().all(|end| !end.fabric.has_backlog()));
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric's headers: run .ci/libfabric"]
+fn a_provider_that_loses_track_of_a_send_is_an_error_and_not_a_hang() {
+    let mut ends = job::<2>(*STRICT, "");
+    send(&mut ends, 0, 1, b"forget this");
+    drive_until(&mut ends, |ends| ends[0].departed == [1] && !ends[0].fabric.has_backlog());
+    let why = ends[0].fabric.why_unreachable(1).unwrap();
+    assert!(why.contains("efa") && why.contains("without saying which"), "{why}");
+}
+
+#[test]
+#[ignore = "needs libfabric: run .ci/libfabric"]
 fn ranks_that_leave_depart_after_their_last_frames() {
-    for provider in ["tcp", "shm"] {
-        two_send_to_a_third_and_leave(job(Library::system().unwrap(), provider));
+    let library = Library::system().unwrap();
+    for provider in software_providers(library) {
+        println!("{provider}");
+        two_send_to_a_third_and_leave(job(library, &provider));
     }
 }
 
@@ -223,14 +278,18 @@ fn a_peer_that_does_not_receive_holds_up_no_other() {
 #[test]
 #[ignore = "needs libfabric: run .ci/libfabric"]
 fn a_peer_that_dies_with_sends_under_way_departs_and_leaves_no_backlog() {
-    let mut ends = Vec::from(real::<2>());
-    send(&mut ends, 0, 1, b"hello");
-    drive_until(&mut ends, |ends| ends[1].frames.len() == 1);
-    let piece = vec![1; ends[0].fabric.piece_bytes(1)];
-    assert!((0..10_000).any(|_| !ends[0].try_send(1, &piece)), "the way never fills");
-    ends.pop();
-    drive_until(&mut ends, |ends| ends[0].departed == [1] && !ends[0].fabric.has_backlog());
-    assert_eq!(ends[0].fabric.why_unreachable(1), None);
+    let library = Library::system().unwrap();
+    for provider in software_providers(library) {
+        println!("{provider}");
+        let mut ends = Vec::from(job::<2>(library, &provider));
+        send(&mut ends, 0, 1, b"hello");
+        drive_until(&mut ends, |ends| ends[1].frames.len() == 1);
+        let piece = vec![1; ends[0].fabric.piece_bytes(1)];
+        assert!((0..10_000).any(|_| !ends[0].try_send(1, &piece)), "the way never fills");
+        ends.pop();
+        drive_until(&mut ends, |ends| ends[0].departed == [1] && !ends[0].fabric.has_backlog());
+        assert_eq!(ends[0].fabric.why_unreachable(1), None);
+    }
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod choice;
 mod endpoints;
 mod headers;
 mod heap;
+mod manners;

@@ -112,6 +112,7 @@ static void transmit(struct endpoint *ep) {
         complete(to, receive->context, FI_RECV, send->len, 0);
     }
     complete(ep, send->context, FI_SEND, 0, error);
+    if (ends_in(send, "forget this")) ep->queue->entries[ep->queue->count - 1].op_context = NULL;
     *send = ep->sends[--ep->sending];
 }
 

@@ -7,6 +7,7 @@ use std::ptr::{NonNull, null_mut};
 use super::{Endpoint, bind, control};
 use crate::fabric::abi::*;
 use crate::fabric::wire::PREFIX_BYTES;
+use crate::process::without_signals;
 
 /// A buffer begins with the provider's context. The message is placed so that its payload is aligned.
 const MESSAGE_OFFSET: usize =
@@ -33,7 +34,8 @@ impl Endpoint {
         let memory = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or("out of memory")?;
         let mut buffer = Buffer { memory, layout, descriptor: null_mut(), destination: None };
         if self.mr_mode() & FI_MR_LOCAL != 0 {
-            buffer = self.register(buffer)?;
+            // A provider may watch registered memory from a thread of its own.
+            buffer = without_signals(|| self.register(buffer))?;
         }
         let id = BufferId(self.buffers.len());
         self.buffers.push(buffer);

@@ -4,6 +4,7 @@
 //! uses them at a time, as `FI_THREAD_DOMAIN` asks. The `SAFETY` comments take that as given.
 
 mod buffers;
+mod quirks;
 mod transfers;
 
 use std::ffi::{c_int, c_void};
@@ -15,18 +16,15 @@ use rustc_hash::FxHashMap;
 
 use super::abi::*;
 use super::library::{Info, Library};
-use super::wire::MOST_MESSAGE_BYTES;
+use crate::process::without_signals;
 use buffers::Buffer;
 pub(super) use buffers::BufferId;
+use quirks::Quirks;
 pub(super) use transfers::Completion;
 
 /// The most receives that are posted at once.
 const RECEIVES: usize = 16;
 const MOST_SENDS: usize = 2048;
-
-/// `rxm` moves a longer message by RMA. Over the `tcp` of 1.x, it crashes if the connection ends or
-/// the endpoint closes in the middle of that.
-const RXM_EAGER_BYTES: usize = 16 << 10;
 
 pub(super) struct Endpoint {
     info: Info,
@@ -45,6 +43,7 @@ pub(super) struct Endpoint {
     unposted: Vec<BufferId>,
     sends_left: usize,
     inject_bytes: usize,
+    resends_on_a_timer: bool,
     /// The size of the largest message.
     pub message_bytes: usize,
     /// What becomes readable when there is something to do, if the provider has that.
@@ -61,8 +60,7 @@ impl Endpoint {
         let (tx, rx, limits) =
             unsafe { (&*(*info.raw).tx_attr, &*(*info.raw).rx_attr, &*(*info.raw).ep_attr) };
         let receives = rx.size.clamp(1, RECEIVES);
-        let is_fragile = provider == "tcp;ofi_rxm" && info.library.major_version() < 2;
-        let most_bytes = if is_fragile { RXM_EAGER_BYTES } else { MOST_MESSAGE_BYTES };
+        let quirks = Quirks::of(provider, info.library.major_version());
         let mut this = Self {
             fabric: null_mut(),
             domain: null_mut(),
@@ -76,8 +74,9 @@ impl Endpoint {
             by_context: FxHashMap::default(),
             unposted: Vec::new(),
             sends_left: tx.size.clamp(1, MOST_SENDS),
-            inject_bytes: tx.inject_size,
-            message_bytes: limits.max_msg_size.min(most_bytes),
+            inject_bytes: if quirks.can_inject() { tx.inject_size } else { 0 },
+            message_bytes: limits.max_msg_size.min(quirks.most_message_bytes()),
+            resends_on_a_timer: quirks.resends_on_a_timer(),
             descriptor: None,
             info,
         };
@@ -151,6 +150,11 @@ impl Endpoint {
         unsafe { (*(*self.info.raw).domain_attr).mr_mode }
     }
 
+    /// Whether sends under way may need driving although the descriptor stays silent.
+    pub fn resends_on_a_timer(&self) -> bool {
+        self.resends_on_a_timer
+    }
+
     pub fn library(&self) -> Library {
         self.info.library
     }
@@ -190,9 +194,9 @@ impl Endpoint {
         bytemuck::cast_slice_mut(&mut padded)[..address.len()].copy_from_slice(address);
         let (raw, mut handle) = (padded.as_mut_ptr().cast(), FI_ADDR_UNSPEC);
         // SAFETY: there is one address of the provider's format, and room for one handle.
-        let inserted = unsafe {
+        let inserted = without_signals(|| unsafe {
             ((*(*self.addresses).ops).insert)(self.addresses, raw, 1, &mut handle, 0, null_mut())
-        };
+        });
         self.check("fi_av_insert", if inserted == 0 { -libc::EINVAL } else { inserted })?;
         Ok(handle)
     }

@@ -121,7 +121,10 @@ impl Endpoint {
             for entry in &entries[..count as usize] {
                 // SAFETY: so many were written.
                 let entry = unsafe { entry.assume_init_ref() };
-                completions.extend(self.complete(entry.op_context, Ok(entry.len)));
+                // Some buffer will never come back, and to go on would end in a silent hang.
+                let completion = self.complete(entry.op_context, Ok(entry.len));
+                completions
+                    .push(completion.ok_or("it finished an operation without saying which")?);
             }
         }
         Ok(())
