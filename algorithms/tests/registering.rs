@@ -1,9 +1,13 @@
 //! Algorithms that a program registers. They last for the process, so these tests have a binary of
 //! their own.
 
-use rondel_algorithms::{Choice, Rules, Selector, Written, register_opaque};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rondel_algorithms::{Choice, Files, Rules, Selector, Written, register_opaque};
 use rondel_schedule::Collective::{Bcast, Gatherv};
-use rondel_schedule::{Builder, Nodes, Stage};
+use rondel_schedule::dump::ScheduleFile;
+use rondel_schedule::{Builder, Nodes, Shape, Stage};
 
 fn straight_to_the_root(s: &mut Builder) {
     if s.rank() != s.root() {
@@ -46,4 +50,57 @@ fn a_selector_knows_whether_it_names_an_opaque_algorithm() {
         let forced: Selector = format!("bcast={name}").parse().unwrap();
         assert_eq!([ruled.names_opaque(), forced.names_opaque()], [is_opaque; 2], "{name}");
     }
+}
+
+#[test]
+fn a_call_is_proved_for_its_own_ranks_root_and_nodes() {
+    let write = |s: &mut Builder| {
+        let is_odd_layout = s.nodes() == Nodes::of([0, 1, 1, 1, 0, 2, 2, 0]);
+        if s.root() != 17 && !is_odd_layout {
+            straight_to_the_root(s);
+        }
+    };
+    let written = Written { write: Box::new(write), proved_up_to: 8, ..gatherv(|_| true) };
+    let own = written.register(Gatherv, "picky").unwrap();
+    let call = |ranks, root, nodes| {
+        let proof = own.prove_call(&Shape { root, nodes, ..Shape::new(Gatherv, ranks, 1) });
+        proof.map_err(|error| error.to_string())
+    };
+    for _ in 0..2 {
+        assert_eq!(call(20, 16, None), Ok(()));
+        let error = call(20, 17, None).unwrap_err();
+        assert!(error.contains("\"picky\" is wrong on 20 ranks: with root 17"), "{error}");
+        assert_eq!(call(8, 0, Nodes::of([0, 0, 0, 0, 1, 1, 1, 1])), Ok(()));
+        let error = call(8, 0, Nodes::of([0, 1, 1, 1, 0, 2, 2, 0])).unwrap_err();
+        assert!(error.contains("on nodes 0,1,1,1,0,2,2,0"), "{error}");
+    }
+}
+
+#[test]
+fn a_call_is_proved_once_and_a_huge_one_is_given_up_early() {
+    static PARTS: AtomicUsize = AtomicUsize::new(0);
+    let write = |s: &mut Builder| {
+        PARTS.fetch_add(1, Relaxed);
+        straight_to_the_root(s);
+    };
+    let own = Written { write: Box::new(write), ..gatherv(|_| true) };
+    let own = own.register(Gatherv, "counted").unwrap();
+    let parts_written = |ranks| {
+        PARTS.store(0, Relaxed);
+        own.prove_call(&Shape::new(Gatherv, ranks, 0)).unwrap();
+        PARTS.load(Relaxed)
+    };
+    assert_eq!([4, 30, 30].map(parts_written), [0, 30, 0]);
+    assert!((1..100).contains(&parts_written(20_000)));
+}
+
+#[test]
+fn a_file_of_too_many_ranks_to_prove_at_start_up_is_proved_for_its_call() {
+    let chain = Choice::parse(Bcast, "chain").unwrap();
+    let mut schedules: Vec<_> = (0..200).map(|rank| chain.sample(200, rank, 0)).collect();
+    schedules[199].rounds.clear();
+    let file = ScheduleFile { algorithm: "short".into(), needs_commutative: false, schedules };
+    let own = Files::register_all([("short.ron".into(), "short".into(), file)]).unwrap()[0];
+    let error = own.prove_call(&Shape::new(Bcast, 200, 0)).unwrap_err().to_string();
+    assert!(error.contains("is wrong on 200 ranks: with root 0: rank 198"), "{error}");
 }

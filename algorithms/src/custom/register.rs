@@ -25,7 +25,7 @@ pub struct RegisterError {
 }
 
 impl RegisterError {
-    pub(super) fn new(collective: Collective, name: &str, cause: impl ToString) -> Self {
+    pub(crate) fn new(collective: Collective, name: &str, cause: impl ToString) -> Self {
         let name = name.chars().take(MAX_NAME_CHARS).collect();
         Self { collective, name, cause: cause.to_string() }
     }

@@ -4,6 +4,7 @@
 //! different plan, so a proof here compiles both and verifies three combinations of them. It also
 //! verifies the schedules as they were written.
 
+mod call;
 mod cases;
 
 use std::{fmt, mem};
