@@ -3,9 +3,16 @@
 #[path = "run/harness.rs"]
 #[expect(dead_code, reason = "the tests of `rondel run` use the rest")]
 mod harness;
+#[path = "launchers/nesting.rs"]
+mod nesting;
 #[path = "../../transport/tests/launch/ports.rs"]
 mod ports;
+#[path = "jobs/seccomp.rs"]
+#[expect(dead_code, reason = "the tests of jobs use the rest")]
+mod seccomp;
 
+use std::ffi::OsString;
+use std::fs::DirEntry;
 use std::net::TcpListener;
 use std::process::Command;
 use std::time::Duration;
@@ -23,11 +30,29 @@ fn assert_one_job(finished: &Finished, launcher: &str) {
     assert!(finished.status == Some(0) && lines == 1, "{launcher}: {finished:?}");
 }
 
-fn start_rank(ports: &Ports, rank: usize, patience: &str) -> Launcher {
+fn rank_of_three(ports: &Ports, rank: usize, patience: &str) -> Command {
     let mut command = piped(RONDEL, &BENCH);
     command.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", ports.first.to_string());
     command.env("WORLD_SIZE", "3").env("RANK", rank.to_string()).env("RONDEL_TIMEOUT", patience);
-    Launcher::start(&mut command)
+    command
+}
+
+fn start_rank(ports: &Ports, rank: usize, patience: &str) -> Launcher {
+    Launcher::start(&mut rank_of_three(ports, rank, patience))
+}
+
+#[test]
+fn a_job_forms_although_torchruns_agents_have_restarted_unequally_often() {
+    for counts in [["1", "1", "0"], ["0", "2", "1"]] {
+        let ports = Ports::reserve();
+        let [first, second, third] = [0, 1, 2].map(|rank| {
+            let mut command = rank_of_three(&ports, rank, "10s");
+            command.env("TORCHELASTIC_RUN_ID", "a").env("TORCHELASTIC_RESTART_COUNT", counts[rank]);
+            Launcher::start(&mut command)
+        });
+        assert_one_job(&first.finish(), "torchrun");
+        assert_eq!([second, third].map(|rank| rank.finish().status), [Some(0); 2]);
+    }
 }
 
 #[test]
@@ -128,10 +153,61 @@ fn each_mpi_launcher_carries_entries_of_every_size() {
     }
     let name = "each_mpi_launcher_carries_entries_of_every_size";
     for launcher in mpi_launchers() {
-        let mut command = under(&launcher);
-        command.arg(std::env::current_exe().unwrap());
-        let finished = finish(command.args(["--exact", name, "--ignored", "--nocapture"]));
+        let finished = finish(&mut ranks_of(name, &launcher));
         let have_ended = (0..3).all(|rank| finished.stdout.contains(&format!("{rank} of 3")));
         assert!(finished.status == Some(0) && have_ended, "{launcher}: {finished:?}");
+    }
+}
+
+/// The threads of this process, each with whether it would take a signal of the program's.
+fn threads() -> Vec<(OsString, bool)> {
+    let thread = |entry: DirEntry| {
+        let status = std::fs::read_to_string(entry.path().join("status")).ok()?;
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?;
+        let mask = u64::from_str_radix(mask.trim(), 16).unwrap();
+        let is_open = |signal: i32| mask & (1 << (signal - 1)) == 0;
+        Some((entry.file_name(), [libc::SIGINT, libc::SIGUSR1].into_iter().any(is_open)))
+    };
+    std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(thread).collect()
+}
+
+/// Runs the test `name` as the ranks.
+fn ranks_of(name: &str, launcher: &str) -> Command {
+    let mut command = under(launcher);
+    command.arg(std::env::current_exe().unwrap());
+    command.args(["--exact", name, "--ignored", "--nocapture"]);
+    command
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn the_threads_of_pmix_take_no_signal() {
+    let before = threads();
+    if let Some(_launcher) = launch::from_env(Duration::from_secs(20)).unwrap() {
+        let (old, new): (Vec<_>, Vec<_>) =
+            threads().into_iter().partition(|it| before.iter().any(|old| old.0 == it.0));
+        assert!(old.iter().all(|it| it.1), "Ctrl-C must still work");
+        return assert!(!new.is_empty() && !new.iter().any(|it| it.1), "{new:?}");
+    }
+    for launcher in mpi_launchers().iter().filter(|it| it.contains("/ompi")) {
+        let finished = finish(&mut ranks_of("the_threads_of_pmix_take_no_signal", launcher));
+        assert_eq!(finished.status, Some(0), "{launcher}: {finished:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn each_mpi_launcher_ends_a_job_whose_rank_dies_before_shared_memory_is_up() {
+    if launch::is_launched() {
+        let own = ["PMI_RANK", "PMI_ID", "PMIX_RANK"].map(std::env::var);
+        if own.contains(&Ok("1".to_owned())) {
+            seccomp::die_at(libc::SYS_pidfd_open);
+        }
+        return drop(rondel::init().unwrap());
+    }
+    let name = "each_mpi_launcher_ends_a_job_whose_rank_dies_before_shared_memory_is_up";
+    for launcher in mpi_launchers() {
+        let finished = finish(&mut ranks_of(name, &launcher));
+        assert!(![Some(0), Some(124)].contains(&finished.status), "{launcher}: {finished:?}");
     }
 }

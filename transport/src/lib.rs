@@ -243,7 +243,7 @@ pub trait Sleeper: Send + 'static {
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     /// The system refused something.
-    #[error("cannot {action}: {source}")]
+    #[error("cannot {action}: {}", process::naming_descriptor_limit(source))]
     System {
         /// What was being done.
         action: &'static str,
@@ -261,6 +261,9 @@ pub enum ConnectError {
         /// For how long.
         waited: Duration,
     },
+    /// This rank was there, and has gone.
+    #[error("rank {0} gave up or died during start-up")]
+    Lost(usize),
     /// The ranks do not describe the same job.
     #[error("{0}")]
     Disagreement(String),

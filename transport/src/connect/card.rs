@@ -2,13 +2,15 @@
 
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::Options;
+use super::quota::Quota;
 use crate::network::{Directory, Secret};
+use crate::process::outer_user;
 use crate::{ConnectError, WIRE_VERSION, failed_to};
 
 /// Longer settings are compared by their digest.
@@ -25,10 +27,11 @@ pub struct Card {
     /// Equal for ranks that can share memory: on one host and node, and of one user.
     pub memory: u64,
     cores: Vec<u64>,
+    quotas: Vec<Quota>,
     settings: Vec<String>,
-    /// Those of rank 0 become the job's.
+    /// That of rank 0 becomes the job's.
     pub secret: Secret,
-    pub name: u64,
+    name: u64,
 }
 
 fn digest(value: impl Hash) -> u64 {
@@ -68,12 +71,18 @@ impl Card {
             machine,
             host,
             node,
-            memory: digest((host, node, rustix::process::geteuid().as_raw())),
+            memory: digest((host, node, outer_user())),
             cores,
+            quotas: Quota::of_this_process(),
             settings: options.common.iter().map(brief).collect(),
             secret: bytemuck::pod_read_unaligned(&random[..16]),
             name: bytemuck::pod_read_unaligned(&random[16..]),
         })
+    }
+
+    /// The name of the socket at which this rank gets its shared memory.
+    pub fn door(&self) -> String {
+        format!("{:016x}", self.name)
     }
 
     pub fn entry(&self) -> Vec<u8> {
@@ -106,12 +115,21 @@ impl Card {
         Ok(cards)
     }
 
-    /// Whether the ranks on this card's machine outnumber the cores that they may run on.
+    /// Whether the ranks on this card's machine outnumber the cores that they may run on, or those
+    /// in one of its cgroups outnumber the CPUs of its quota.
     pub fn is_crowded(&self, all: &[Self]) -> bool {
         let here = || all.iter().filter(|it| it.machine == self.machine);
         let word = |at: usize| here().filter_map(|it| it.cores.get(at)).fold(0, |a, b| a | b);
-        here().count() > (0..CpuSet::MAX_CPU / 64).map(|at| word(at).count_ones() as usize).sum()
+        let cores = (0..CpuSet::MAX_CPU / 64).map(|at| word(at).count_ones() as usize).sum();
+        let sharing = |quota| here().filter(|it| it.quotas.contains(quota)).count();
+        here().count() > cores || self.quotas.iter().any(|it| it.is_short_for(sharing(it)))
     }
+}
+
+/// Whether some two ranks can share memory.
+pub fn any_share_memory(all: &[Card]) -> bool {
+    let mut seen = FxHashSet::default();
+    all.iter().any(|card| !seen.insert(card.memory))
 }
 
 /// The node of each rank, numbered by first appearance.

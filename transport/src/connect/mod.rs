@@ -3,6 +3,7 @@
 //! Each step that can fail ends with an exchange, so that all ranks go on or give up together.
 
 mod card;
+mod quota;
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +13,8 @@ use std::time::Duration;
 use crate::filter::Filter;
 use crate::launch::{Launcher, MOST_ENTRY_BYTES};
 use crate::network::{Directory, Network, Site};
-use crate::shm::{self, NodeSleeper};
+use crate::process::make_room_for_descriptors;
+use crate::shm::{self, Door, NodeSleeper, Party};
 use crate::{ConnectError, Router, fabric, tcp};
 use card::Card;
 
@@ -94,8 +96,17 @@ pub struct Connected {
     pub local_rank: usize,
 }
 
+/// The most descriptors that a rank holds at once. A peer takes up to three in shared memory, or two
+/// connections that cross, or those and one of libfabric's.
+fn descriptors_of_a_rank(ranks: usize) -> usize {
+    3 * ranks + 32
+}
+
 /// The ranks of a job that is all threads of this process, in one shared memory.
 pub fn threads(ranks: usize) -> Result<Vec<Connected>, ConnectError> {
+    shm::check_size(ranks)?;
+    // Threads share the descriptors that each process would have a copy of.
+    make_room_for_descriptors(descriptors_of_a_rank(ranks));
     let connected =
         |(local_rank, end)| Connected { end: Router::within(end), nodes: None, local_rank };
     Ok(shm::threads(ranks)?.into_iter().enumerate().map(connected).collect())
@@ -104,7 +115,11 @@ pub fn threads(ranks: usize) -> Result<Vec<Connected>, ConnectError> {
 /// Connects this rank to the others of `launcher`.
 pub fn connect(launcher: &mut dyn Launcher, options: &Options) -> Result<Connected, ConnectError> {
     let (rank, ranks) = (launcher.rank(), launcher.ranks());
-    let (_, cards) = agree(launcher, Card::new(options), Card::entry)?;
+    make_room_for_descriptors(descriptors_of_a_rank(ranks) * launcher.ranks_in_process());
+    let card = Card::new(options);
+    // It must be open by the time others read the card, but its failure matters only if it is used.
+    let door = card.as_ref().ok().map(|card| Door::open(&card.door()));
+    let (_, cards) = agree(launcher, card, Card::entry)?;
     let cards = Card::read_all(&cards, options)?;
     let own = &cards[rank];
     let on_this_host = |cards: &[Card]| cards.iter().filter(|it| it.host == own.host).count();
@@ -133,13 +148,18 @@ pub fn connect(launcher: &mut dyn Launcher, options: &Options) -> Result<Connect
     }
 
     let near_ranks = sharing(shares_memory);
-    let name = format!("{:016x}-{}", cards[0].name, near_ranks[0]);
-    let near = match near_ranks.binary_search(&(rank as u32)) {
-        Ok(place) if near_ranks.len() > 1 => {
-            shm::join(&name, place, near_ranks.len(), options.patience)
-        }
-        _ => shm::threads(1).map(|mut ends| ends.remove(0)),
-    };
+    let party = door.filter(|_| near_ranks.len() > 1).map(|door| {
+        let place = near_ranks.partition_point(|&peer| (peer as usize) < rank);
+        Party::gather(door?, &near_ranks, place, |peer| cards[peer].door(), Duration::ZERO)
+    });
+    let mut party = party.transpose();
+    if shares_memory && card::any_share_memory(&cards) {
+        party = Ok(agree(launcher, party, |_| Vec::new())?.0);
+    }
+    let near = party.and_then(|party| match party {
+        Some(party) => party.share(options.patience),
+        None => shm::threads(1).map(|mut ends| ends.remove(0)),
+    });
     let end = near.and_then(|near| match network {
         Some(network) => Router::across(near, near_ranks, network),
         None => Ok(Router::within(near)),
@@ -219,17 +239,26 @@ fn agree<T>(
     entry: impl FnOnce(&T) -> Vec<u8>,
 ) -> Result<(T, Directory), ConnectError> {
     const MADE: u8 = b'+';
+    const FAILED: u8 = b'-';
+    /// Such a rank has only seen a socket close. The other end, or the launcher, knows why.
+    const LOST_PEER: u8 = b'?';
     let mut own = match &made {
         Ok(made) => [vec![MADE], entry(made)].concat(),
-        Err(cause) => format!("-{cause}").into_bytes(),
+        Err(cause @ ConnectError::Lost(_)) => [vec![LOST_PEER], cause.to_string().into()].concat(),
+        Err(cause) => [vec![FAILED], cause.to_string().into()].concat(),
     };
     own.truncate(MOST_ENTRY_BYTES);
     let all = match launcher.exchange(&own) {
         Ok(all) => all,
+        Err(cause) if own[0] == LOST_PEER => return Err(cause),
         // Peers that still wait for this rank make the exchange fail, which must not hide why.
         Err(cause) => return Err(made.err().unwrap_or(cause)),
     };
-    let mut failures = all.entries().enumerate().filter(|it| it.1.first() != Some(&MADE));
+    let has_failed = |entry: &[u8]| ![Some(&MADE), Some(&LOST_PEER)].contains(&entry.first());
+    let is_cause_known = all.entries().any(has_failed);
+    let tells_why =
+        |entry: &[u8]| if is_cause_known { has_failed(entry) } else { entry[0] != MADE };
+    let mut failures = all.entries().enumerate().filter(|it| tells_why(it.1));
     if let Some(first) = failures.next() {
         let describe = |(rank, entry): (usize, &[u8])| {
             format!(
@@ -237,7 +266,6 @@ fn agree<T>(
                 String::from_utf8_lossy(entry.get(1..).unwrap_or_default())
             )
         };
-        // The first may only have lost the rank that has the real cause.
         let causes = [Some(first), failures.find(|it| it.1 != first.1)].into_iter().flatten();
         return Err(ConnectError::Unavailable(Vec::from_iter(causes.map(describe)).join("; ")));
     }

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, Timespec, poll};
 
+use crate::process::without_signals;
+
 #[derive(Clone, Copy)]
-pub(super) struct Deadline {
+pub(crate) struct Deadline {
     began: Instant,
     patience: Duration,
 }
@@ -15,6 +17,15 @@ pub(super) struct Deadline {
 impl Deadline {
     pub fn after(patience: Duration) -> Self {
         Self { began: Instant::now(), patience }
+    }
+
+    /// For a wait on a rank that waits for others. That one gives up first, and says who is missing.
+    pub fn after_host(patience: Duration) -> Self {
+        Self::after(patience.saturating_add(Duration::from_secs(1)))
+    }
+
+    pub fn patience(self) -> Duration {
+        self.patience
     }
 
     pub fn elapsed(self) -> Duration {
@@ -42,13 +53,14 @@ impl Deadline {
     }
 
     /// Runs a call that has no time limit of its own. If it is late, its thread is left to it.
+    /// That thread takes no signal, nor do those that the call starts.
     pub fn bound<T: Send + 'static>(
         self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let (sender, result) = mpsc::channel();
         let thread = std::thread::Builder::new().name("rondel-launch".into());
-        let thread = thread.spawn(move || _ = sender.send(call()))?;
+        let thread = without_signals(|| thread.spawn(move || _ = sender.send(call())))?;
         let result = result.recv_timeout(self.left()).map_err(|_| self.timed_out())?;
         _ = thread.join();
         result

@@ -1,56 +1,65 @@
-//! Which launcher started this process. Launchers nest, so the likeliest innermost one comes first.
+//! Which launcher started this process.
+//!
+//! Launchers nest, and each inherits the variables of those around it. The innermost one counts. A
+//! wrong guess at a job of several ends in an error, since its ranks do not add up. A wrong guess at
+//! a job of one would not, so that is never guessed.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
+use super::claim::{Claim, Way};
+use super::lineage::Lineage;
 use super::variables::Variables;
 use super::{Launcher, among_threads, master, pmi, pmix, run};
 use crate::ConnectError;
+use crate::process::make_room_for_descriptors;
 
-enum Kind {
-    Run,
-    Master,
-    Pmi,
-    Pmix,
-    Alone,
-    /// Something has started several ranks, which have no way to meet. The text says what to set.
-    Unusable(String),
+/// More than it takes to reach any launcher.
+const LAUNCHER_DESCRIPTORS: usize = 32;
+
+/// Says which of two claims was made later. `Less` means the first.
+type Order<'a> = &'a dyn Fn(&Claim, &Claim) -> Ordering;
+
+/// Whether `rival` counts instead of `favourite`, which is otherwise the likelier.
+fn displaces(rival: &Claim, favourite: &Claim, order: Order<'_>) -> bool {
+    let can_meet = !matches!(rival.way(), Way::None(_) | Way::Alone);
+    let is_news = rival.is_deliberate() || rival.ranks() != favourite.ranks();
+    // A script may work out each RANK from an inner launcher's. One rank may then happen to get the
+    // value that it inherited, and must still choose as the others do.
+    let is_firm = *favourite.way() == Way::Master && !favourite.is_for_one();
+    let keeps_peers = rival.may_be_for_several() || favourite.is_for_one();
+    can_meet && is_news && !is_firm && keeps_peers && order(rival, favourite).is_lt()
 }
 
-fn detect(variables: Variables<'_>) -> Option<Kind> {
-    let unset = Vec::from_iter(master::VARIABLES.into_iter().filter(|name| !variables.has(name)));
-    let has_pmix = variables.has("PMIX_NAMESPACE") && variables.has("PMIX_RANK");
-    // The number of a descriptor can outlive it in the environment of an inner launcher.
-    let has_pmi = variables.has("PMI_PORT")
-        || variables.has("PMI_FD") && (!has_pmix || pmi::inherited_socket(variables).is_ok());
-    let several = |name| variables.number(name).ok().filter(|&count| count > 1);
-    Some(if variables.has("RONDEL_JOB") {
-        Kind::Run
-    } else if unset.is_empty() {
-        Kind::Master
-    } else if has_pmi {
-        Kind::Pmi
-    } else if has_pmix {
-        Kind::Pmix
-    } else if let Some(tasks) = several("SLURM_STEP_NUM_TASKS") {
-        Kind::Unusable(format!(
-            "srun started {tasks} tasks with no way to meet: pass it --mpi=pmi2 or --mpi=pmix"
-        ))
-    } else if let Some(ranks) = several("PMI_SIZE") {
-        Kind::Unusable(format!(
-            "PMI_SIZE is {ranks}, but neither PMI_FD nor PMI_PORT is set: have the launcher offer \
-             PMI-1 or PMIx, or set {}",
-            master::VARIABLES.join(", ")
-        ))
-    } else if unset.len() == master::VARIABLES.len() {
-        return None;
-    } else if variables.place("RANK", "WORLD_SIZE").is_ok_and(|place| place.ranks == 1) {
-        Kind::Alone
-    } else {
-        Kind::Unusable(format!(
-            "{} must be set too: a job needs all of {}, and a process on its own none of them",
-            unset.join(" and "),
-            master::VARIABLES.join(", ")
-        ))
+/// Whether a launcher has knowingly made a job of `one` within the job of `several`.
+fn is_meant_to_be_alone(one: &Claim, several: &Claim, order: Order<'_>) -> bool {
+    one.is_deliberate()
+        && match order(one, several) {
+            // Other launchers start torchrun, and hardly ever the reverse.
+            Ordering::Equal => *one.way() == Way::Master,
+            order => order.is_lt(),
+        }
+}
+
+fn detect(variables: Variables<'_>, lineage: &Lineage) -> Option<Way> {
+    let age = |claim: &Claim| lineage.generations_with(claim.marks(), variables);
+    let order = &|first: &Claim, second: &Claim| age(first).cmp(&age(second));
+    let claims = Claim::all(variables);
+    let chosen =
+        claims.iter().reduce(|it, rival| if displaces(rival, it, order) { rival } else { it })?;
+    let contradicts = |other: &&Claim| {
+        chosen.is_for_one()
+            && other.may_be_for_several()
+            && !is_meant_to_be_alone(chosen, other, order)
+    };
+    Some(match claims.iter().find(contradicts) {
+        Some(other) if !matches!(chosen.way(), Way::None(_)) => Way::None(format!(
+            "{chosen} makes this process a job of its own, but {other} makes it a rank of another \
+             launcher's job: unset either {} or {}",
+            chosen.variables(),
+            other.variables()
+        )),
+        _ => chosen.way().clone(),
     })
 }
 
@@ -60,29 +69,37 @@ fn environment(name: &str) -> Option<String> {
 
 /// Whether [`from_env`] gives a launcher or an error, rather than `None`.
 pub fn is_launched() -> bool {
-    detect(Variables(&environment)).is_some()
+    !Claim::all(Variables(&environment)).is_empty()
 }
 
 /// Connects to the launcher of this process, if it has one. Each wait ends after `patience`.
 pub fn from_env(patience: Duration) -> Result<Option<Box<dyn Launcher>>, ConnectError> {
-    from_variables(&environment, patience)
+    connect(Variables(&environment), &Lineage::of_this_process(), patience)
 }
 
-/// Like [`from_env`], with variables that `look_up` gives.
+/// Like [`from_env`], with variables that `look_up` gives, and no knowledge of who set them.
 pub fn from_variables(
     look_up: &dyn Fn(&str) -> Option<String>,
     patience: Duration,
 ) -> Result<Option<Box<dyn Launcher>>, ConnectError> {
-    let variables = Variables(look_up);
-    let connect = |kind| match kind {
-        Kind::Run => run::connect(variables, patience),
-        Kind::Master => master::connect(variables, patience),
-        Kind::Pmi => pmi::connect(variables, patience),
-        Kind::Pmix => pmix::connect(variables, patience),
-        Kind::Alone => Ok(alone()),
-        Kind::Unusable(advice) => Err(ConnectError::Launcher(advice)),
+    connect(Variables(look_up), &Lineage::unknown(), patience)
+}
+
+fn connect(
+    variables: Variables<'_>,
+    lineage: &Lineage,
+    patience: Duration,
+) -> Result<Option<Box<dyn Launcher>>, ConnectError> {
+    make_room_for_descriptors(LAUNCHER_DESCRIPTORS);
+    let connect = |way| match way {
+        Way::Run => run::connect(variables, patience),
+        Way::Master => master::connect(variables, patience),
+        Way::Pmi(access) => pmi::connect(variables, access, patience),
+        Way::Pmix => pmix::connect(variables, patience),
+        Way::Alone => Ok(alone()),
+        Way::None(advice) => Err(ConnectError::Launcher(advice)),
     };
-    detect(variables).map(connect).transpose()
+    detect(variables, lineage).map(connect).transpose()
 }
 
 /// The launcher of a job of one, which needs no socket.

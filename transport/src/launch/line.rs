@@ -9,29 +9,30 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::Socket;
 
 use super::deadline::Deadline;
+use crate::process::Uninherited;
 
 pub(super) struct Line {
-    pub socket: Socket,
+    pub socket: Uninherited<Socket>,
     /// What has arrived and is not yet taken.
     pub inbox: Vec<u8>,
 }
 
 impl Line {
-    pub fn new(socket: Socket) -> Self {
+    pub fn new(socket: Uninherited<Socket>) -> Self {
         // Fails on a Unix socket, which has no such delay.
         _ = socket.set_tcp_nodelay(true);
         Self { socket, inbox: Vec::new() }
     }
 
     pub fn readable(&self) -> PollFd<'_> {
-        PollFd::new(&self.socket, PollFlags::IN)
+        PollFd::new(&*self.socket, PollFlags::IN)
     }
 
     /// Whether the inbox holds `len` bytes, after reading what has arrived.
     pub fn holds(&mut self, len: usize) -> io::Result<bool> {
         let mut piece = [0; 8192];
         while self.inbox.len() < len {
-            match recv(&self.socket, &mut piece, RecvFlags::DONTWAIT) {
+            match recv(&*self.socket, &mut piece, RecvFlags::DONTWAIT) {
                 Ok((0, _)) => {
                     return Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection closed"));
                 }
@@ -61,11 +62,11 @@ impl Line {
 
     pub fn send(&self, mut bytes: &[u8], deadline: Deadline) -> io::Result<()> {
         while !bytes.is_empty() {
-            match send(&self.socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            match send(&*self.socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
                 Ok(sent) => bytes = &bytes[sent..],
                 Err(Errno::AGAIN) if deadline.has_passed() => return Err(deadline.timed_out()),
                 Err(Errno::AGAIN) => {
-                    deadline.poll(&mut [PollFd::new(&self.socket, PollFlags::OUT)])?;
+                    deadline.poll(&mut [PollFd::new(&*self.socket, PollFlags::OUT)])?;
                 }
                 Err(cause) => return Err(cause.into()),
             }

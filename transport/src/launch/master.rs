@@ -1,13 +1,11 @@
 //! Launchers such as torchrun, which name rank 0's host in `MASTER_ADDR`. The ranks meet over TCP.
 
-use std::hash::Hasher;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use siphasher::sip128::{Hasher128, SipHasher};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
 use super::Launcher;
 use super::deadline::Deadline;
@@ -15,8 +13,11 @@ use super::hub::{Meeting, Token, Venue};
 use super::line::resolve;
 use super::variables::Variables;
 use crate::ConnectError;
+use crate::process::{Uninherited, is_out_of_descriptors, sockets};
 
 pub(super) const VARIABLES: [&str; 4] = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
+/// Only torchrun sets it.
+pub(super) const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
 
 /// The launcher's own store may hold `MASTER_PORT`, so the hub takes the first free of this many.
 const PORTS: u16 = 8;
@@ -27,6 +28,7 @@ const EVERYWHERE: [IpAddr; 2] =
     [IpAddr::V6(Ipv6Addr::UNSPECIFIED), IpAddr::V4(Ipv4Addr::UNSPECIFIED)];
 
 struct Master {
+    rank: usize,
     /// `MASTER_ADDR`.
     name: String,
     ports: RangeInclusive<u16>,
@@ -54,6 +56,7 @@ pub(super) fn connect(
     let is_loopback = name == "localhost" || name.parse().is_ok_and(|it: IpAddr| it.is_loopback());
     let is_all_local = variables.number("LOCAL_WORLD_SIZE").map(|n| n as usize == place.ranks);
     let mut master = Master {
+        rank: place.rank,
         name,
         ports: port..=port.saturating_add(PORTS - 1),
         is_one_host: if is_loopback { Some(true) } else { is_all_local.ok() },
@@ -66,22 +69,9 @@ pub(super) fn connect(
 
 /// Sums up what all ranks of a job share. Hosts may know rank 0 by different names.
 fn token(variables: Variables<'_>, port: u16, ranks: usize) -> Token {
-    let [run, restarts] = ["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"]
-        .map(|name| variables.get(name).unwrap_or_default());
-    let mut hasher = SipHasher::new();
-    hasher.write(format!("{port} {ranks} {restarts} {run}").as_bytes());
-    u128::from(hasher.finish128()).to_le_bytes()
-}
-
-fn listen_on(address: SocketAddr) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(i32::MAX)?;
-    Ok(socket)
+    let run = variables.get(RUN_ID).unwrap_or_default();
+    let restarts = variables.number("TORCHELASTIC_RESTART_COUNT").unwrap_or(0);
+    Token::new(&format!("{port} {ranks} {run}"), restarts)
 }
 
 impl Master {
@@ -115,16 +105,21 @@ impl Master {
 }
 
 impl Venue for Master {
-    fn listen(&mut self, deadline: Deadline) -> io::Result<Socket> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn listen(&mut self, deadline: Deadline) -> io::Result<Uninherited<Socket>> {
         let mut refusal = io::Error::from(ErrorKind::AddrNotAvailable);
         for mut address in self.own_hosts(deadline) {
             for port in self.ports.clone() {
                 address.set_port(port);
-                match listen_on(address) {
+                match sockets::listen_at(&address.into()) {
                     Ok(socket) => {
                         self.listens_on = Some(address);
                         return Ok(socket);
                     }
+                    Err(cause) if is_out_of_descriptors(&cause) => return Err(cause),
                     Err(cause) => refusal = cause,
                 }
             }
@@ -152,8 +147,10 @@ impl Venue for Master {
         let (name, first, last) = (&self.name, self.ports.start(), self.ports.end());
         let listening = self.listens_on.map(|address| format!(", listening on {address}"));
         format!(
-            "meeting at MASTER_ADDR={name}, ports {first} to {last}{}; all ranks need the same \
-             MASTER_PORT and WORLD_SIZE, and RONDEL_JOIN_TIMEOUT sets the wait",
+            "meeting as RANK={} at MASTER_ADDR={name}, ports {first} to {last}{}; each process needs \
+             its own RANK and the same MASTER_PORT and WORLD_SIZE, so unset them if they are only \
+             inherited; RONDEL_JOIN_TIMEOUT sets the wait",
+            self.rank,
             listening.unwrap_or_default()
         )
     }

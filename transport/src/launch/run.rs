@@ -3,15 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::geteuid;
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
 use super::Launcher;
 use super::deadline::Deadline;
 use super::hub::{Meeting, Token, Venue};
 use super::variables::Variables;
 use crate::ConnectError;
+use crate::process::{Uninherited, is_same_user, sockets};
 
 struct AbstractSocket {
     job: String,
@@ -26,19 +25,17 @@ pub(super) fn connect(
     let place = variables.place("RONDEL_RANK", "RONDEL_RANKS")?;
     let address = SockAddr::unix(format!("\0rondel/{job}/hub"))
         .map_err(|_| ConnectError::Launcher(format!("RONDEL_JOB is too long: {job:?}")))?;
-    // The address already names the job.
-    Meeting { place, token: Token::default(), patience }.join(&mut AbstractSocket { job, address })
+    Meeting { place, token: Token::new(&job, 0), patience }
+        .join(&mut AbstractSocket { job, address })
 }
 
 impl Venue for AbstractSocket {
-    fn listen(&mut self, _: Deadline) -> io::Result<Socket> {
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.bind(&self.address).map_err(|cause| match cause.kind() {
-            io::ErrorKind::AddrInUse => io::Error::other("two processes claim to be rank 0"),
-            _ => cause,
-        })?;
-        socket.listen(i32::MAX)?;
-        Ok(socket)
+    fn name(&self) -> &str {
+        &self.job
+    }
+
+    fn listen(&mut self, _: Deadline) -> io::Result<Uninherited<Socket>> {
+        sockets::listen_at(&self.address)
     }
 
     fn addresses(&mut self, _: Deadline) -> io::Result<Vec<SockAddr>> {
@@ -46,7 +43,7 @@ impl Venue for AbstractSocket {
     }
 
     fn trusts(&self, connection: &Socket) -> bool {
-        socket_peercred(connection).is_ok_and(|peer| peer.uid == geteuid())
+        is_same_user(connection)
     }
 
     fn advice(&self) -> String {

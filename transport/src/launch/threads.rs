@@ -33,14 +33,17 @@ impl Launcher for Thread {
         self.to.len()
     }
 
+    fn ranks_in_process(&self) -> usize {
+        self.ranks()
+    }
+
     fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError> {
         // A rank that has given up is named below.
         self.to.iter().for_each(|to| _ = to.send(own.to_vec()));
-        let gave_up = |rank| ConnectError::Launcher(format!("rank {rank} gave up"));
         self.from
             .iter()
             .enumerate()
-            .map(|(rank, from)| from.recv().or(Err(gave_up(rank))))
+            .map(|(rank, from)| from.recv().or(Err(ConnectError::Lost(rank))))
             .collect()
     }
 }

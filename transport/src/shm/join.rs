@@ -1,221 +1,237 @@
-//! How the processes of a node find each other.
+//! How the processes of a node come to share memory.
 //!
-//! Rank 0 listens on an abstract socket named after the job, and hands each rank the segment and
-//! everyone's descriptors. The socket has no file, and only processes of the same user are served.
+//! Each rank has a door: an abstract socket, which has no file and serves only the same user. The
+//! node's first rank, its host, calls at the doors of the others, its guests. It then collects their
+//! descriptors, and hands each the segment and everyone's descriptors.
+//!
+//! A job puts an exchange before the calls and another after them. So no rank ever waits at a socket
+//! that is not yet connected, where it could not tell that the other end has died.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bytemuck::{Pod, Zeroable};
-use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use rustix::process::{PidfdFlags, geteuid, getpid, pidfd_open};
+use socket2::{SockAddr, Socket};
 
 use super::node::{Contact, Node, new_doorbell, new_segment};
 use super::{NodeSleeper, SharedMemory, check_size};
-use crate::{ConnectError, WIRE_VERSION, failed_to};
+use crate::launch::Deadline;
+use crate::process::{Uninherited, is_same_user, sign_of_life, sockets};
+use crate::{ConnectError, failed_to};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Hello {
-    version: u64,
-    rank: u64,
-    ranks: u64,
-}
-
-/// Joins the `ranks` processes of this node that name the same `job`, waiting up to `patience`.
+/// Joins the `ranks` processes of this node that name the same `job`, with no launcher. A process
+/// that dies before it has been called is only missed after `patience`.
 pub fn join(
     job: &str,
     rank: usize,
     ranks: usize,
     patience: Duration,
 ) -> Result<(SharedMemory, NodeSleeper), ConnectError> {
-    check_size(ranks)?;
     if rank >= ranks {
         return Err(ConnectError::Disagreement(format!("a job of {ranks} has no rank {rank}")));
     }
-    let address = SocketAddr::from_abstract_name(format!("rondel/{job}"));
-    let meeting = Meeting {
-        address: address.map_err(failed_to("name the job's socket"))?,
-        began: Instant::now(),
-        patience,
-    };
-    let hello = Hello { version: WIRE_VERSION.into(), rank: rank as u64, ranks: ranks as u64 };
-    let process = sign_of_life().map_err(failed_to("open a pidfd"))?;
-    let contact = Contact { doorbell: new_doorbell()?, process: Some(process) };
-    let node = if rank == 0 { meeting.host(hello, contact) } else { meeting.visit(hello, contact) };
-    // SAFETY: the host admits each rank once, and only one process can bind its socket.
-    unsafe { SharedMemory::new(Arc::new(node?), rank) }
+    let name = |rank| format!("{job}/{rank}-of-{ranks}");
+    let members = Vec::from_iter(0..ranks as u32);
+    Party::gather(Door::open(&name(rank))?, &members, rank, name, patience)?.share(patience)
 }
 
-/// A descriptor that becomes readable when this process ends.
-fn sign_of_life() -> io::Result<OwnedFd> {
-    match pidfd_open(getpid(), PidfdFlags::empty()) {
-        // As under valgrind. A pipe is second best, since a forked child keeps it open.
-        Err(rustix::io::Errno::NOSYS) => {
-            let (reader, writer) = io::pipe()?;
-            std::mem::forget(writer);
-            Ok(reader.into())
-        }
-        process => Ok(process?),
+/// Where a rank is called by its node's host.
+pub(crate) struct Door(Uninherited<Socket>);
+
+fn address(name: &str) -> io::Result<SockAddr> {
+    SockAddr::unix(format!("\0rondel/{name}"))
+}
+
+impl Door {
+    pub fn open(name: &str) -> Result<Self, ConnectError> {
+        let listener = address(name).and_then(|it| sockets::listen_at(&it));
+        listener.map(Self).map_err(failed_to("listen for the ranks of this node"))
+    }
+
+    fn answer(self, host: usize, deadline: Deadline) -> Result<Link, ConnectError> {
+        let accept = || {
+            let caller = sockets::accept(&self.0)?;
+            is_same_user(&*caller).then_some(caller).ok_or(ErrorKind::WouldBlock.into())
+        };
+        let socket = when_ready(&self.0, PollFlags::IN, deadline, accept);
+        Ok(Link { socket: socket.map_err(blame(host, deadline))?, peer: host })
     }
 }
 
-struct Meeting {
-    address: SocketAddr,
-    began: Instant,
-    patience: Duration,
+enum Role {
+    Host(Vec<Link>),
+    Guest { door: Door, host: usize },
 }
 
-impl Meeting {
-    fn time_left(&self) -> Option<Duration> {
-        self.patience.checked_sub(self.began.elapsed()).filter(|left| !left.is_zero())
+/// A rank among those of its node, once the host has called its guests.
+pub(crate) struct Party {
+    role: Role,
+    place: usize,
+    ranks: usize,
+}
+
+impl Party {
+    /// `members` are the node's ranks in the job, and this one is at `place` among them. The host
+    /// waits for `patience` for their doors, which `name_of` names, to open.
+    pub fn gather(
+        door: Door,
+        members: &[u32],
+        place: usize,
+        name_of: impl Fn(usize) -> String,
+        patience: Duration,
+    ) -> Result<Self, ConnectError> {
+        check_size(members.len())?;
+        let deadline = Deadline::after(patience);
+        let call = |&guest: &u32| Link::call(guest as usize, &name_of(guest as usize), deadline);
+        let role = match place {
+            0 => Role::Host(members[1..].iter().map(call).collect::<Result<_, _>>()?),
+            _ => Role::Guest { door, host: members[0] as usize },
+        };
+        Ok(Self { role, place, ranks: members.len() })
     }
 
-    fn host(&self, all: Hello, own: Contact) -> Result<Node, ConnectError> {
-        let ranks = all.ranks as usize;
-        let listener =
-            UnixListener::bind_addr(&self.address).map_err(failed_to("listen for the ranks"))?;
-        let mut contacts: Vec<_> = (0..ranks).map(|_| None).collect();
-        contacts[0] = Some(own);
-        let mut visitors = Vec::new();
-        while visitors.len() + 1 < ranks {
-            let Some(left) = self.time_left() else {
-                let missing = (0..ranks).filter(|&rank| contacts[rank].is_none()).collect();
-                return Err(ConnectError::Missing { missing, waited: self.patience });
-            };
-            let Some(visitor) = accept(&listener, left).map_err(failed_to("accept a rank"))? else {
-                continue;
-            };
-            let mut hello = Hello::zeroed();
-            let contact = receive_contact(&visitor, bytemuck::bytes_of_mut(&mut hello))
-                .map_err(failed_to("greet a rank"))?;
-            let place = contacts.get_mut(hello.rank as usize).filter(|place| place.is_none());
-            match place {
-                Some(place) if hello.version == all.version && hello.ranks == all.ranks => {
-                    *place = Some(contact);
-                }
-                _ => return Err(misfit(&hello, &all)),
-            }
-            visitors.push(visitor);
-        }
-        drop(listener);
-
-        let contacts: Vec<Contact> = contacts.into_iter().flatten().collect();
-        let segment = new_segment(ranks)?;
-        for mut visitor in visitors {
-            let mut welcome = || {
-                send(&visitor, &[0], &[segment.as_fd()])?;
-                contacts.iter().try_for_each(|contact| send_contact(&visitor, &[0], contact))?;
-                // The kernel limits descriptors in flight, so serve one rank at a time.
-                visitor.read_exact(&mut [0])
-            };
-            welcome().map_err(failed_to("hand shared memory to a rank"))?;
-        }
-        Node::open(segment, contacts)
-    }
-
-    fn visit(&self, hello: Hello, own: Contact) -> Result<Node, ConnectError> {
-        let mut host = loop {
-            match UnixStream::connect_addr(&self.address) {
-                Ok(host) => break host,
-                Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => {
-                    return Err(failed_to("reach rank 0")(error));
-                }
-                Err(_) if self.time_left().is_none() => {
-                    return Err(ConnectError::Missing { missing: vec![0], waited: self.patience });
-                }
-                Err(_) => std::thread::sleep(Duration::from_millis(1)),
+    pub fn share(self, patience: Duration) -> Result<(SharedMemory, NodeSleeper), ConnectError> {
+        let process = sign_of_life().map_err(failed_to("open a pidfd or a pipe"))?;
+        let own = Contact { doorbell: new_doorbell()?, process: Some(process) };
+        let (segment, contacts) = match self.role {
+            Role::Host(guests) => serve(&guests, own, Deadline::after(patience))?,
+            Role::Guest { door, host } => {
+                let deadline = Deadline::after_host(patience);
+                visit(&door.answer(host, deadline)?, own, self.ranks, deadline)?
             }
         };
-        let mut exchange = || {
-            if !is_same_user(&host)? {
-                return Err(io::ErrorKind::PermissionDenied.into());
-            }
-            // Rank 0 gives up first, and names who is missing.
-            host.set_read_timeout(Some(self.patience.saturating_mul(2)))?;
-            send_contact(&host, bytemuck::bytes_of(&hello), &own)?;
-            let [segment] = receive(&host, &mut [0])?;
-            let contacts = (0..hello.ranks).map(|_| receive_contact(&host, &mut [0]));
-            let contacts = contacts.collect::<io::Result<_>>()?;
-            host.write_all(&[0])?;
-            io::Result::Ok((segment, contacts))
-        };
-        let (segment, contacts) = exchange().map_err(failed_to("get shared memory from rank 0"))?;
-        Node::open(segment, contacts)
+        // SAFETY: only one process can hold a rank's door, and the host calls at each once.
+        unsafe { SharedMemory::new(Arc::new(Node::open(segment, contacts)?), self.place) }
     }
 }
 
-fn misfit(visitor: &Hello, host: &Hello) -> ConnectError {
-    let rank = visitor.rank;
-    ConnectError::Disagreement(if visitor.version != host.version {
-        format!("rank {rank} has wire version {}, but rank 0 has {}", visitor.version, host.version)
-    } else if visitor.ranks != host.ranks {
-        format!("rank {rank} counts {} ranks, but rank 0 counts {}", visitor.ranks, host.ranks)
-    } else {
-        format!("two processes claim to be rank {rank}")
-    })
+/// A node's segment, and the contact of each of its ranks.
+type Shared = (OwnedFd, Vec<Contact>);
+
+fn serve(guests: &[Link], own: Contact, deadline: Deadline) -> Result<Shared, ConnectError> {
+    let theirs = guests.iter().map(|guest| guest.receive_contact(deadline));
+    let contacts = [Ok(own)].into_iter().chain(theirs).collect::<Result<Vec<_>, _>>()?;
+    let segment = new_segment(contacts.len())?;
+    for guest in guests {
+        guest.send(&[segment.as_fd()], deadline)?;
+        contacts.iter().try_for_each(|contact| guest.send_contact(contact, deadline))?;
+        // The kernel limits descriptors in flight, so serve one rank at a time.
+        let [] = guest.receive(deadline)?;
+    }
+    Ok((segment, contacts))
 }
 
-fn is_same_user(stream: &UnixStream) -> io::Result<bool> {
-    Ok(socket_peercred(stream)?.uid == geteuid())
+fn visit(host: &Link, own: Contact, ranks: usize, until: Deadline) -> Result<Shared, ConnectError> {
+    host.send_contact(&own, until)?;
+    drop(own);
+    let [segment] = host.receive(until)?;
+    let contacts = (0..ranks).map(|_| host.receive_contact(until)).collect::<Result<_, _>>()?;
+    host.send(&[], until)?;
+    Ok((segment, contacts))
 }
 
-/// The next visitor, unless time runs out first or it belongs to another user.
-fn accept(listener: &UnixListener, patience: Duration) -> io::Result<Option<UnixStream>> {
-    set_socket_timeout(listener, Timeout::Recv, Some(patience))?;
-    match listener.accept() {
-        Ok((visitor, _)) => {
-            visitor.set_read_timeout(Some(patience))?;
-            Ok(is_same_user(&visitor)?.then_some(visitor))
+/// Repeats `attempt` for as long as it would block.
+fn when_ready<T>(
+    socket: &Socket,
+    readiness: PollFlags,
+    deadline: Deadline,
+    mut attempt: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    loop {
+        match attempt() {
+            Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause),
+            Err(_) if deadline.has_passed() => return Err(deadline.timed_out()),
+            Err(_) => deadline.poll(&mut [PollFd::new(socket, readiness)])?,
+            done => return done,
         }
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        Err(error) => Err(error),
     }
 }
 
-fn send_contact(stream: &UnixStream, bytes: &[u8], contact: &Contact) -> io::Result<()> {
-    let process = contact.process.as_ref().expect("a rank that joins is a process");
-    send(stream, bytes, &[contact.doorbell.as_fd(), process.as_fd()])
+/// Tells a failure of `peer` from one of this rank.
+fn blame(peer: usize, deadline: Deadline) -> impl FnOnce(io::Error) -> ConnectError {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, TimedOut, UnexpectedEof};
+    move |cause| match cause.kind() {
+        BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof => {
+            ConnectError::Lost(peer)
+        }
+        TimedOut => ConnectError::Missing { missing: vec![peer], waited: deadline.patience() },
+        _ => failed_to("share memory with the ranks of this node")(cause),
+    }
 }
 
-fn receive_contact(stream: &UnixStream, bytes: &mut [u8]) -> io::Result<Contact> {
-    let [doorbell, process] = receive(stream, bytes)?;
-    Ok(Contact { doorbell, process: Some(process) })
+/// A connection between a host and a guest. A message is one byte, and up to two descriptors.
+struct Link {
+    socket: Uninherited<Socket>,
+    peer: usize,
 }
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
 
-fn send(stream: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(descriptors));
-    let bytes = [IoSlice::new(bytes)];
-    rustix::io::retry_on_intr(|| sendmsg(stream, &bytes, &mut control, SendFlags::NOSIGNAL))?;
-    Ok(())
-}
-
-fn receive<const N: usize>(stream: &UnixStream, bytes: &mut [u8]) -> io::Result<[OwnedFd; N]> {
-    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let (wanted, mut bytes) = (bytes.len(), [IoSliceMut::new(bytes)]);
-    let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
-    let got = rustix::io::retry_on_intr(|| recvmsg(stream, &mut bytes, &mut control, flags))?;
-    if got.bytes != wanted {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it gave up or died"));
+impl Link {
+    fn call(peer: usize, door: &str, deadline: Deadline) -> Result<Self, ConnectError> {
+        loop {
+            match address(door).and_then(|it| sockets::dial(&it)) {
+                Ok(socket) if is_same_user(&*socket) => return Ok(Self { socket, peer }),
+                Ok(_) => {
+                    return Err(ConnectError::Unavailable(format!(
+                        "rank {peer} belongs to another user; give it another RONDEL_NODE"
+                    )));
+                }
+                Err(cause)
+                    if cause.kind() == ErrorKind::ConnectionRefused && !deadline.has_passed() =>
+                {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                Err(cause) => return Err(blame(peer, deadline)(cause)),
+            }
+        }
     }
-    let descriptors: Vec<OwnedFd> = match control.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-        _ => Vec::new(),
-    };
-    // The kernel drops the descriptors that it has no room for.
-    descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE.into())
+
+    fn send_contact(&self, contact: &Contact, deadline: Deadline) -> Result<(), ConnectError> {
+        let process = contact.process.as_ref().expect("a rank that joins is a process");
+        self.send(&[contact.doorbell.as_fd(), process.as_fd()], deadline)
+    }
+
+    fn receive_contact(&self, deadline: Deadline) -> Result<Contact, ConnectError> {
+        let [doorbell, process] = self.receive(deadline)?;
+        Ok(Contact { doorbell, process: Some(process) })
+    }
+
+    fn send(&self, descriptors: &[BorrowedFd<'_>], deadline: Deadline) -> Result<(), ConnectError> {
+        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        let send = || Ok(sendmsg(&*self.socket, &[IoSlice::new(&[0])], &mut control, flags)?);
+        let sent = when_ready(&self.socket, PollFlags::OUT, deadline, send);
+        sent.map(drop).map_err(blame(self.peer, deadline))
+    }
+
+    fn receive<const N: usize>(&self, deadline: Deadline) -> Result<[OwnedFd; N], ConnectError> {
+        let receive = || {
+            let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
+            let got =
+                recvmsg(&*self.socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
+            if got.bytes == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            let descriptors = match control.drain().next() {
+                Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+                _ => Vec::new(),
+            };
+            // The kernel drops the descriptors that it has no room for.
+            descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE.into())
+        };
+        let received = when_ready(&self.socket, PollFlags::IN, deadline, receive);
+        received.map_err(blame(self.peer, deadline))
+    }
 }

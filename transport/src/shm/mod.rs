@@ -31,6 +31,8 @@ use copier::Copier;
 pub use heap::{Allocation, Heap};
 #[cfg(not(loom))]
 pub use join::join;
+#[cfg(not(loom))]
+pub(crate) use join::{Door, Party};
 use node::Node;
 pub use node::NodeSleeper;
 use ring::{Reader, Writer};

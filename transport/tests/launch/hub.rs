@@ -136,6 +136,38 @@ fn jobs_that_share_a_port_keep_apart() {
 }
 
 #[test]
+fn a_rank_of_an_earlier_attempt_gives_way_whichever_comes_first() {
+    for is_stale_first in [true, false] {
+        let ports = Ports::reserve();
+        let variables = |rank, restarts| {
+            format!("{} TORCHELASTIC_RESTART_COUNT={restarts}", master(&ports, rank, 3))
+        };
+        let hub = Rank::start(variables(0, 1), LONG);
+        let stale = Rank::start(variables(1, 0), LONG);
+        if is_stale_first {
+            // It hesitates for a second, and is then admitted.
+            std::thread::sleep(2 * SHORT);
+        }
+        let fresh = Rank::start(variables(1, 1), LONG);
+        stale.assert_failed(&["a later restart has taken the place of rank 1"]);
+        Rank::start(variables(2, 1), LONG).assert_was(2, 3);
+        fresh.assert_was(1, 3);
+        hub.assert_was(0, 3);
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_is_named_at_once_although_a_lower_one_is_late() {
+    let ports = Ports::reserve();
+    let hub = Rank::start(master(&ports, 0, 3), LONG);
+    let (_late, leaving) = (admitted(ports.first, 1, 3), admitted(ports.first, 2, 3));
+    let began = Instant::now();
+    drop(leaving);
+    hub.assert_failed(&["rank 2 gave up or died"]);
+    assert!(began.elapsed() < LONG / 2);
+}
+
+#[test]
 fn a_rank_with_another_world_size_hears_that_it_met_another_job() {
     let ports = Ports::reserve();
     let [hub, visitor] = [(0, 2), (1, 3)].map(|(r, n)| Rank::start(master(&ports, r, n), SHORT));

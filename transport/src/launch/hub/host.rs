@@ -1,5 +1,6 @@
 //! Rank 0's side of a meeting.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -7,51 +8,69 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use socket2::Socket;
 
-use super::wire::{self, GAVE_UP, GO_ON, Hello};
-use super::{Meeting, Venue, failure};
+use super::seat::two_claims;
+use super::wire::{self, GAVE_UP, GO_ON, Hello, LOST};
+use super::{Meeting, Seat, TICK, Venue, failure};
 use crate::ConnectError;
 use crate::launch::deadline::Deadline;
 use crate::launch::line::Line;
 use crate::launch::{Launcher, MOST_ENTRY_BYTES};
 use crate::network::Directory;
+use crate::process::{
+    Uninherited, is_out_of_descriptors, make_room_for_descriptors, naming_descriptor_limit, sockets,
+};
 
 /// Past this many connections that have not said hello, the oldest is dropped. A rank comes again.
 const MOST_WAITING: usize = 128;
 
+struct Admitted {
+    line: Line,
+    restarts: u16,
+}
+
 struct Host {
     meeting: Meeting,
-    visitors: BTreeMap<usize, Line>,
+    visitors: BTreeMap<usize, Admitted>,
     advice: String,
 }
 
-pub fn open(meeting: Meeting, venue: &mut dyn Venue) -> io::Result<Box<dyn Launcher>> {
+pub fn open(
+    meeting: Meeting,
+    mut seat: Seat,
+    venue: &mut dyn Venue,
+) -> io::Result<Box<dyn Launcher>> {
     let deadline = Deadline::after(meeting.patience);
+    if seat.is_contested() {
+        return Err(two_claims(0));
+    }
+    make_room_for_descriptors(meeting.place.ranks + MOST_WAITING);
     let listener = venue.listen(deadline)?;
-    listener.set_nonblocking(true)?;
     let mut host = Host { meeting, visitors: BTreeMap::new(), advice: venue.advice() };
-    let gathered = host.gather(listener, venue, deadline).and_then(|()| host.tell_all(&[]));
+    let gathered = host.gather(listener, seat, venue, deadline).and_then(|()| host.tell_all(&[]));
     gathered.inspect_err(|cause| host.give_up(cause))?;
     Ok(Box::new(host))
 }
 
 /// Says why the meeting has ended, if that can be done without waiting.
 fn dismiss(line: &Line, cause: &io::Error) {
-    let message = wire::message(GAVE_UP, cause.to_string().as_bytes());
+    let kind = if cause.kind() == ErrorKind::ConnectionAborted { LOST } else { GAVE_UP };
+    let message = wire::message(kind, naming_descriptor_limit(cause).as_bytes());
     _ = line.send(&message, Deadline::after(Duration::ZERO));
 }
 
 fn lost(rank: usize, cause: io::Error) -> io::Error {
-    io::Error::other(format!("rank {rank} gave up or died during start-up: {cause}"))
+    io::Error::new(ErrorKind::ConnectionAborted, format!("{}: {cause}", ConnectError::Lost(rank)))
 }
 
 /// The next connection, if there is one. Running out of descriptors costs one that is `waiting`.
-fn accept(listener: &Socket, waiting: &mut VecDeque<Line>) -> io::Result<Option<Socket>> {
-    match listener.accept() {
-        Ok((socket, _)) => Ok(Some(socket)),
-        Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-            let advice = "rank 0 needs a descriptor for each rank, so raise `ulimit -n`";
-            let dropped = waiting.pop_front().map(|_| None);
-            dropped.ok_or_else(|| io::Error::other(format!("{cause}: {advice}")))
+fn accept(
+    listener: &Socket,
+    waiting: &mut VecDeque<Line>,
+) -> io::Result<Option<Uninherited<Socket>>> {
+    match sockets::accept(listener) {
+        Ok(socket) => Ok(Some(socket)),
+        Err(cause) if is_out_of_descriptors(&cause) => {
+            waiting.pop_front().map(|_| None).ok_or(cause)
         }
         // Nobody has come, or the one who did has gone.
         Err(_) => Ok(None),
@@ -59,7 +78,13 @@ fn accept(listener: &Socket, waiting: &mut VecDeque<Line>) -> io::Result<Option<
 }
 
 impl Host {
-    fn gather(&mut self, listener: Socket, venue: &dyn Venue, until: Deadline) -> io::Result<()> {
+    fn gather(
+        &mut self,
+        listener: Uninherited<Socket>,
+        mut seat: Seat,
+        venue: &dyn Venue,
+        until: Deadline,
+    ) -> io::Result<()> {
         let Meeting { place, token, .. } = self.meeting;
         let mut waiting = VecDeque::new();
         while self.visitors.len() + 1 < place.ranks {
@@ -67,10 +92,13 @@ impl Host {
                 let missing = (1..place.ranks).filter(|rank| !self.visitors.contains_key(rank));
                 return Err(self.meeting.missing(missing));
             }
-            let door = PollFd::new(&listener, PollFlags::IN);
+            if seat.is_contested() {
+                return Err(two_claims(0));
+            }
+            let door = PollFd::new(&*listener, PollFlags::IN);
             let mut polled =
                 Vec::from_iter([door].into_iter().chain(waiting.iter().map(Line::readable)));
-            until.poll(&mut polled)?;
+            Deadline::after(until.left().min(TICK)).poll(&mut polled)?;
             let has_caller = !polled[0].revents().is_empty();
             for mut line in std::mem::take(&mut waiting) {
                 match line.holds(size_of::<Hello>()) {
@@ -99,17 +127,25 @@ impl Host {
         if !hello.belongs_to(self.meeting) {
             return Ok(());
         }
-        let rank = hello.rank_in(self.meeting).and_then(|rank| {
-            // A rank that has died may be started again, as long as the job is not complete.
-            let is_held = self.visitors.get_mut(&rank).is_some_and(|held| held.holds(1).is_ok());
-            if rank == 0 || is_held {
-                return Err(io::Error::other(format!("two processes claim to be rank {rank}")));
+        let rank = hello.rank_in(self.meeting).inspect_err(|cause| dismiss(&line, cause))?;
+        // A rank that has died may be started again, as long as the job is not complete.
+        let holder = self.visitors.get_mut(&rank).and_then(|it| it.line.holds(1).ok().map(|_| it));
+        let stale =
+            || io::Error::other(format!("a later restart has taken the place of rank {rank}"));
+        match holder.map(|it| (it.restarts.cmp(&hello.restarts()), &it.line)) {
+            None if rank > 0 => {}
+            Some((Ordering::Less, earlier)) => dismiss(earlier, &stale()),
+            Some((Ordering::Greater, _)) => {
+                dismiss(&line, &stale());
+                return Ok(());
             }
-            Ok(rank)
-        });
-        let rank = rank.inspect_err(|cause| dismiss(&line, cause))?;
+            None | Some((Ordering::Equal, _)) => {
+                dismiss(&line, &two_claims(rank));
+                return Err(two_claims(rank));
+            }
+        }
         if line.send(&wire::message(GO_ON, &[]), deadline).is_ok() {
-            self.visitors.insert(rank, line);
+            self.visitors.insert(rank, Admitted { line, restarts: hello.restarts() });
         }
         Ok(())
     }
@@ -118,32 +154,44 @@ impl Host {
         let (message, deadline) = (wire::message(GO_ON, body), self.deadline());
         let mut visitors = self.visitors.iter();
         visitors
-            .try_for_each(|(&rank, line)| line.send(&message, deadline).map_err(|e| lost(rank, e)))
+            .try_for_each(|(&rank, it)| it.line.send(&message, deadline).map_err(|e| lost(rank, e)))
     }
 
     fn give_up(&mut self, cause: &io::Error) {
-        std::mem::take(&mut self.visitors).values().for_each(|line| dismiss(line, cause));
+        std::mem::take(&mut self.visitors).values().for_each(|it| dismiss(&it.line, cause));
     }
 
     fn deadline(&self) -> Deadline {
         Deadline::after(self.meeting.patience)
     }
 
+    /// Each visitor's entry. It watches all at once, since one that is late may wait for a dead one.
+    fn collect(&mut self) -> io::Result<impl Iterator<Item = Vec<u8>> + use<>> {
+        let (mut entries, deadline) = (BTreeMap::new(), self.deadline());
+        let mut have_news = vec![true; self.visitors.len()];
+        loop {
+            for ((&rank, it), _) in self.visitors.iter_mut().zip(have_news).filter(|it| it.1) {
+                let message = wire::try_receive(&mut it.line, MOST_ENTRY_BYTES);
+                entries.extend(message.map_err(|e| lost(rank, e))?.map(|(_, entry)| (rank, entry)));
+            }
+            if entries.len() == self.visitors.len() {
+                return Ok(entries.into_values());
+            }
+            if deadline.has_passed() {
+                let late = self.visitors.keys().filter(|rank| !entries.contains_key(*rank));
+                return Err(self.meeting.missing(late.copied()));
+            }
+            let mut polled = Vec::from_iter(self.visitors.values().map(|it| it.line.readable()));
+            deadline.poll(&mut polled)?;
+            have_news = polled.iter().map(|it| !it.revents().is_empty()).collect();
+        }
+    }
+
     fn relay(&mut self, own: &[u8]) -> io::Result<Directory> {
         if self.visitors.is_empty() {
             return Err(io::Error::other("start-up has already failed"));
         }
-        let (mut entries, mut late, deadline) = (vec![own.to_vec()], Vec::new(), self.deadline());
-        for (&rank, line) in &mut self.visitors {
-            match wire::receive(line, MOST_ENTRY_BYTES, deadline) {
-                Ok((_, entry)) => entries.push(entry),
-                Err(cause) if cause.kind() == ErrorKind::TimedOut => late.push(rank),
-                Err(cause) => return Err(lost(rank, cause)),
-            }
-        }
-        if !late.is_empty() {
-            return Err(self.meeting.missing(late.into_iter()));
-        }
+        let entries = Vec::from_iter([own.to_vec()].into_iter().chain(self.collect()?));
         self.tell_all(&postcard::to_stdvec(&entries).map_err(io::Error::other)?)?;
         Ok(entries.into_iter().collect())
     }

@@ -5,6 +5,8 @@
 
 mod host;
 mod search;
+mod seat;
+mod token;
 mod visitor;
 mod wire;
 
@@ -17,14 +19,20 @@ use super::Launcher;
 use super::deadline::Deadline;
 use super::variables::Place;
 use crate::ConnectError;
+use crate::process::{Uninherited, naming_descriptor_limit};
+use seat::Seat;
+pub(super) use token::Token;
 
-/// Tells the ranks of one job from those of another. It is no secret.
-pub(super) type Token = [u8; 16];
+/// How often a rank that waits for others looks at what it cannot poll.
+const TICK: Duration = Duration::from_millis(100);
 
 /// Where the ranks of a job meet.
 pub(super) trait Venue {
-    /// Opens the hub's socket.
-    fn listen(&mut self, deadline: Deadline) -> io::Result<Socket>;
+    /// What its variable calls it.
+    fn name(&self) -> &str;
+
+    /// Opens the hub's socket, which does not block.
+    fn listen(&mut self, deadline: Deadline) -> io::Result<Uninherited<Socket>>;
 
     /// Where the hub may be, the likeliest first. It is asked again until the hub is found.
     fn addresses(&mut self, deadline: Deadline) -> io::Result<Vec<SockAddr>>;
@@ -48,10 +56,13 @@ pub(super) struct Meeting {
 impl Meeting {
     /// Returns once all ranks have come.
     pub fn join(self, venue: &mut dyn Venue) -> Result<Box<dyn Launcher>, ConnectError> {
-        let launcher = match self.place {
-            Place { ranks: 1, .. } => Ok(super::detect::alone()),
-            Place { rank: 0, .. } => host::open(self, venue),
-            _ => visitor::visit(self, venue),
+        if self.place.ranks == 1 {
+            return Ok(super::detect::alone());
+        }
+        let seat = Seat::take(self, venue.name());
+        let launcher = match self.place.rank {
+            0 => host::open(self, seat, venue),
+            _ => visitor::visit(self, seat, venue),
         };
         launcher.map_err(|cause| failure(&cause, &venue.advice()))
     }
@@ -66,5 +77,5 @@ impl Meeting {
 }
 
 fn failure(cause: &io::Error, advice: &str) -> ConnectError {
-    ConnectError::Launcher(format!("{cause} ({advice})"))
+    ConnectError::Launcher(format!("{} ({advice})", naming_descriptor_limit(cause)))
 }

@@ -6,17 +6,21 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use socket2::{SockAddr, Socket, Type};
+use socket2::SockAddr;
 
-use super::wire::{self, GREETING_MARK};
-use super::{Meeting, Venue};
+use super::seat::two_claims;
+use super::wire::{self, GREETING_BYTES};
+use super::{Meeting, Seat, TICK, Venue};
 use crate::launch::deadline::Deadline;
 use crate::launch::line::Line;
+use crate::process::{is_out_of_descriptors, sockets};
 
 /// How long a stranger is left in peace, and how long a connection may take to open.
 const RETRY: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// How long a rank looks for something better before it settles for a hub that has restarted more or
+/// less often, or gives up because its seat is contested.
+const HESITATION: Duration = Duration::from_secs(1);
 
 enum Attempt {
     Open { line: Line, opens_by: Deadline },
@@ -25,24 +29,26 @@ enum Attempt {
 
 pub struct Search {
     meeting: Meeting,
+    seat: Seat,
     attempts: HashMap<SockAddr, Attempt>,
     /// What was last found at the likeliest address.
     finding: String,
     has_met_other_job: bool,
-}
-
-fn dial(address: &SockAddr) -> io::Result<Line> {
-    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
-    match socket.connect(address) {
-        Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => Err(cause),
-        _ => Ok(Line::new(socket)),
-    }
+    /// From when on a hub with another count of restarts will do, once one has been seen.
+    settles_at: Option<Deadline>,
 }
 
 impl Search {
-    pub fn new(meeting: Meeting) -> Self {
+    pub fn new(meeting: Meeting, seat: Seat) -> Self {
         let finding = "no answer".to_owned();
-        Self { meeting, attempts: HashMap::new(), finding, has_met_other_job: false }
+        Self {
+            meeting,
+            seat,
+            attempts: HashMap::new(),
+            finding,
+            has_met_other_job: false,
+            settles_at: None,
+        }
     }
 
     /// A connection on which the hub has greeted.
@@ -50,6 +56,10 @@ impl Search {
         // Each round reaches one address further.
         let mut reach = 0;
         while !deadline.has_passed() {
+            // If there is a hub, it should hear both, so that it can tell the whole job.
+            if self.seat.is_contested() && deadline.elapsed() > HESITATION {
+                return Err(two_claims(self.meeting.place.rank));
+            }
             reach += 1;
             let addresses = venue.addresses(deadline).unwrap_or_else(|cause| {
                 self.finding = cause.to_string();
@@ -57,20 +67,23 @@ impl Search {
             });
             self.attempts.retain(|address, _| addresses.contains(address));
             for (index, address) in addresses.iter().enumerate().take(reach) {
-                match self.try_address(address, venue) {
+                match self.try_address(address, venue, deadline) {
                     Ok(Some(line)) => {
                         self.attempts.clear();
                         return Ok(line);
                     }
+                    Err(cause) if is_out_of_descriptors(&cause) => return Err(cause),
                     Err(cause) if index == 0 => self.finding = cause.to_string(),
                     _ => {}
                 }
             }
             let open = self.attempts.values().filter_map(|attempt| match attempt {
-                Attempt::Open { line, .. } => Some(line.readable()),
-                Attempt::Stranger { .. } => None,
+                Attempt::Open { line, .. } if line.inbox.len() < GREETING_BYTES => {
+                    Some(line.readable())
+                }
+                _ => None,
             });
-            let pause = (deadline.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let pause = (deadline.elapsed() / 8).clamp(SHORTEST_PAUSE, TICK);
             Deadline::after(pause).poll(&mut Vec::from_iter(open))?;
         }
         let missing = self.meeting.missing([0].into_iter());
@@ -81,17 +94,26 @@ impl Search {
         Err(io::Error::other(format!("{missing}: {finding}")))
     }
 
-    fn try_address(&mut self, address: &SockAddr, venue: &dyn Venue) -> io::Result<Option<Line>> {
+    fn hesitates(&mut self, deadline: Deadline) -> bool {
+        let hesitation = HESITATION.min(deadline.left() / 2);
+        !self.settles_at.get_or_insert(Deadline::after(hesitation)).has_passed()
+    }
+
+    fn try_address(
+        &mut self,
+        address: &SockAddr,
+        venue: &dyn Venue,
+        deadline: Deadline,
+    ) -> io::Result<Option<Line>> {
         let (mut line, opens_by) = match self.attempts.remove(address) {
             Some(Attempt::Open { line, opens_by }) => (line, opens_by),
             Some(Attempt::Stranger { left_until }) if !left_until.has_passed() => {
                 self.attempts.insert(address.clone(), Attempt::Stranger { left_until });
                 return Ok(None);
             }
-            _ => (dial(address)?, Deadline::after(RETRY)),
+            _ => (Line::new(sockets::dial(address)?), Deadline::after(RETRY)),
         };
-        let greeting = wire::greeting(self.meeting.token);
-        if !line.holds(greeting.len())? {
+        if !line.holds(GREETING_BYTES)? {
             let is_stuck = match line.socket.peer_addr() {
                 // TCP can connect a socket to itself, which would keep the hub from its port.
                 Ok(peer) => peer == line.socket.local_addr()?,
@@ -102,11 +124,19 @@ impl Search {
             }
             return Ok(None);
         }
-        if line.inbox == greeting && venue.trusts(&line.socket) {
+        let (own, theirs) = (self.meeting.token, wire::token_in(&line.inbox));
+        if let Some(theirs) =
+            theirs.filter(|it| it.is_of_same_job(own) && venue.trusts(&line.socket))
+        {
+            // That hub, or this rank, may be left over from an earlier attempt.
+            if theirs.restarts() != own.restarts() && self.hesitates(deadline) {
+                self.attempts.insert(address.clone(), Attempt::Open { line, opens_by });
+                return Ok(None);
+            }
             line.inbox.clear();
             return Ok(Some(line));
         }
-        self.has_met_other_job |= line.inbox.starts_with(&GREETING_MARK);
+        self.has_met_other_job |= theirs.is_some();
         let left_until = Deadline::after(RETRY);
         self.attempts.insert(address.clone(), Attempt::Stranger { left_until });
         Err(io::Error::other("another program answered"))

@@ -1,19 +1,15 @@
 //! The side of a meeting that every rank but 0 takes.
 
 use std::io;
-use std::time::Duration;
 
 use super::search::Search;
-use super::wire::{self, GO_ON, Hello};
-use super::{Meeting, Venue, failure};
+use super::wire::{self, GO_ON, Hello, LOST};
+use super::{Meeting, Seat, Venue, failure};
 use crate::ConnectError;
 use crate::launch::deadline::Deadline;
 use crate::launch::line::Line;
 use crate::launch::{Launcher, MOST_ENTRY_BYTES};
 use crate::network::Directory;
-
-/// A visitor waits this much longer than the hub, which knows who is missing.
-const GRACE: Duration = Duration::from_secs(1);
 
 struct Visitor {
     meeting: Meeting,
@@ -21,8 +17,8 @@ struct Visitor {
     advice: String,
 }
 
-pub fn visit(meeting: Meeting, venue: &mut dyn Venue) -> io::Result<Box<dyn Launcher>> {
-    let (mut search, deadline) = (Search::new(meeting), Deadline::after(meeting.patience));
+pub fn visit(meeting: Meeting, seat: Seat, venue: &mut dyn Venue) -> io::Result<Box<dyn Launcher>> {
+    let (mut search, deadline) = (Search::new(meeting, seat), Deadline::after(meeting.patience));
     loop {
         let hub = search.find(venue, deadline)?;
         let mut visitor = Visitor { meeting, hub, advice: venue.advice() };
@@ -39,13 +35,17 @@ pub fn visit(meeting: Meeting, venue: &mut dyn Venue) -> io::Result<Box<dyn Laun
 impl Visitor {
     /// The body of the hub's next message.
     fn listen(&mut self) -> io::Result<Vec<u8>> {
-        let deadline = Deadline::after(self.meeting.patience.saturating_add(GRACE));
+        let deadline = Deadline::after_host(self.meeting.patience);
         // An entry comes with its length.
         let most = self.meeting.place.ranks.saturating_mul(MOST_ENTRY_BYTES + 8);
         Err(io::Error::other(match wire::receive(&mut self.hub, most, deadline) {
             Ok((GO_ON, body)) => return Ok(body),
+            Ok((LOST, cause)) => String::from_utf8_lossy(&cause).into_owned(),
             Ok((_, cause)) => format!("rank 0 gave up: {}", String::from_utf8_lossy(&cause)),
-            Err(cause) => format!("rank 0 gave up or died during start-up: {cause}"),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {
+                return Err(self.meeting.missing([0].into_iter()));
+            }
+            Err(cause) => format!("{}: {cause}", ConnectError::Lost(0)),
         }))
     }
 

@@ -14,11 +14,17 @@ use crate::launch::line::Line;
 const VERSION: u32 = 1;
 const BYTE_ORDER: [u8; 4] = 0x0102_0304_u32.to_ne_bytes();
 const HELLO_MARK: [u8; 8] = *b"rondel:v";
-pub const GREETING_MARK: [u8; 8] = *b"rondel:h";
+const GREETING_MARK: [u8; 8] = *b"rondel:h";
+pub const GREETING_BYTES: usize = GREETING_MARK.len() + size_of::<Token>();
 
 /// The hub's first words.
 pub fn greeting(token: Token) -> Vec<u8> {
-    [&GREETING_MARK[..], &token].concat()
+    [&GREETING_MARK[..], bytemuck::bytes_of(&token)].concat()
+}
+
+/// The token in `bytes`, if they are a greeting.
+pub fn token_in(bytes: &[u8]) -> Option<Token> {
+    bytemuck::try_pod_read_unaligned(bytes.strip_prefix(&GREETING_MARK)?).ok()
 }
 
 /// A visitor's answer to the greeting.
@@ -46,7 +52,11 @@ impl Hello {
     }
 
     pub fn belongs_to(&self, meeting: Meeting) -> bool {
-        (self.mark, self.token) == (HELLO_MARK, meeting.token)
+        self.mark == HELLO_MARK && self.token.is_of_same_job(meeting.token)
+    }
+
+    pub fn restarts(&self) -> u16 {
+        self.token.restarts()
     }
 
     /// The visitor's rank, if it fits the hub's job.
@@ -75,17 +85,35 @@ pub const GAVE_UP: u8 = 0;
 /// The kind of every other message. The hub first sends two empty ones: when it has admitted the
 /// visitor, and when all have come. Then each visitor's entry is answered with the entries of all.
 pub const GO_ON: u8 = 1;
+/// Like [`GAVE_UP`], where the reason is that another rank has gone.
+pub const LOST: u8 = 2;
+
+/// A kind and a length.
+const HEAD_BYTES: usize = 9;
 
 pub fn message(kind: u8, body: &[u8]) -> Vec<u8> {
     [&[kind][..], &(body.len() as u64).to_le_bytes(), body].concat()
 }
 
-/// The next message's kind, and its body of at most `most` bytes.
-pub fn receive(line: &mut Line, most: usize, deadline: Deadline) -> io::Result<(u8, Vec<u8>)> {
-    let head = line.take(9, deadline)?;
-    let len = u64::from_le_bytes(bytemuck::pod_read_unaligned(&head[1..]));
+/// The next message's kind and its body of at most `most` bytes, if all of it has arrived.
+pub fn try_receive(line: &mut Line, most: usize) -> io::Result<Option<(u8, Vec<u8>)>> {
+    if !line.holds(HEAD_BYTES)? {
+        return Ok(None);
+    }
+    let len = u64::from_le_bytes(bytemuck::pod_read_unaligned(&line.inbox[1..HEAD_BYTES]));
     if len > most as u64 {
         return Err(io::Error::other(format!("it sent {len} bytes, where {most} is the limit")));
     }
-    Ok((head[0], line.take(len as usize, deadline)?))
+    let (kind, end) = (line.inbox[0], HEAD_BYTES + len as usize);
+    Ok(line.holds(end)?.then(|| (kind, line.inbox.drain(..end).skip(HEAD_BYTES).collect())))
+}
+
+/// Like [`try_receive`], but waits.
+pub fn receive(line: &mut Line, most: usize, deadline: Deadline) -> io::Result<(u8, Vec<u8>)> {
+    loop {
+        match try_receive(line, most)? {
+            Some(message) => return Ok(message),
+            None => line.await_bytes(line.inbox.len() + 1, deadline)?,
+        }
+    }
 }

@@ -17,14 +17,24 @@ use super::deadline::Deadline;
 use super::line::{Line, resolve};
 use super::variables::{Place, Variables};
 use super::{Launcher, MOST_ENTRY_BYTES, server_failure};
-use crate::ConnectError;
 use crate::network::Directory;
+use crate::process::{Uninherited, is_out_of_descriptors};
+use crate::{ConnectError, failed_to};
 
 /// Servers read a command into a buffer of this size, whatever they allow of a value.
 const COMMAND_BYTES: usize = 1024;
 const MOST_REPLY_BYTES: usize = 4 * COMMAND_BYTES;
 const MORE: char = 'm';
 const LAST: char = 'z';
+
+/// How a rank reaches the server.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// Through `PMI_FD`.
+    Descriptor,
+    /// At `PMI_PORT`.
+    Port,
+}
 
 struct Server {
     line: Line,
@@ -86,6 +96,9 @@ struct Pmi {
 pub(super) fn inherited_socket(variables: Variables<'_>) -> Result<Socket, ConnectError> {
     let number = variables.number("PMI_FD")?;
     let unusable = |cause| {
+        if is_out_of_descriptors(&cause) {
+            return failed_to("copy PMI_FD")(cause);
+        }
         ConnectError::Launcher(format!(
             "PMI_FD is {number}, which is not a connection to the launcher: {cause}; whatever runs \
              between mpiexec or srun and this program must leave that descriptor open"
@@ -121,11 +134,13 @@ fn failure(origin: &str, cause: io::Error) -> ConnectError {
 
 pub(super) fn connect(
     variables: Variables<'_>,
+    access: Access,
     patience: Duration,
 ) -> Result<Box<dyn Launcher>, ConnectError> {
     let deadline = Deadline::after(patience);
-    let server = |socket| Server { line: Line::new(socket), reply: Vec::new(), deadline };
-    let is_inherited = variables.has("PMI_FD");
+    let server =
+        |socket| Server { line: Line::new(Uninherited::new(socket)), reply: Vec::new(), deadline };
+    let is_inherited = access == Access::Descriptor;
     let name = if is_inherited { "PMI_FD" } else { "PMI_PORT" };
     let address = variables.text(name)?;
     let origin = format!("{name}={address}");
@@ -137,7 +152,7 @@ pub(super) fn connect(
         let socket = dial(&address, deadline).map_err(failed)?;
         // It stays open, as an inherited one does. mpiexec kills a rank that closes it after a
         // failure, before that can say why.
-        std::mem::forget(socket.try_clone().map_err(failed)?);
+        std::mem::forget(Uninherited::open(|| socket.try_clone()).map_err(failed)?);
         let mut server = server(socket);
         let place = server.introduce(id).map_err(failed)?;
         (server, place)
