@@ -4,15 +4,25 @@
 mod chaos;
 #[path = "jobs/commands.rs"]
 mod commands;
+#[path = "jobs/containers.rs"]
+mod containers;
+#[path = "jobs/descriptors.rs"]
+mod descriptors;
 #[path = "run/harness.rs"]
 #[expect(dead_code, reason = "the launcher's own tests use the rest")]
 mod harness;
+#[path = "jobs/joining.rs"]
+mod joining;
 #[path = "jobs/limits.rs"]
 mod limits;
 #[path = "jobs/load.rs"]
 mod load;
+#[path = "../../transport/tests/launch/ports.rs"]
+mod ports;
 #[path = "jobs/ranks.rs"]
 mod ranks;
+#[path = "jobs/seccomp.rs"]
+mod seccomp;
 #[path = "../../tests/common/trial.rs"]
 mod trial;
 

@@ -5,6 +5,7 @@ mod run {
     mod ending;
     mod harness;
     mod output;
+    mod signals;
     mod starting;
     mod terminal;
 }

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{read, retry_on_intr};
-use rustix::process::getpgrp;
+use rustix::process::getpid;
 use rustix::termios::tcgetpgrp;
+
+use super::children::group_of;
 
 /// Nothing tells a running process that it has come to the foreground, so it looks this often.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
@@ -37,7 +39,7 @@ fn relay(mut rank: PipeWriter) -> io::Result<()> {
         if !fds[1].revents().is_empty() {
             return Ok(());
         }
-        if tcgetpgrp(&terminal).is_ok_and(|foreground| foreground != getpgrp()) {
+        if tcgetpgrp(&terminal).is_ok_and(|foreground| Some(foreground) != group_of(getpid())) {
             thread::sleep(FOREGROUND_CHECK);
             continue;
         }

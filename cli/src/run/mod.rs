@@ -4,6 +4,7 @@
 //! Other threads do the reading and writing, so a stalled pipe never keeps a job from being ended.
 
 mod binding;
+mod children;
 mod input;
 mod lines;
 mod output;
@@ -14,8 +15,10 @@ mod supervisor;
 use std::ffi::{OsStr, OsString};
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use rondel_transport::process::naming_descriptor_limit;
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CpuSet;
 
@@ -39,6 +42,11 @@ pub struct Args {
     #[arg(long)]
     no_bind: bool,
 
+    /// How long ranks have between a signal that ends the job and being killed, such as 30s
+    /// [default: 10s, or 2s if the job ends because of a rank]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    grace: Option<Duration>,
+
     /// The program that each rank runs, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"])]
     command: Vec<OsString>,
@@ -53,18 +61,15 @@ fn read_ranks(text: &str) -> Result<usize> {
 /// Runs the job that the command line describes.
 pub fn main(args: Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no program to run")?;
-    if args.no_bind {
-        run(args.ranks, program, arguments, None)
-    } else {
-        launch(args.ranks, program, arguments)
-    }
+    let cpus = if args.no_bind { None } else { binding::cpus_by_rank(args.ranks) };
+    run(args.ranks, program, arguments, cpus.as_deref(), args.grace)
 }
 
 /// Runs `program` as `rondel run -n ranks` would.
 ///
 /// This takes over the process's signals and children for good, so exit when it returns.
 pub fn launch(ranks: usize, program: &OsStr, args: &[OsString]) -> Result<ExitCode> {
-    run(ranks, program, args, binding::cpus_by_rank(ranks).as_deref())
+    run(ranks, program, args, binding::cpus_by_rank(ranks).as_deref(), None)
 }
 
 fn run(
@@ -72,6 +77,7 @@ fn run(
     program: &OsStr,
     args: &[OsString],
     cpus: Option<&[CpuSet]>,
+    grace: Option<Duration>,
 ) -> Result<ExitCode> {
     ensure!(
         (1..=MAX_RANKS).contains(&ranks),
@@ -80,8 +86,9 @@ fn run(
     let name = random_name().context("cannot draw a name for the job")?;
 
     let (sender, events) = mpsc::channel();
-    signals::listen(sender.clone()).context("cannot listen for signals")?;
-    let mut processes = Processes::new().context("cannot keep track of child processes")?;
+    let explained = |cause| anyhow!(naming_descriptor_limit(&cause));
+    let mut processes = Processes::new(ranks).context("cannot keep track of child processes")?;
+    signals::listen(sender.clone()).map_err(explained).context("cannot listen for signals")?;
     let mut outputs = Outputs::new();
     for rank in 0..ranks {
         let mut start = || {
@@ -97,10 +104,13 @@ fn run(
                 .stderr(stderr);
             processes.start_rank(command, cpus.map(|cpus| cpus[rank]))
         };
-        start().with_context(|| format!("cannot start `{}`", program.display()))?;
+        start()
+            .map_err(explained)
+            .with_context(|| format!("cannot start `{}`", program.display()))?;
     }
-    let forwarding = outputs.forward(&sender).context("cannot forward the ranks' output")?;
-    Ok(supervisor::supervise(processes, forwarding, &events).into())
+    let forwarding =
+        outputs.forward(&sender).map_err(explained).context("cannot forward the ranks' output")?;
+    Ok(supervisor::supervise(processes, forwarding, &events, grace).into())
 }
 
 /// 32 hex digits that no other job has, and nobody can guess.

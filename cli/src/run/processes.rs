@@ -11,15 +11,18 @@ use std::marker::PhantomData;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
+use rondel_transport::process::make_room_for_descriptors;
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpgid, getpgrp, getpid, getppid,
-    kill_process, kill_process_group, set_child_subreaper, set_parent_process_death_signal, wait,
-    waitid,
+    Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus, getpid, getppid, getrlimit,
+    kill_process, kill_process_group, set_child_subreaper, set_parent_process_death_signal,
+    setrlimit, wait,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::children::{children, group_of};
 
 /// How long to keep trying on a process that is stuck in the kernel, or is not ours to kill.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,30 +35,38 @@ pub struct Processes {
     /// Children from before the job, such as the `tee` of a shell's `> >(tee log)`.
     bystanders: HashSet<Pid>,
     kill_deadline: Option<Instant>,
+    /// `ulimit -n` as the user set it, which the ranks get.
+    descriptor_limit: Rlimit,
     /// The kernel kills a rank when the thread that started it ends, so this stays on one thread.
     not_send: PhantomData<*const ()>,
 }
 
 impl Processes {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(ranks: usize) -> io::Result<Self> {
+        let descriptor_limit = getrlimit(Resource::Nofile);
+        // Two pipes from each rank, and a few of the launcher's own.
+        make_room_for_descriptors(2 * ranks + 32);
         set_child_subreaper(Some(getpid()))?;
         Ok(Self {
             ranks: HashMap::new(),
             bystanders: children().collect(),
             kill_deadline: None,
+            descriptor_limit,
             not_send: PhantomData,
         })
     }
 
     /// Starts the next rank. Start them all before reaping any.
     pub fn start_rank(&mut self, mut command: Command, cpus: Option<CpuSet>) -> io::Result<()> {
-        let launcher = getpid();
+        let (launcher, descriptor_limit) = (getpid(), self.descriptor_limit);
         let prepare = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
             // The launcher may have died before the line above took effect.
             if getppid() != Some(launcher) {
                 return Err(Errno::SRCH.into());
             }
+            // A sandbox that refuses this has not let the limit be raised either.
+            let _ = setrlimit(Resource::Nofile, descriptor_limit);
             if let Some(cpus) = &cpus {
                 // Binding is only for speed, and some sandboxes refuse it.
                 let _ = sched_setaffinity(None, cpus);
@@ -95,10 +106,10 @@ impl Processes {
         let mut signalled = HashSet::new();
         for pid in self.ranks.keys().copied().chain(self.orphans()) {
             // An error means that there is nobody left whom the launcher may signal.
-            let _ = match getpgid(Some(pid)) {
-                Ok(group) if group == getpgrp() => kill_process(pid, signal),
-                Ok(group) if signalled.insert(group) => kill_process_group(group, signal),
-                _ => Ok(()),
+            let _ = match group_of(pid).filter(|&group| Some(group) != group_of(getpid())) {
+                None => kill_process(pid, signal),
+                Some(group) if signalled.insert(group) => kill_process_group(group, signal),
+                Some(_) => Ok(()),
             };
         }
     }
@@ -122,13 +133,4 @@ impl Drop for Processes {
     fn drop(&mut self) {
         self.kill_all();
     }
-}
-
-/// Only some kernels list a process's children, but `waitid` accepts no other process.
-fn children() -> impl Iterator<Item = Pid> {
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(move |&pid| waitid(WaitId::Pid(pid), peek).is_ok())
 }

@@ -10,19 +10,32 @@ use signal_hook::low_level::signal_name;
 
 use super::supervisor::Event;
 
+/// These ask the job to end.
+const ENDING: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP];
+
+/// The signals whose meaning is up to the program, such as a scheduler's warning to save its work.
+fn forwarded() -> impl Iterator<Item = i32> {
+    use libc::{SIGALRM, SIGPWR, SIGURG, SIGUSR1, SIGUSR2, SIGWINCH, SIGXCPU};
+    let named = [SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGWINCH, SIGXCPU, SIGPWR];
+    named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
 /// Call this before the first rank starts, so that no exit goes unnoticed.
 pub fn listen(events: Sender<Event>) -> io::Result<()> {
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
-    // Under `nohup`, a handler would undo the protection for the launcher and the ranks alike.
-    if !is_ignored(SIGHUP) {
-        signals.add_signal(SIGHUP)?;
+    // Under `nohup` and the like, a handler would undo the protection for the ranks too.
+    for signal in forwarded().chain([SIGHUP]).filter(|&signal| !is_ignored(signal)) {
+        // valgrind and qemu keep some for themselves.
+        let _ = signals.add_signal(signal);
     }
     thread::Builder::new().name("signals".into()).spawn(move || {
-        signals.forever().filter_map(Signal::from_named_raw).try_for_each(|signal| {
-            events.send(match signal {
+        signals.forever().try_for_each(|signal| {
+            // SAFETY: it is one of those above, none of which the C library keeps for itself.
+            events.send(match unsafe { Signal::from_raw_unchecked(signal) } {
                 Signal::CHILD => Event::ChildChanged,
                 Signal::TSTP => Event::Suspend,
-                _ => Event::Interrupt(signal),
+                signal if ENDING.contains(&signal) => Event::Interrupt(signal),
+                signal => Event::Forward(signal),
             })
         })
     })?;

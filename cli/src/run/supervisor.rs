@@ -17,7 +17,9 @@ use super::signals;
 
 /// Time for the survivors of a failure to report their own errors.
 const REPORT_GRACE: Duration = Duration::from_millis(1500);
-/// Time to clean up, between being asked to end and being killed.
+/// Time to save work, between a signal to the launcher and being killed, unless `--grace` says.
+const SIGNAL_GRACE: Duration = Duration::from_secs(10);
+/// The same for what is left of a job that is over.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// Time for the last output of an interrupted job to be read.
 const FLUSH_GRACE: Duration = Duration::from_millis(500);
@@ -28,6 +30,8 @@ pub enum Event {
     ChildChanged,
     /// A signal asks the job to end.
     Interrupt(Signal),
+    /// A signal that is only passed on.
+    Forward(Signal),
     /// Ctrl-Z.
     Suspend,
     StdoutFailed(io::Error),
@@ -42,20 +46,26 @@ enum Phase {
     Lingering {
         until: Instant,
     },
-    /// Every process has been asked to end.
+    /// Every process has been asked to end. A grace may be too long for the clock to have an end.
     Ending {
-        until: Instant,
+        until: Option<Instant>,
     },
 }
 
 /// Returns the job's exit status, once its processes are gone and their output is written.
-pub fn supervise(processes: Processes, forwarding: Forwarding, events: &Receiver<Event>) -> u8 {
+pub fn supervise(
+    processes: Processes,
+    forwarding: Forwarding,
+    events: &Receiver<Event>,
+    grace: Option<Duration>,
+) -> u8 {
     let mut supervisor = Supervisor {
         processes,
         forwarding,
         phase: Phase::Running,
         status: None,
         interrupted: None,
+        grace,
     };
     supervisor.watch(events);
     supervisor.finish(events)
@@ -68,6 +78,8 @@ struct Supervisor {
     status: Option<u8>,
     /// When the first signal came that asked the job to end.
     interrupted: Option<Instant>,
+    /// What `--grace` says.
+    grace: Option<Duration>,
 }
 
 impl Supervisor {
@@ -76,7 +88,8 @@ impl Supervisor {
         while self.processes.any_left() {
             let deadline = match self.phase {
                 Phase::Running => None,
-                Phase::Lingering { until } | Phase::Ending { until } => Some(until),
+                Phase::Lingering { until } => Some(until),
+                Phase::Ending { until } => until,
             };
             match next(events, deadline) {
                 Some(Event::ChildChanged) => self.reap(),
@@ -86,6 +99,7 @@ impl Supervisor {
                     }
                     self.ask_to_end(signal);
                 }
+                Some(Event::Forward(signal)) => self.processes.signal(signal),
                 Some(Event::Suspend) => {
                     self.processes.signal(Signal::TSTP);
                     suspend_launcher();
@@ -111,7 +125,7 @@ impl Supervisor {
             // A reader such as a pager may take its time, unless the user wants out.
             let deadline = self.interrupted.map(|at| at.max(killed) + FLUSH_GRACE);
             match next(events, deadline) {
-                Some(Event::ChildChanged) => {}
+                Some(Event::ChildChanged | Event::Forward(_)) => {}
                 Some(Event::Interrupt(signal)) => _ = self.note_interrupt(signal),
                 Some(Event::Suspend) => suspend_launcher(),
                 Some(Event::StdoutFailed(error)) => self.note_stdout_failure(&error),
@@ -140,7 +154,9 @@ impl Supervisor {
             self.processes.signal(signal);
             // A stopped process would not act on it.
             self.processes.signal(Signal::CONT);
-            self.phase = Phase::Ending { until: Instant::now() + EXIT_GRACE };
+            let default = if self.interrupted.is_some() { SIGNAL_GRACE } else { EXIT_GRACE };
+            let until = Instant::now().checked_add(self.grace.unwrap_or(default));
+            self.phase = Phase::Ending { until };
         }
     }
 

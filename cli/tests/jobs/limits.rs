@@ -7,6 +7,7 @@ use rondel::Sum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::ranks::{ThisTest, is_rank, own_bytes, pass};
+use crate::seccomp::forbid;
 
 /// Runs `body` with a lower limit, which would otherwise hinder the test's own report.
 fn limited<R>(resource: Resource, most: u64, body: impl FnOnce() -> R) -> R {
@@ -111,23 +112,6 @@ fn scratch_beyond_the_address_space_fails_the_call_on_every_rank() {
     let error = limited(Resource::As, most, || comm.alltoall(&mut values)).unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains("out of memory"), "{error}");
     assert_eq!(comm.iallreduce([1], Sum).unwrap().wait().unwrap(), [2]);
-}
-
-/// Has this thread, and those that it starts, refused a system call, as in a container.
-fn forbid(call: libc::c_long) {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
-    let line = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut lines = [
-        line(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        line(BPF_JMP | BPF_JEQ, call as u32, 1),
-        line(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
-        line(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let filter = sock_fprog { len: lines.len() as u16, filter: lines.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: the filter and its lines outlive the call, which copies them.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) }, 0);
 }
 
 /// ompi#4948

@@ -7,11 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::harness::{
-    Launcher, RONDEL, eventually, finish, is_gone, job, piped, sorted_lines, state, stdout_of,
+    IDLE, Launcher, RONDEL, eventually, finish, is_gone, job, piped, sorted_lines, state, stdout_of,
 };
-
-/// Keeps a script alive, and lets its traps run at once, for as long as its launcher lives.
-const IDLE: &str = "while :; do sleep 0.1 & wait; done";
 
 #[test]
 fn the_first_failure_gives_the_status_and_survivors_may_report_theirs() {
@@ -52,8 +49,14 @@ fn a_signal_reaches_each_rank_once() {
     thread::scope(|scope| {
         for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")] {
             // The tests themselves may be running under `nohup`.
-            let mut command = piped("env", &["--default-signal", RONDEL, "run", "-n", "2", "sh"]);
-            command.args(["-c", &format!("trap 'echo {name}' {name}; echo ready; {IDLE}")]);
+            let mut command = piped("env", &["--default-signal", RONDEL, "run", "-n", "2"]);
+            command.args([
+                "--grace",
+                "2s",
+                "sh",
+                "-c",
+                &format!("trap 'echo {name}' {name}; echo ready; {IDLE}"),
+            ]);
             scope.spawn(move || {
                 let mut launcher = Launcher::start(&mut command);
                 launcher.stdout.expect("ready", 2);
@@ -110,7 +113,8 @@ fn no_rank_outlives_a_launcher_that_is_killed() {
 #[test]
 fn the_children_of_ranks_end_with_the_job_even_in_sessions_of_their_own() {
     let children = "sleep 60 & echo $!; setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 60' &";
-    let mut interrupted = Launcher::start(&mut job(2, &format!("{children} wait")));
+    let args = ["run", "-n", "2", "--grace", "2s", "sh", "-c", &format!("{children} wait")];
+    let mut interrupted = Launcher::start(&mut piped(RONDEL, &args));
     let succeeded = Launcher::start(&mut job(2, children));
     interrupted.stdout.expect("\n", 4);
     interrupted.signal(Signal::TERM);

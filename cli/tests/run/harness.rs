@@ -9,6 +9,8 @@ use std::{fs, thread};
 use rustix::process::{Pid, Signal, kill_process};
 
 pub const RONDEL: &str = env!("CARGO_BIN_EXE_rondel");
+/// Keeps a script alive, and lets its traps run at once, for as long as its launcher lives.
+pub const IDLE: &str = "while :; do sleep 0.1 & wait; done";
 /// Well short of the `sleep 60` of ranks that must be ended from outside.
 const DEADLINE: Duration = Duration::from_secs(30);
 
