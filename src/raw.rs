@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
-use rondel_progress::{Chosen, Description, Fault, Group, Stream};
+use rondel_progress::{Chosen, Description, Fault, Group, Stream, Warn};
 use rondel_schedule::{Collective, Neighbors, Shape};
 use rondel_transport::launch::Launcher;
 
@@ -43,6 +43,11 @@ pub fn leave(comm: &Comm) {
     comm.channel.job.leave_alone();
 }
 
+/// Leaves a job that has served no call, at once even if its network leads nowhere.
+pub fn abandon(comm: &Comm) {
+    comm.channel.job.engine.close(std::time::Duration::ZERO);
+}
+
 /// A communicator of the same job, whose ranks have agreed on the rest by themselves.
 ///
 /// # Safety
@@ -58,6 +63,11 @@ pub unsafe fn child(comm: &Comm, id: u64, group: Group, neighbors: Option<Arc<Ne
 /// that it starts. No code that it hands to the engine unwinds.
 pub unsafe fn engine(comm: &Comm) -> &Engine {
     &comm.channel.job.engine
+}
+
+/// The node of each rank of the job, numbered from 0, unless all are on one.
+pub fn nodes(comm: &Comm) -> Option<&[u32]> {
+    comm.channel.job.nodes.as_deref()
 }
 
 /// The stream of ordinary calls.
@@ -85,9 +95,10 @@ impl Channel {
     }
 
     /// Turns `description` into that of this rank's first plan, and gives a relay if a second follows.
+    /// The relay tolerates mistakes, as the engine must, and reports them to `warn`.
     #[inline(always)]
-    pub fn relay(&self, description: &mut Description) -> Option<Relay> {
-        Relay::begin(&self.planner, description)
+    pub fn relay(&self, description: &mut Description, warn: Warn) -> Option<Relay> {
+        Relay::begin_tolerating(&self.planner, description, Some(warn))
     }
 
     /// The number of the opaque algorithm that the settings give the call to, if they do.
@@ -110,6 +121,11 @@ pub fn selector(settings: &Settings) -> &Selector {
 /// `RONDEL_PROGRESS`
 pub fn progress_mode(settings: &Settings) -> Progress {
     settings.progress
+}
+
+/// `RONDEL_LINK_TIMEOUT`
+pub fn link_timeout(settings: &Settings) -> std::time::Duration {
+    settings.network.link_timeout
 }
 
 /// What [`Tuner::run`] checks first, for a command that has yet to start its ranks.

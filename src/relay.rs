@@ -5,10 +5,13 @@
 //! so the records are also what shows that two ranks disagree on a block.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use rondel_progress::{Description, Fault, Memory, Operands, Sequel, Stage};
-use rondel_schedule::{Basic, Datatype, Layout};
+use rondel_progress::{
+    Description, Difference, Fault, Memory, Mistake, Operands, Sequel, Stage, Warn,
+    are_interchangeable, shortened,
+};
+use rondel_schedule::{Basic, Datatype, DatatypeError, Layout};
 
 use crate::Collective::{Gatherv, Scatterv};
 use crate::planner::{DATA_STAGE, Planner, SIZES_STAGE};
@@ -30,20 +33,6 @@ impl Record {
     fn basic(self) -> Option<Basic> {
         Basic::ALL.get((self.basic as usize).checked_sub(1)?).copied()
     }
-
-    /// Holds the record of `rank` to that of `peer`, as their fingerprints would be.
-    fn check(self, rank: usize, theirs: Self, peer: usize) -> Result<(), Fault> {
-        let (what, [ours, theirs]) = match (self.basic(), theirs.basic()) {
-            (Some(ours), Some(theirs)) if ours != theirs && self.bytes > 0 => {
-                ("element type", [ours, theirs].map(|basic| basic.to_string()))
-            }
-            _ if self.bytes != theirs.bytes => {
-                ("size", [self, theirs].map(|record| format!("{} bytes", record.bytes)))
-            }
-            _ => return Ok(()),
-        };
-        Err(Fault::disagreement(what, [(rank, ours), (peer, theirs)]))
-    }
 }
 
 struct Chain {
@@ -54,6 +43,11 @@ struct Chain {
     /// The input and the output of the first plan. Empty where this rank needs none.
     told: Vec<Record>,
     learnt: Vec<Record>,
+    /// Set if harmless mistakes are tolerated.
+    warn: Option<Warn>,
+    /// The first in types and the first in sizes. They are found under the engine's lock, so they are
+    /// reported when the relay is dropped.
+    mistakes: [OnceLock<Mistake>; 2],
 }
 
 /// What a rank keeps while it passes sizes. It must outlive its call, which may be started again.
@@ -68,7 +62,10 @@ unsafe impl Send for Relay {}
 impl Drop for Relay {
     fn drop(&mut self) {
         // SAFETY: `begin` leaked this box.
-        drop(unsafe { Box::from_raw(self.chain.as_ptr()) });
+        let chain = unsafe { Box::from_raw(self.chain.as_ptr()) };
+        if let Some(warn) = chain.warn {
+            chain.mistakes.iter().filter_map(OnceLock::get).for_each(warn);
+        }
     }
 }
 
@@ -86,13 +83,27 @@ impl Relay {
     /// Turns `description` into that of this rank's first plan, and gives a relay if a second follows.
     #[inline(always)]
     pub(crate) fn begin(planner: &Arc<Planner>, description: &mut Description) -> Option<Self> {
+        Self::begin_tolerating(planner, description, None)
+    }
+
+    /// The same, with the `warn` that the engine was given if it tolerates mistakes.
+    #[inline(always)]
+    pub(crate) fn begin_tolerating(
+        planner: &Arc<Planner>,
+        description: &mut Description,
+        warn: Option<Warn>,
+    ) -> Option<Self> {
         let may_be_chain =
             matches!(description.collective, Gatherv | Scatterv) && planner.nodes.is_some();
-        may_be_chain.then(|| Self::begin_across_nodes(planner, description))?
+        may_be_chain.then(|| Self::begin_across_nodes(planner, description, warn))?
     }
 
     #[inline(never)]
-    fn begin_across_nodes(planner: &Arc<Planner>, description: &mut Description) -> Option<Self> {
+    fn begin_across_nodes(
+        planner: &Arc<Planner>,
+        description: &mut Description,
+        warn: Option<Warn>,
+    ) -> Option<Self> {
         planner.choose(description).ok().filter(|choice| choice.algorithm().is_chain())?;
         description.stage = DATA_STAGE;
         let (rank, ranks, root) = (planner.group.rank(), planner.group.ranks(), description.root);
@@ -118,7 +129,8 @@ impl Relay {
             ..Description::empty(description.collective)
         };
         let (planner, description) = (planner.clone(), std::mem::replace(description, sizes));
-        let chain = Chain { planner, description, operands: Operands::default(), told, learnt };
+        let (operands, mistakes) = Default::default();
+        let chain = Chain { planner, description, operands, told, learnt, warn, mistakes };
         Some(Self { chain: Box::leak(Box::new(chain)).into() })
     }
 
@@ -149,7 +161,36 @@ unsafe fn next(state: *mut ()) -> Result<Option<Stage>, Fault> {
     Ok(Some((description, chosen, chain.operands)))
 }
 
+fn cannot_relay(cause: DatatypeError) -> Fault {
+    Fault::Invalid(format!("cannot relay a node's blocks: {cause}"))
+}
+
 impl Chain {
+    /// Holds the record of a receiver to that of its sender, as their fingerprints would be.
+    fn check(&self, records @ [own, sent]: [Record; 2], ranks: [usize; 2]) -> Result<(), Fault> {
+        let (collective, is_lenient) = (self.description.collective, self.warn.is_some());
+        let fail = |what, [ours, theirs]: [String; 2]| {
+            Err(Fault::disagreement(what, [(ranks[0], ours), (ranks[1], theirs)]))
+        };
+        let tolerate = |kind: usize, difference| {
+            self.mistakes[kind].get_or_init(|| Mistake { collective, ranks, difference });
+        };
+        let types = own.basic().zip(sent.basic()).map(<[Basic; 2]>::from);
+        match types.filter(|it| it[0] != it[1] && own.bytes.min(sent.bytes) > 0) {
+            Some(types) if is_lenient && are_interchangeable(types, None) => {
+                tolerate(0, Difference::Types(types))
+            }
+            Some(types) => return fail("element type", types.map(|it| it.to_string())),
+            None => {}
+        }
+        if is_lenient && own.bytes > sent.bytes {
+            tolerate(1, Difference::Sizes(records.map(|it| it.bytes as usize)));
+        } else if own.bytes != sent.bytes {
+            return fail("size", records.map(|it| format!("{} bytes", it.bytes)));
+        }
+        Ok(())
+    }
+
     /// Checks what this rank has learnt, and describes the second plan with it.
     fn data(&self) -> Result<Description, Fault> {
         let Self { planner, learnt, .. } = self;
@@ -159,22 +200,32 @@ impl Chain {
         };
         let (rank, ranks, root) = (planner.group.rank(), learnt.len(), description.root as usize);
         if rank == root {
-            for peer in (0..ranks).filter(|&peer| nodes.relay_of(peer, root).is_some()) {
-                at_root(&description, ranks, peer).check(rank, learnt[peer], peer)?;
+            let is_relayed = |&peer: &usize| nodes.relay_of(peer, root).is_some();
+            let mut has_room_to_spare = false;
+            for peer in (0..ranks).filter(is_relayed) {
+                let own = at_root(&description, ranks, peer);
+                self.check([own, learnt[peer]], [rank, peer])?;
+                has_room_to_spare |= own.bytes > learnt[peer].bytes;
+            }
+            if let Some(layout) = description.layouts[1].as_mut().filter(|_| has_room_to_spare) {
+                // A node's blocks come packed as one message, so each must end where its data does.
+                let sent = |peer| if is_relayed(&peer) { learnt[peer].bytes } else { u64::MAX };
+                *layout = shortened(layout, |peer| sent(peer) as usize).map_err(cannot_relay)?;
+                description.output_bytes = layout.bytes();
             }
             return Ok(description);
         }
         // It cuts the buffer that this rank lacks, and so only lends its sizes to scratch.
         let byte = Datatype::basic(Basic::U8);
         let sizes = Layout::cut(learnt.iter().map(|record| (record.bytes as usize, 0, &byte)))
-            .map_err(|cause| Fault::Invalid(format!("cannot relay this node's blocks: {cause}")))?;
+            .map_err(cannot_relay)?;
         if description.collective == Gatherv {
             // The followers' types may differ from this rank's, and the root checks them all.
             (description.basic, description.output_bytes) = (None, sizes.bytes());
             description.layouts[1] = Some(sizes);
         } else {
             let own = Record::new(description.output_bytes, description.basic);
-            own.check(rank, learnt[rank], root)?;
+            self.check([own, learnt[rank]], [rank, root])?;
             // Each follower checks its block against the root's size and type.
             (description.basic, description.input_bytes) = (learnt[rank].basic(), sizes.bytes());
             description.layouts[0] = Some(sizes);

@@ -7,8 +7,9 @@ use rondel_progress::{Blame, Failure, Fault};
 use rustc_hash::FxHashMap;
 
 use crate::communicators::Communicator;
-use crate::host::{SUCCESS, pmpi};
+use crate::host::{SUCCESS, pmpi, text_of};
 use crate::job::{Job, serving_job};
+use crate::report;
 
 /// What is wrong with a call's arguments: an error class of MPI, and why.
 pub struct Invalid(pub c_int, pub String);
@@ -79,8 +80,29 @@ impl Job {
                 }
                 _ => self.host.comm_world,
             });
-            pmpi!(Comm_call_errhandler(comm, code));
+            if self.is_forked() {
+                self.raise_in_child(comm, code);
+            } else {
+                pmpi!(Comm_call_errhandler(comm, code));
+            }
         }
         code
+    }
+
+    /// Any handler but `MPI_ERRORS_RETURN` might abort the parent's job, so the child ends alone.
+    ///
+    /// # Safety
+    /// `comm` is alive.
+    unsafe fn raise_in_child(&self, comm: usize, code: c_int) {
+        let (mut handler, mut text, mut len) = (0usize, vec![0; self.host.max_error_string], 0);
+        // SAFETY: the caller's promise, and each answer has its place. None of it sends anything.
+        unsafe {
+            pmpi!(Comm_get_errhandler(comm, &raw mut handler));
+            if handler != self.host.errors_return {
+                pmpi!(Error_string(code, text.as_mut_ptr(), &raw mut len));
+                report::warn(format_args!("ending a forked child: {}", text_of(&text)));
+                libc::_exit(1);
+            }
+        }
     }
 }

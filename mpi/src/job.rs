@@ -6,15 +6,18 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rondel::raw;
+use rondel::{Comm, ErrorKind, Settings, raw};
 use rondel_transport::launch::Launcher;
+use rondel_transport::process::Origin;
 
 use crate::communicators::{Communicator, Communicators};
 use crate::errors::ErrorCodes;
 use crate::held::HeldHandles;
 use crate::host::{Abi, Handle, Host, SUCCESS, do_not_copy, pmpi};
 use crate::launcher::World;
+use crate::machine::{rdma, routes};
 use crate::memory::Allocations;
+use crate::mistakes::warn_of_difference;
 use crate::report;
 use crate::requests::Requests;
 use crate::settings;
@@ -36,6 +39,7 @@ pub struct Job {
     pub may_call_from_any_thread: bool,
     /// A communicator on which nothing is ever sent: a probe advances the host only if it fails.
     pub quiet: usize,
+    origin: Origin,
     calls: AtomicU32,
     began: Instant,
     advanced_in_period: AtomicU32,
@@ -43,7 +47,7 @@ pub struct Job {
 
 static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
 
-/// The code of a disagreement that this rank heard of only as it left.
+/// The code of an error that this rank heard of only as it left.
 static LATE_ERROR: AtomicI32 = AtomicI32::new(SUCCESS);
 
 /// Whether collectives are still served. Requests outlive that, into the host's finalisation.
@@ -63,7 +67,11 @@ pub fn serving_job() -> Option<&'static Job> {
 
 /// Lets the host advance its own messages, which a rank that waits for rondel may be holding up.
 pub fn advance_host() {
-    if let Some(Job { host, quiet, .. }) = serving_job() {
+    if let Some(Job { host, quiet, origin, .. }) = serving_job() {
+        // A forked child would take messages that are its parent's.
+        if origin.is_inherited() {
+            return;
+        }
         let mut found = 0;
         // SAFETY: a probe changes nothing.
         unsafe {
@@ -80,6 +88,11 @@ const CALLS_PER_LOOK: u32 = 64;
 const ADVANCE_PERIOD: Duration = Duration::from_micros(200);
 
 impl Job {
+    /// Whether this process is a child that the rank has forked.
+    pub fn is_forked(&self) -> bool {
+        self.origin.is_inherited()
+    }
+
     /// Advances the host now and then, since a rank that always comes last never waits.
     #[inline(always)]
     pub fn note_call(&self) {
@@ -100,6 +113,16 @@ impl Job {
     }
 }
 
+/// The job's communicator, if its network is fit to take the host's place.
+fn join(settings: &Settings, world: &mut World<'_>) -> Result<Comm, String> {
+    let comm = raw::join(settings, world).map_err(|cause| cause.to_string());
+    let comm = world.all_or_none(comm)?;
+    let Some(nodes) = raw::nodes(&comm) else { return Ok(comm) };
+    rdma::check(world, nodes).inspect_err(|_| raw::abandon(&comm))?;
+    routes::check(world, &comm, nodes, settings)?;
+    Ok(comm)
+}
+
 fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
     let (settings, mut level) = (settings::adopt(&host), 0);
     // SAFETY: it takes only a place for its answer.
@@ -109,8 +132,7 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
     let flags = world.exchange(&[level == host.thread_multiple, tune::is_wanted()].map(u8::from));
     let all_have_threads = flags.as_ref().is_ok_and(|all| all.entries().all(|it| it[0] == 1));
     let any_tunes = flags.is_ok_and(|all| all.entries().any(|it| it[1] == 1));
-    let comm = raw::join(&settings, &mut world).map_err(|cause| cause.to_string());
-    let comm = world.all_or_none(comm)?;
+    let comm = join(&settings, &mut world)?;
 
     // MPICH does not advance for a probe among one rank. Open MPI does, which saves an exchange here.
     let parent = if host.abi == Abi::OpenMpi { host.comm_self } else { host.comm_world };
@@ -121,6 +143,7 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
     // SAFETY: this library handles only calls that it has started, and `advance_host` only calls C.
     let engine = unsafe { raw::engine(&comm) }.clone();
     engine.share_waits_with(advance_host);
+    engine.tolerate_mistakes(warn_of_difference);
     let comm = if any_tunes { tune::tuned(&world, comm, quiet) } else { comm };
     let world = Arc::new(Communicator::new(comm, host.comm_world));
     Ok(Job {
@@ -129,10 +152,11 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
         // SAFETY: MPI's rules.
         requests: unsafe { Requests::new(&host, level == host.thread_multiple) },
         held: HeldHandles::default(),
-        allocations: Allocations::default(),
+        allocations: Allocations::new(settings::wants_shared_memory() == Ok(true)),
         error_codes: ErrorCodes::default(),
         may_call_from_any_thread: all_have_threads,
         quiet,
+        origin: Origin::here(),
         calls: AtomicU32::new(0),
         began: Instant::now(),
         advanced_in_period: AtomicU32::new(0),
@@ -203,8 +227,9 @@ fn stop() {
         if let Err(error) = raw::finalize(&job.world.comm) {
             // Few programs look at what `MPI_Finalize` returns.
             report::warn(&error);
-            LATE_ERROR
-                .store(job.raise(&job.world, job.error_code(job.host.err_arg, error)), Relaxed);
+            let is_disagreement = error.kind() == ErrorKind::Disagreement;
+            let class = if is_disagreement { job.host.err_arg } else { job.host.err_other };
+            LATE_ERROR.store(job.raise(&job.world, job.error_code(class, error)), Relaxed);
         }
         job.requests.release_orphans(job);
         HAS_FINALIZED.get_or_init(|| ());
@@ -238,8 +263,11 @@ fn stop_at_finalize(host: &Host) {
 
 #[unsafe(export_name = "MPI_Finalize")]
 unsafe extern "C" fn finalize() -> c_int {
-    if job().is_none() {
-        report::print();
+    match job() {
+        None => report::print(),
+        // As from an exit handler that it inherited. The host would end its parent's part in the job.
+        Some(job) if job.is_forked() => return SUCCESS,
+        Some(_) => {}
     }
     // SAFETY: it takes nothing.
     let code = unsafe { pmpi!(Finalize()) };

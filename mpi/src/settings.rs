@@ -1,24 +1,23 @@
 //! What a rank's environment and machine say of how, and whether, it can be served.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::path::Path;
-
 use rondel::{Progress, Settings, raw};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::host::{Host, find, fortran};
+use crate::host::{Host, fortran};
+use crate::machine::gpus;
 
 /// This rank's settings, or why it cannot be served. If it can, its log is started.
 pub fn adopt(host: &Host) -> Result<Settings, String> {
     wants_report()?;
+    wants_shared_memory()?;
     let settings = Settings::from_env().map_err(|cause| cause.to_string())?;
     if raw::progress_mode(&settings) == Progress::Poll {
         let cause = "RONDEL_PROGRESS=poll would not advance calls while a rank is in the host";
         return Err(format!("{cause}; use auto or thread"));
     }
-    if !switch("RONDEL_MPI_DEVICES", "auto", "none")? && may_meet_device_pointers() {
-        return Err("buffers may be on a GPU; set RONDEL_MPI_DEVICES=none if none is".into());
+    if !switch("RONDEL_MPI_DEVICES", "auto", "none")? {
+        gpus::check()?;
     }
     fortran::check(host.abi)?;
     start_log()?;
@@ -27,6 +26,10 @@ pub fn adopt(host: &Host) -> Result<Settings, String> {
 
 pub fn wants_report() -> Result<bool, String> {
     switch("RONDEL_MPI_REPORT", "0", "1")
+}
+
+pub fn wants_shared_memory() -> Result<bool, String> {
+    switch("RONDEL_MPI_ALLOC_MEM", "host", "shared")
 }
 
 /// Whether the variable `name` is `on`. Unset, it is `off`.
@@ -45,25 +48,4 @@ fn start_log() -> Result<(), String> {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     let subscriber = tracing_subscriber::registry().with(lines).with(filter);
     subscriber.try_init().map_err(|cause| cause.to_string())
-}
-
-/// Whether the host accepts device pointers that this build does not, and there is a device to have
-/// them from.
-fn may_meet_device_pointers() -> bool {
-    let ask = |query: &CStr| {
-        type Query = extern "C" fn() -> c_int;
-        // SAFETY: both MPIs declare these as `int (void)`.
-        let query = unsafe { std::mem::transmute::<*mut c_void, Query>(find(query)?.as_ptr()) };
-        Some(query() != 0)
-    };
-    let kinds: [(&str, &[&CStr]); 3] = [
-        ("/dev/nvidiactl", &[c"MPIX_Query_cuda_support"]),
-        ("/dev/kfd", &[c"MPIX_Query_rocm_support", c"MPIX_Query_hip_support"]),
-        ("/dev/dri", &[c"MPIX_Query_ze_support"]),
-    ];
-    kinds.iter().skip(usize::from(crate::devices::SERVES_CUDA)).any(|(device, queries)| {
-        // A host that cannot be asked may well accept CUDA's.
-        let answer = queries.iter().find_map(|query| ask(query));
-        answer.unwrap_or(*device == kinds[0].0) && Path::new(device).exists()
-    })
 }

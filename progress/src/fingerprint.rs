@@ -3,7 +3,7 @@
 use rondel_schedule::{Collective, Layout, SharedSize};
 
 use crate::kernels::{Basic, Builtin};
-use crate::{Description, Fault, OperatorKind};
+use crate::{Description, Fault, OperatorKind, are_interchangeable};
 
 /// Gives the name of an algorithm from its [number](crate::Chosen::algorithm).
 pub type AlgorithmNamer = fn(Collective, u32) -> String;
@@ -115,7 +115,8 @@ impl Fingerprint {
     }
 
     /// The same for two fingerprints of one call, which may be those of different plans of a chain,
-    /// or hold the sizes of different messages.
+    /// or hold the sizes of different messages. Types that are interchangeable keep no rank waiting,
+    /// so they are left for the receiver of a message to judge.
     pub fn contradiction(
         self,
         theirs: Self,
@@ -138,7 +139,27 @@ impl Fingerprint {
                 _ => print,
             }
         };
+        let theirs = theirs.with_harmless_type_of(self).0;
         comparable(self).disagreement(comparable(theirs), rank, peer, namer)
+    }
+
+    /// If `other` has a different element type that gives the same result: this with that type, and
+    /// the types of `other` and of this.
+    pub fn with_harmless_type_of(self, other: Self) -> (Self, Option<[Basic; 2]>) {
+        let types = other.basic().zip(self.basic()).map(<[Basic; 2]>::from);
+        let is_users = self.collective().reduces() && self.builtin().is_none();
+        let is_harmless = |types| !is_users && are_interchangeable(types, self.builtin());
+        let types = types.filter(|&it| it[0] != it[1] && is_harmless(it));
+        let change = types.map_or(0, |_| (self.get(BASIC) ^ other.get(BASIC)) as u64);
+        (Self { signature: self.signature ^ change << BASIC.shift, ..self }, types)
+    }
+
+    fn basic(self) -> Option<Basic> {
+        Basic::ALL.get(self.get(BASIC).checked_sub(1)?).copied()
+    }
+
+    fn builtin(self) -> Option<Builtin> {
+        Builtin::ALL.get(self.get(OPERATOR).checked_sub(OTHER_OPERATORS.len())?).copied()
     }
 
     pub fn stage(self) -> usize {
@@ -164,11 +185,11 @@ impl Fingerprint {
             Some(builtin) => Builtin::ALL.get(builtin).map(Builtin::to_string),
             None => Some(OTHER_OPERATORS[print.get(OPERATOR)].to_owned()),
         };
-        let basic = |print: Self| Basic::ALL.get(print.get(BASIC).checked_sub(1)?);
         let algorithm = |print: Self| Some(namer(collective(print)?, print.get(ALGORITHM) as u32));
         let own = collective(self)?;
         // Data that is only moved may be bytes to one end, and nothing has no type.
-        let is_typed = own.reduces() || (self.bytes > 0 && basic(self).and(basic(other)).is_some());
+        let is_typed =
+            own.reduces() || (self.bytes > 0 && self.basic().and(other.basic()).is_some());
         // The algorithm comes last, since any other difference may have caused its.
         Some(if differs(COLLECTIVE) {
             ("collective", both(&|print| Some(collective(print)?.to_string())))
@@ -184,7 +205,7 @@ impl Fingerprint {
         } else if differs(OPERATOR) {
             ("operator", both(&operator))
         } else if differs(BASIC) && is_typed {
-            ("element type", both(&|print| Some(basic(print)?.to_string())))
+            ("element type", both(&|print| Some(print.basic()?.to_string())))
         } else if self.size() != other.size() {
             ("size", both(&|print| Some(format!("{} bytes", print.size()))))
         } else if self.bytes != other.bytes {

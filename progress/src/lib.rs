@@ -13,10 +13,12 @@ mod failure;
 mod fingerprint;
 mod group;
 pub mod kernels;
+mod mistake;
 pub mod pack;
 mod pool;
 mod timeline;
 
+pub use binding::shortened;
 pub use description::{
     Chosen, Closure, Description, Handling, Memory, Operands, Operator, OperatorKind, Sequel, Stage,
 };
@@ -25,5 +27,6 @@ pub use executor::{Executor, StallLimits, Stream, Ticket, contain};
 pub use failure::{Blame, Failure, Fault, Outcome};
 pub use fingerprint::AlgorithmNamer;
 pub use group::{Group, Pair};
+pub use mistake::{Difference, Mistake, Warn, are_interchangeable};
 pub use rondel_schedule::words::panic_message;
 pub use timeline::{CallFacts, Recorder, StepFacts, TimedCall, TimedStep, Timeline};

@@ -158,11 +158,12 @@ pub fn describe<B: Buffers>(
         return Err("the communicator has no topology; make one with cartesian or graph".to_owned());
     }
     let (views, placement) = views(shape, buffers)?;
-    describe_views(shape, views, placement, packed_bytes::<B::Element>().max(1), grain)
+    describe_views(shape, views, placement, packed_bytes::<B::Element>().max(1), grain, false)
 }
 
 /// The same, from the views of the input and the output where the rank uses them (in place, only of
-/// the enclosing one). `unit` is the packed size of an element.
+/// the enclosing one). `unit` is the packed size of an element. With `may_have_room`, the rank's own
+/// block may be longer in the output than in the input, which an engine that tolerates mistakes takes.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub fn describe_views(
     shape: &Shape,
@@ -170,6 +171,7 @@ pub fn describe_views(
     placement: Placement,
     unit: usize,
     grain: usize,
+    may_have_room: bool,
 ) -> Result<Description, String> {
     let Shape { collective, rank, root, .. } = *shape;
     let side = |side: usize, view, blocks| Side {
@@ -185,6 +187,7 @@ pub fn describe_views(
     // A rank's own block goes from its input to its output. Neighbours' sizes are their own affair.
     if let (Some(sent), Some(received), false) = (own.0, own.1, collective.has_neighbors())
         && sent != received
+        && !(may_have_room && sent < received)
     {
         let name = |side: &Side, one, many| if side.blocks == 1 { one } else { many };
         let input = name(&input, "input", "input's block for this rank");

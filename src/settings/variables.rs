@@ -212,10 +212,11 @@ const VARIABLES: &[Variable] = &[
 ];
 
 /// Read by the `rondel` command or by `librondel_mpi.so`.
-const OTHERS_VARIABLES: [&str; 5] = [
+const OTHERS_VARIABLES: [&str; 6] = [
     "RONDEL_LOG",
     "RONDEL_MPI_REPORT",
     "RONDEL_MPI_DEVICES",
+    "RONDEL_MPI_ALLOC_MEM",
     "RONDEL_MPI_TUNE",
     "RONDEL_MPI_TUNE_BUDGET",
 ];

@@ -3,12 +3,15 @@
 use rondel::raw::{self, View};
 use rondel_progress::device::DeviceError;
 use rondel_progress::{Description, Memory, Operands};
-use rondel_schedule::{Aliasing, Collective, Placement, Shape};
+use rondel_schedule::{Aliasing, Collective, Placement, Shape, SharedSize};
 
 use super::arguments::{Arguments, Buffer};
+use super::lenient::{Precautions, check_own_types, is_roomy_allgather};
+use super::overlap::{Distance, Suspects};
 use crate::devices::{self, Sites};
 use crate::errors::Invalid;
 use crate::job::Job;
+use crate::mistakes::warn_of_overlap;
 use crate::operators::Reduction;
 
 impl Job {
@@ -22,7 +25,7 @@ impl Job {
         arguments: &Arguments,
         reduction: Option<&Reduction>,
         operands: &mut Operands,
-        sites: &mut Sites,
+        (sites, precautions): (&mut Sites, &mut Precautions),
     ) -> Result<Description, Invalid> {
         let (host, shape) = (&self.host, channel.shape(collective, arguments.root as usize));
         if shape.root >= shape.ranks {
@@ -41,6 +44,14 @@ impl Job {
         };
         let mut views: [Option<View>; 2] =
             [view(buffers[0], shape.input_blocks(1))?, view(buffers[1], shape.output_blocks(1))?];
+        if let [Some(input), Some(output)] = &mut views {
+            if input.basic != output.basic {
+                check_own_types(&shape, input, output);
+            }
+            if is_roomy_allgather(&shape, input, output) {
+                self.shorten_blocks(&shape, input.bytes, output)?;
+            }
+        }
         let mut memory = buffers
             .map(|buffer| buffer.map(|it| Memory { base: it.base.cast(), ..Memory::default() }));
         if devices::are_in_use() {
@@ -49,8 +60,14 @@ impl Job {
             })?;
         }
         let element_bytes = reduction.map_or(1, |it| it.element_bytes);
-        let mut description = raw::describe_views(&shape, views, placement, 1, element_bytes)
-            .map_err(|cause| Invalid(host.err_arg, cause))?;
+        let has_both = matches!(buffers, [Some(_), Some(_)]);
+        let may_have_room = collective.shared_size() == SharedSize::Nothing;
+        // With both buffers, all that can be wrong is that their sizes do not match.
+        let mut description =
+            raw::describe_views(&shape, views, placement, 1, element_bytes, may_have_room)
+                .map_err(|cause| {
+                    Invalid(if has_both { host.err_truncate } else { host.err_arg }, cause)
+                })?;
 
         let [input, output] = memory;
         (operands.input, operands.output) =
@@ -59,6 +76,17 @@ impl Job {
             (description.operator, description.basic, description.element_bytes) =
                 (reduction.kind, reduction.basic, element_bytes);
             operands.operator = reduction.operator;
+        }
+        let (send, recv) = (arguments.input.base, arguments.output.base);
+        if has_both {
+            let distance = Distance::between(send, recv);
+            precautions.suspects = Suspects::of(&description);
+            if precautions.suspects.include(distance) {
+                *precautions =
+                    self.separate_buffers(&shape, &mut description, operands, distance)?;
+            }
+        } else if send == recv && placement == Placement::InPlace && description.input_bytes > 0 {
+            warn_of_overlap(&shape);
         }
         Ok(description)
     }

@@ -11,6 +11,7 @@ use rondel_progress::{Description, Memory, Operands};
 use rondel_schedule::Collective;
 
 use super::arguments::{Arguments, Blocks};
+use super::overlap::{Distance, Suspects};
 use crate::communicators::{Communicator, Twin};
 use crate::host::{Handle, Host};
 
@@ -68,6 +69,8 @@ impl Signature {
 pub struct Prepared {
     pub description: Description,
     pub operands: Operands,
+    /// Where its buffers may overlap, so that the call must not be repeated unexamined.
+    pub suspects: Suspects,
     /// The number of `host` among the algorithms, if the call goes there.
     pub host_algorithm: Option<u32>,
 }
@@ -119,11 +122,11 @@ impl Recent {
         }
     }
 
-    /// Takes out the recent call with this signature.
+    /// Takes out the recent call with this signature, if that holds for buffers this far apart.
     #[inline(always)]
-    pub fn take(signature: &Signature) -> Option<Box<Self>> {
+    pub fn take(signature: &Signature, distance: Distance) -> Option<Box<Self>> {
         let recent = replace(signature.place(), None)?;
-        if !recent.signature.is(signature) {
+        if !recent.signature.is(signature) || recent.prepared.suspects.include(distance) {
             recent.keep();
             return None;
         }

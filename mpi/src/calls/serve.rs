@@ -7,12 +7,16 @@ use rondel_progress::{Description, Failure, Fault, Operands};
 use rondel_schedule::Collective;
 
 use super::arguments::Arguments;
+use super::lenient::Precautions;
+use super::overlap::Distance;
 use super::recent::{Prepared, Recent, Signature};
+use super::snapshot::Snapshot;
 use crate::communicators::{Communicator, Twin};
 use crate::devices::{self, Sites};
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles, SUCCESS};
 use crate::job::{Job, serving_job};
+use crate::mistakes::warn_of_difference;
 use crate::operators::HostOperator;
 use crate::report;
 use crate::requests::{Persistent, Request, State};
@@ -33,6 +37,15 @@ impl Form {
             Self::Nonblocking(handle) | Self::Persistent(handle) => Some(handle),
         }
     }
+}
+
+/// What the operands of a call point to, besides the program's buffers.
+#[derive(Default)]
+struct Kept {
+    by_host: Option<Box<HostOperator>>,
+    relay: Option<Relay>,
+    snapshot: Option<Box<Snapshot>>,
+    sites: Sites,
 }
 
 const CHOSEN_FOR_HOST: &str = "the rules or RONDEL_ALGORITHM choose the host";
@@ -82,7 +95,7 @@ impl Job {
         send: *mut c_void,
         recv: *mut c_void,
     ) -> Option<Option<c_int>> {
-        let recent = Recent::take(signature)?;
+        let recent = Recent::take(signature, Distance::between(send, recv))?;
         let communicator = match &recent.communicator {
             None => Twin::Borrowed(&self.world),
             Some(other) => Twin::Owned(other.upgrade()?),
@@ -94,7 +107,7 @@ impl Job {
         }
         let call = (&recent.prepared.description, recent.operands_on(send, recv));
         // SAFETY: the caller's promise, and equal signatures have equal descriptions.
-        let code = unsafe { self.launch(form, communicator, call, None, None, Sites::default()) };
+        let code = unsafe { self.launch(form, communicator, call, Kept::default()) };
         recent.keep();
         Some(Some(code))
     }
@@ -140,7 +153,7 @@ impl Job {
         }
 
         let (channel, mut operands) = (raw::channel(&communicator.comm), Operands::default());
-        let mut sites = Sites::default();
+        let (mut sites, mut precautions) = Default::default();
         // SAFETY: the caller's promise.
         let described = unsafe {
             self.describe(
@@ -149,39 +162,39 @@ impl Job {
                 arguments,
                 reduction.as_ref(),
                 &mut operands,
-                &mut sites,
+                (&mut sites, &mut precautions),
             )
         };
         let mut description = match described {
             Ok(description) => description,
             Err(invalid) => return Ok(self.refuse(collective, form, &communicator, &invalid)),
         };
+        let Precautions { suspects, snapshot } = precautions;
+        let signature = signature.filter(|_| !calls_host && snapshot.is_none());
         if let Some(host) = channel.opaque_algorithm(&description) {
             self.hand_over(form, &communicator, &description, host);
-            if let Some(signature) = signature.filter(|_| !calls_host) {
-                let prepared = Prepared { description, operands, host_algorithm: Some(host) };
+            if let Some(signature) = signature {
+                let prepared =
+                    Prepared { description, operands, suspects, host_algorithm: Some(host) };
                 Recent::remember(signature, arguments, &communicator, prepared);
             }
             return Err(CHOSEN_FOR_HOST);
         }
-        let mut relay = channel.relay(&mut description);
+        let mut relay = channel.relay(&mut description, warn_of_difference);
         if let Some(relay) = &mut relay {
             // SAFETY: the call has yet to start.
             operands = unsafe { relay.locate(operands) };
         }
-        let prepared = Prepared { description, operands, host_algorithm: None };
-        let signature = signature.filter(|_| !calls_host && relay.is_none());
-        let by_host = reduction.and_then(|it| it.by_host);
+        let prepared = Prepared { description, operands, suspects, host_algorithm: None };
+        let signature = signature.filter(|_| relay.is_none());
+        if let Some(snapshot) = snapshot.as_ref().filter(|_| !matches!(form, Form::Persistent(_))) {
+            // SAFETY: the caller's promise, and the call has yet to start.
+            unsafe { snapshot.take() };
+        }
+        let kept = Kept { by_host: reduction.and_then(|it| it.by_host), relay, snapshot, sites };
         // SAFETY: the caller's promise.
         let code = unsafe {
-            self.launch(
-                form,
-                communicator.clone(),
-                (&prepared.description, operands),
-                by_host,
-                relay,
-                sites,
-            )
+            self.launch(form, communicator.clone(), (&prepared.description, operands), kept)
         };
         if let Some(signature) = signature {
             Recent::remember(signature, arguments, &communicator, prepared);
@@ -200,20 +213,18 @@ impl Job {
     /// Runs or starts a call, or makes it persistent.
     ///
     /// # Safety
-    /// The call was prepared from arguments that keep MPI's rules, and `by_host`, `relay` and `sites` are its own.
+    /// The call was prepared from arguments that keep MPI's rules, and what is kept is its own.
     #[inline(always)]
     unsafe fn launch(
         &self,
         form: Form,
         communicator: Twin,
         (description, operands): (&Description, Operands),
-        by_host: Option<Box<HostOperator>>,
-        relay: Option<Relay>,
-        mut sites: Sites,
+        Kept { by_host, relay, mut snapshot, mut sites }: Kept,
     ) -> c_int {
         let channel = raw::channel(&communicator.comm);
         let (stream, plan) = (channel.stream(), || channel.plan(description));
-        // SAFETY: by MPI's rules the buffers stay until the call has ended, as do those three.
+        // SAFETY: by MPI's rules the buffers stay until the call has ended, as does what is kept.
         let failure = unsafe {
             let (handle, started) = match form {
                 Form::Blocking => {
@@ -232,8 +243,9 @@ impl Job {
                 Form::Persistent(handle) => {
                     let channel = raw::derive_channel(&communicator.comm);
                     let description = description.clone();
-                    let sites = std::mem::take(&mut sites);
-                    let persistent = Box::new(Persistent { channel, description, operands, sites });
+                    let (snapshot, sites) = (snapshot.take(), std::mem::take(&mut sites));
+                    let persistent =
+                        Box::new(Persistent { channel, description, operands, snapshot, sites });
                     (handle, Ok((State::Inactive, Some(persistent))))
                 }
             };
@@ -245,6 +257,7 @@ impl Job {
                         persistent,
                         _by_host: by_host,
                         _relay: relay,
+                        _snapshot: snapshot,
                         _sites: sites,
                     };
                     self.issue(handle, request);
@@ -276,8 +289,12 @@ impl Job {
         let own =
             matches!(form, Form::Persistent(_)).then(|| raw::derive_channel(&communicator.comm));
         let channel = own.as_deref().unwrap_or(raw::channel(&communicator.comm));
-        let failure =
-            self.engine.refuse(channel.stream(), collective, Fault::Invalid(invalid.1.clone()));
+        // As a disagreement, it also reaches the ranks that have only sent, and have finished.
+        let fault = match invalid.0 == self.host.err_truncate {
+            true => Fault::Disagreement(format!("its buffers disagree on the size: {}", invalid.1)),
+            false => Fault::Invalid(invalid.1.clone()),
+        };
+        let failure = self.engine.refuse(channel.stream(), collective, fault);
         if let Some(handle) = form.request().filter(|handle| !handle.0.is_null()) {
             // SAFETY: MPI's rules.
             unsafe { self.host.write(handle, 0, self.host.request_null) };

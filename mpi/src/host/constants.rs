@@ -77,6 +77,7 @@ constants! {
         comm_self "MPI_COMM_SELF": 0x4400_0001, "ompi_mpi_comm_self", 0x102;
         comm_null "MPI_COMM_NULL": 0x0400_0000, "ompi_mpi_comm_null", 0x100;
         request_null "MPI_REQUEST_NULL": 0x2c00_0000, "ompi_request_null", 0x180;
+        errors_return "MPI_ERRORS_RETURN": 0x5400_0001, "ompi_mpi_errors_return", 0x143;
         info_null "MPI_INFO_NULL": 0x1c00_0000, "ompi_mpi_info_null", 0x130;
         datatype_null "MPI_DATATYPE_NULL": 0x0c00_0000, "ompi_mpi_datatype_null", 0x200;
         byte "MPI_BYTE": 0x4c00_010d, "ompi_mpi_byte", 0x247;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rondel::raw::{Channel, Relay};
 use rondel_progress::{Description, Operands, Ticket};
 
+use crate::calls::Snapshot;
 use crate::communicators::{Communicator, Twin};
 use crate::devices::Sites;
 use crate::host::{Abi, Handle, Handles, Host, SUCCESS, Statuses, intercept};
@@ -45,6 +46,7 @@ pub struct Request {
     pub persistent: Option<Box<Persistent>>,
     pub _by_host: Option<Box<HostOperator>>,
     pub _relay: Option<Relay>,
+    pub _snapshot: Option<Box<Snapshot>>,
     pub _sites: Sites,
 }
 
@@ -53,6 +55,7 @@ pub struct Persistent {
     pub channel: Arc<Channel>,
     pub description: Description,
     pub operands: Operands,
+    pub snapshot: Option<Box<Snapshot>>,
     pub sites: Sites,
 }
 
@@ -239,14 +242,18 @@ impl Job {
             self.bad_request(index, "only an inactive persistent request can be started")
         })?;
         // SAFETY: by MPI's rules nobody frees a request that is being started.
-        let Persistent { channel, description, operands, sites } = unsafe { persistent.as_ref() };
+        let Persistent { channel, description, operands, snapshot, sites } =
+            unsafe { persistent.as_ref() };
         if let Err(cause) = sites.order_after_caller() {
             let failure =
                 self.engine.refuse(channel.stream(), description.collective, cause.into());
             return Err(Failed(self.communicator_of(index), self.code_of(&failure)));
         }
-        // SAFETY: by MPI's rules the buffers stay until the call has ended.
+        // SAFETY: by MPI's rules the buffers stay until the call has ended, and none is in flight.
         let started = unsafe {
+            if let Some(snapshot) = snapshot {
+                snapshot.take();
+            }
             let plan = || channel.plan(description);
             self.engine.start_unless_quick(channel.stream(), description, plan, *operands)
         };

@@ -4,6 +4,8 @@ mod constants;
 mod failing;
 mod fortran;
 mod harness;
+mod machines;
+mod mistaken;
 mod serving;
 mod standing_aside;
 mod tuning;

@@ -34,13 +34,22 @@ wholly_served! {
     derived_types_move_what_the_host_packs: "datatypes" on [2];
     communicators_from_every_constructor_are_served: "communicators" on [1, 4];
     a_repeated_call_inherits_nothing_stale: "repeating" on [3];
-    allocated_memory_is_shared_and_mixes_with_any_other: "allocating" on [3];
+    allocated_memory_is_private_unless_a_hint_asks_to_share_it: "allocating" on [3];
     requests_mix_with_those_of_the_host: "requests" on [3];
     both_libraries_progress_with_one_thread: "progress" "funneled" on [3];
     both_libraries_progress_with_many_threads: "progress" "multiple" on [2];
     threads_make_calls_at_once: "threads" on [3];
     errors_reach_the_handler_with_their_message: "errors" on [3];
     callbacks_of_finalize_can_still_make_calls: "finalizing" on [3];
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_variable_shares_the_allocated_memory_of_an_unmodified_program() {
+    for mpi in mpis() {
+        let shared = ["RONDEL_MPI_ALLOC_MEM=shared"];
+        mpi.run(2, &shared, &mpi.build_c("allocating"), &[]).assert_served_all_but(0);
+    }
 }
 
 #[test]
@@ -66,7 +75,8 @@ fn a_job_on_several_nodes_is_served() {
     for mpi in mpis() {
         // Even and odd ranks are on two nodes.
         let on_nodes = r#"RONDEL_NODE=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$0""#;
-        let relayed = ["RONDEL_ALGORITHM=gatherv=two_level,scatterv=two_level"];
+        let relayed =
+            ["RONDEL_ALGORITHM=gatherv=two_level,scatterv=two_level", "RONDEL_TRANSPORT=shm,tcp"];
         let program = mpi.build_c("collectives");
         let arguments = ["-c", on_nodes, program.to_str().unwrap()];
         mpi.run(5, &relayed, "sh".as_ref(), &arguments).assert_served_all_but(0);

@@ -4,6 +4,7 @@
 //! its buffer, for as many bytes as came with it, and is writable if that was asked for.
 
 mod binder;
+mod shorten;
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -16,6 +17,7 @@ use crate::pack::{pack, unpack};
 use crate::pool::{Chunk, Pool};
 use crate::{Fault, Memory};
 pub use binder::{Binder, misfit};
+pub use shorten::shortened;
 
 /// The input and the output come first.
 const FIRST_SCRATCH: u32 = 2;

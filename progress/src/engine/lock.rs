@@ -109,6 +109,7 @@ impl<T: Sleep> Shared<T> {
                     tracing::warn!(%failure, "a dropped request failed")
                 }
                 Notice::Stall(report) => tracing::warn!("{report}"),
+                Notice::Mistake(warn, mistake) => warn(&mistake),
                 Notice::Orphan(..) | Notice::Stale(_) => {}
             });
         }

@@ -191,6 +191,11 @@ impl<T: Sleep> Engine<T> {
         self.0.with(|state| state.waiting_pace = state.waiting_pace.shared_with(other_work));
     }
 
+    /// See [`Executor::tolerate_mistakes`]. `warn` runs outside the lock, on any thread.
+    pub fn tolerate_mistakes(&self, warn: crate::Warn) {
+        self.0.with(|state| state.executor.tolerate_mistakes(warn));
+    }
+
     /// See [`Executor::limit_stalls`].
     pub fn limit_stalls(&self, limits: StallLimits) {
         self.0.with(|state| state.executor.limit_stalls(limits));

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use rondel_schedule::{Buffer, Plan, Region, SharedSize, Staged, Step, Wait};
 
 use super::call::{Action, Call, Mark, NO_STEP, Task};
+use super::leniency::{Leniency, Notices, may_fall_short};
 use super::wire::{CallKey, Envelope, Kind};
 use crate::binding::{Binder, misfit};
 use crate::fingerprint::Fingerprint;
-use crate::{Chosen, Description, Fault, Group};
+use crate::{Chosen, Description, Difference, Fault, Group, Mistake};
 
 /// What a call is bound to.
 pub struct Bound {
@@ -41,6 +42,7 @@ impl Call {
         group: &Group,
         description: &Description,
         Chosen { plan, algorithm }: Chosen,
+        leniency: (&mut Leniency, &mut Notices),
     ) -> Result<(), Fault> {
         let shape = &plan.shape;
         let is_its_plan = (shape.collective, plan.placement)
@@ -56,7 +58,7 @@ impl Call {
             (true, false) => self.adopt(&plan, group),
             (true, true) => Ok(()),
         };
-        if let Err(fault) = adopted.and_then(|()| self.measure(&plan, description)) {
+        if let Err(fault) = adopted.and_then(|()| self.measure(&plan, description, leniency)) {
             self.bound = None;
             self.tasks.clear();
             return Err(fault);
@@ -97,9 +99,21 @@ impl Call {
         Ok(())
     }
 
-    fn measure(&mut self, plan: &Plan, description: &Description) -> Result<(), Fault> {
+    /// Makes the recv `step` end after `bytes`, in this call only.
+    pub fn shorten(&mut self, step: usize, bytes: usize) {
+        self.tasks[step].size = bytes;
+        // No description has this size, so the next call in the slot measures its steps again.
+        self.bound.as_mut().expect("it is running").description.shared_bytes = usize::MAX;
+    }
+
+    fn measure(
+        &mut self,
+        plan: &Plan,
+        description: &Description,
+        (leniency, notices): (&mut Leniency, &mut Notices),
+    ) -> Result<(), Fault> {
         let mut binder = Binder::new(&mut self.binding, plan, description)?;
-        for (task, step) in self.tasks.iter_mut().zip(&plan.steps) {
+        for (index, (task, step)) in self.tasks.iter_mut().zip(&plan.steps).enumerate() {
             let (first, others) = match &step.step {
                 Step::Send { from, .. } => (from, [None, None]),
                 Step::Recv { to, .. } => (to, [None, None]),
@@ -112,7 +126,7 @@ impl Call {
                 let size;
                 (*operand, size) = binder.bind(region, false)?;
                 if size != task.size {
-                    return Err(misfit("the regions of a step differ in size"));
+                    task.size = shorten_copy(plan, index, [task.size, size], leniency, notices)?;
                 }
             }
             if task.action == Action::Reduce && !task.size.is_multiple_of(description.element_bytes)
@@ -125,6 +139,29 @@ impl Call {
         }
         Ok(())
     }
+}
+
+/// The size of a step whose regions have unequal `sizes`, if that can be tolerated.
+#[cold]
+fn shorten_copy(
+    plan: &Plan,
+    step: usize,
+    sizes @ [room, sent]: [usize; 2],
+    leniency: &mut Leniency,
+    notices: &mut Notices,
+) -> Result<usize, Fault> {
+    if !leniency.is_on() || !may_fall_short(plan, step) {
+        return Err(misfit("the regions of a step differ in size"));
+    }
+    let (collective, rank) = (plan.shape.collective, plan.shape.rank);
+    let sender = if collective.has_root() { plan.shape.root } else { rank };
+    if sent > room {
+        let ends = [(rank, format!("room for {room} bytes")), (sender, format!("{sent} to send"))];
+        return Err(Fault::disagreement("size", ends));
+    }
+    let (ranks, difference) = ([rank, sender], Difference::Sizes(sizes));
+    leniency.tolerate(Mistake { collective, ranks, difference }, notices);
+    Ok(sent)
 }
 
 /// Only a copy between a device and scratch may name a byte of the device's.

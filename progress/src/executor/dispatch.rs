@@ -65,7 +65,7 @@ impl<T: Transport> Executor<T> {
                 let result = self.workshop.timed(
                     call,
                     |call| call.recv_of(message),
-                    |workshop, call| workshop.deliver(call, message),
+                    |workshop, call| workshop.deliver(call, message, &mut self.notices),
                 );
                 self.settle(slot, result);
             }

@@ -17,6 +17,7 @@ mod dispatch;
 mod ending;
 mod history;
 mod late;
+mod leniency;
 mod links;
 mod loans;
 mod local;
@@ -70,6 +71,8 @@ pub(crate) enum Notice {
     Orphan(Cargo, Option<Box<Failure>>),
     /// A report of a call that takes long, to be logged.
     Stall(Box<Failure>),
+    /// A mistake that was tolerated, and who tells the user.
+    Mistake(crate::Warn, Box<crate::Mistake>),
 }
 
 /// What a step wants after a piece of work.
@@ -89,6 +92,7 @@ struct Workshop<T> {
     pool: Pool,
     transfers: Transfers,
     namer: AlgorithmNamer,
+    leniency: leniency::Leniency,
     recorder: Option<Box<Recorder>>,
     /// The recorder of a rank that is parting, whose barriers are no calls of the program's.
     retired_recorder: Option<Box<Recorder>>,
@@ -127,6 +131,7 @@ impl<T: Transport> Executor<T> {
                 pool: Pool::default(),
                 transfers: Transfers::default(),
                 namer,
+                leniency: Default::default(),
                 recorder: None,
                 retired_recorder: None,
             },

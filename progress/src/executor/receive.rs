@@ -3,12 +3,12 @@
 use rondel_transport::Transport;
 
 use super::call::{Call, Flow, Phase, UNBOUNDED};
+use super::leniency::Notices;
 use super::local::{Side, Source};
 use super::shelf::Held;
 use super::wire::{Kind, Message};
 use super::{Stepped, Workshop};
 use crate::Fault;
-use crate::fingerprint::Fingerprint;
 
 /// How much of a frame a recv has used up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,8 +22,13 @@ pub enum Took {
 impl<T: Transport> Workshop<T> {
     /// Hands a piece, an offer or a reference to its running call.
     #[inline]
-    pub fn deliver(&mut self, call: &mut Call, message: &Message<'_>) -> Result<(), Fault> {
-        let shelved = self.take_or_shelve(call, message);
+    pub fn deliver(
+        &mut self,
+        call: &mut Call,
+        message: &Message<'_>,
+        notices: &mut Notices,
+    ) -> Result<(), Fault> {
+        let shelved = self.take_or_shelve(call, message, notices);
         if !matches!(shelved, Ok(true)) {
             self.links.let_go(message);
         }
@@ -31,12 +36,17 @@ impl<T: Transport> Workshop<T> {
     }
 
     #[inline]
-    fn take_or_shelve(&mut self, call: &mut Call, message: &Message<'_>) -> Result<bool, Fault> {
+    fn take_or_shelve(
+        &mut self,
+        call: &mut Call,
+        message: &Message<'_>,
+        notices: &mut Notices,
+    ) -> Result<bool, Fault> {
         let (step, theirs) = (call.recv_of(message), message.envelope.fingerprint());
         let size = step.map_or(theirs.bytes as usize, |step| call.tasks[step].size);
         let ours = call.head_for(size).fingerprint();
         if ours != theirs {
-            self.compare_fingerprints(call, ours, message)?;
+            self.reconcile(call, step, ours, message, notices)?;
         }
         let Some(step) = step else { return Err(unexpected(call, message)) };
         if call.tasks[step].mark.early.is_empty() {
@@ -49,18 +59,6 @@ impl<T: Transport> Workshop<T> {
         let held = Held::copy_of(message, &mut self.pool)?;
         self.shelf.push_back(&mut call.tasks[step].mark.early, held);
         Ok(true)
-    }
-
-    #[cold]
-    fn compare_fingerprints(
-        &self,
-        call: &Call,
-        ours: Fingerprint,
-        message: &Message<'_>,
-    ) -> Result<(), Fault> {
-        let (rank, peer) = (call.head.source() as usize, message.envelope.source());
-        ours.disagreement(message.envelope.fingerprint(), rank, peer, self.namer)
-            .map_or(Ok(()), Err)
     }
 
     /// Has the `len` bytes that follow `heading` written straight into their recv's region, if that

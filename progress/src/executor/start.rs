@@ -55,7 +55,9 @@ impl<T: Transport> Executor<T> {
     ) -> Outcome {
         let (call, group) = (&mut self.calls[slot], self.streams.group(stream));
         let chosen = if self.has_left { Err(Fault::ShutDown) } else { choose() };
-        let bound = chosen.and_then(|it| call.bind(stream.opening, group, description, it));
+        let leniency = (&mut self.workshop.leniency, &mut self.notices);
+        let bound =
+            chosen.and_then(|it| call.bind(stream.opening, group, description, it, leniency));
         bound.map(|()| self.expect_peers(slot)).map_err(|fault| {
             self.calls.release(slot);
             self.refuse_numbered(stream, key, description.collective, fault)
@@ -144,7 +146,8 @@ impl<T: Transport> Executor<T> {
         };
         let (key, group) = (call.key, call.bound().group.clone());
         description.handling = call.bound().description.handling;
-        if let Err(fault) = call.bind(call.bound().stream, &group, &description, chosen) {
+        let leniency = (&mut self.workshop.leniency, &mut self.notices);
+        if let Err(fault) = call.bind(call.bound().stream, &group, &description, chosen, leniency) {
             return self.fail_as(slot, &group, description.collective, fault);
         }
         call.set_operands(operands);

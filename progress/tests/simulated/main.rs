@@ -11,6 +11,7 @@ mod chains;
 mod elements;
 mod failures;
 mod flow;
+mod leniency;
 mod mayhem;
 mod pairs;
 mod plans;
