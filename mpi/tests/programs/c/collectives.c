@@ -20,18 +20,6 @@ static void check_barrier(int form) {
   if (form == PERSISTENT) MPI_Request_free(&request);
 }
 
-/* MPI forbids naming one place twice instead of MPI_IN_PLACE, but old programs do. */
-static void check_aliases(void) {
-  enum { N = 5000 };
-  static int all[MOST_BLOCKS * N];
-  FOR(i, N) all[rank * N + i] = rank + i;
-  MPI_Allgather(all + rank * N, N, MPI_INT, all, N, MPI_INT, WORLD);
-  FOR(i, ranks * N) CHECK(all[i] == i / N + i % N);
-  MPI_Allreduce(all, all, ranks * N, MPI_INT, MPI_SUM, WORLD);
-  MPI_Reduce_scatter_block(all, all, N, MPI_INT, MPI_SUM, WORLD);
-  FOR(i, N) CHECK(all[i] == ranks * ranks * (rank + i));
-}
-
 int main(int argc, char **argv) {
   int is_plain = argc > 1 && !strcmp(argv[1], "plain");
   start(MPI_THREAD_MULTIPLE);
@@ -47,6 +35,5 @@ int main(int argc, char **argv) {
       if (form == layout) run_all((How){form, 0, in_place, layout, 20011, root}, line, &edges);
     }
   }
-  if (!is_plain) check_aliases();
   return MPI_Finalize();
 }

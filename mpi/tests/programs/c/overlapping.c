@@ -52,6 +52,18 @@ static void interleave_and_then_overlap(void) {
   }
 }
 
+/* MPI forbids naming one place twice instead of MPI_IN_PLACE, but old programs do. */
+static void check_aliases(void) {
+  enum { N = 5000 };
+  static int all[MOST_BLOCKS * N];
+  FOR(i, N) all[rank * N + i] = rank + i;
+  MPI_Allgather(all + rank * N, N, MPI_INT, all, N, MPI_INT, WORLD);
+  FOR(i, ranks * N) CHECK(all[i] == i / N + i % N);
+  MPI_Allreduce(all, all, ranks * N, MPI_INT, MPI_SUM, WORLD);
+  MPI_Reduce_scatter_block(all, all, N, MPI_INT, MPI_SUM, WORLD);
+  FOR(i, N) CHECK(all[i] == ranks * ranks * (rank + i));
+}
+
 int main(int argc, char **argv) {
   start(MPI_THREAD_SINGLE);
   MPI_Comm grid = ring_with_loops();
@@ -65,6 +77,7 @@ int main(int argc, char **argv) {
     /* The rank's own block, and only one int in common. */
     try(kind, form, 5, 1, 5 * rank, grid), try(kind, form, 5, 1, 1 - 5 * blocks, grid);
   }
-  argc > 1 ? exchange_halos() : interleave_and_then_overlap();
+  if (argc > 1) exchange_halos();
+  else interleave_and_then_overlap(), check_aliases();
   return MPI_Finalize();
 }
