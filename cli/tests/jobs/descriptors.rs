@@ -71,3 +71,30 @@ fn the_launcher_keeps_its_raised_limit_to_itself_and_names_a_hard_one() {
     let job = finish(under_limit("-n 16").args(args));
     assert!(job.status == Some(2) && job.stderr.contains("`ulimit -n`"), "{job:?}");
 }
+
+#[test]
+fn a_hard_limit_that_is_too_low_is_named_wherever_it_is_met() {
+    if is_rank() {
+        let most = std::env::var("DESCRIPTORS").unwrap().parse().ok();
+        let limit = rustix::process::Rlimit { current: most, maximum: most };
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        let outcome = rondel::init().and_then(|comm| meet_everyone(&comm));
+        return println!("said: {}", outcome.map_or_else(|it| it.to_string(), |()| "ran".into()));
+    }
+    for transport in ["shm", "tcp"] {
+        let start = |most: usize| {
+            let most = most.to_string();
+            let limits = [("RONDEL_JOIN_TIMEOUT", "5s"), ("RONDEL_LINK_TIMEOUT", "2s")];
+            let own = [("DESCRIPTORS", &*most), ("RONDEL_TRANSPORT", transport), PAIRWISE];
+            ThisTest::new().start(4, &[&own[..], &limits].concat())
+        };
+        let jobs = Vec::from_iter((4..20).map(start));
+        let said = Vec::from_iter(jobs.into_iter().map(|it| crate::ranks::pass(it).join("\n")));
+        let (ran, failed): (Vec<_>, Vec<_>) =
+            said.iter().partition(|it| **it == ["ran"; 4].join("\n"));
+        assert!(!failed.is_empty() && (transport == "shm" || !ran.is_empty()), "{said:?}");
+        for said in failed {
+            assert!(said.contains("`ulimit -n`") && !said.contains("RONDEL_IFACE"), "{said}");
+        }
+    }
+}

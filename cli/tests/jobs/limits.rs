@@ -93,7 +93,9 @@ fn a_connection_that_has_no_descriptor_fails_the_call_that_needs_it() {
         let _hoard = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
         call(&comm)
     });
-    let says_why = error.to_string().contains("Too many open files");
+    let text = error.to_string();
+    let says_why = text.contains("Too many open files") && text.contains("`ulimit -n`");
+    assert!(!text.contains("RONDEL_IFACE"), "{text}");
     assert!(error.kind() == Unreachable && says_why, "{error}");
 }
 

@@ -12,11 +12,13 @@ use bytemuck::Zeroable;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
 use super::greeting::{Greeting, Word};
 use super::health;
 use crate::network::Site;
+use crate::process::{is_out_of_descriptors, naming_descriptor_limit};
 
 /// Tokens from this one on are the doors'. Those below are peers.
 pub const LISTENERS: Token = Token(1 << 30);
@@ -57,8 +59,8 @@ pub struct Doors {
     site: Site,
     registry: Registry,
     listeners: Vec<TcpListener>,
-    /// Whether a caller could not be accepted, for want of descriptors say.
-    has_turned_away: bool,
+    /// Since when a caller could not be accepted, and why: for want of descriptors, say.
+    turned_away: Option<(Instant, io::Error)>,
     handshakes: Slab<Handshake>,
     dials: FxHashMap<usize, Vec<Route>>,
     /// The peers that have had an outcome.
@@ -79,7 +81,7 @@ impl Doors {
             site,
             registry,
             listeners,
-            has_turned_away: false,
+            turned_away: None,
             handshakes: Slab::new(),
             dials: FxHashMap::default(),
             settled: FxHashSet::default(),
@@ -154,13 +156,16 @@ impl Doors {
     }
 
     fn accept(&mut self) {
-        self.has_turned_away = false;
+        let since = self.turned_away.take().map_or_else(Instant::now, |it| it.0);
         for index in 0..self.listeners.len() {
             loop {
                 match self.listeners[index].accept().and_then(|it| self.begin(it.0, None)) {
                     Ok(key) => self.step(key),
                     Err(error) => {
-                        self.has_turned_away |= error.kind() != io::ErrorKind::WouldBlock;
+                        // With no descriptor to spare, accepting fails even if nobody has called.
+                        if error.kind() != io::ErrorKind::WouldBlock && self.has_caller(index) {
+                            self.turned_away = Some((since, error));
+                        }
                         break;
                     }
                 }
@@ -169,6 +174,24 @@ impl Doors {
                     let oldest = visitors.min_by_key(|(_, it)| it.since).map(|(key, _)| key);
                     oldest.map(|key| self.handshakes.remove(key));
                 }
+            }
+        }
+    }
+
+    fn has_caller(&self, listener: usize) -> bool {
+        let listener = PollFd::new(&self.listeners[listener], PollFlags::IN);
+        poll(&mut [listener], Some(&Timespec::default())) != Ok(0)
+    }
+
+    /// Ranks that have spent their last descriptors on dialling each other would wait for ever.
+    fn give_up_if_no_caller_gets_in(&mut self) {
+        if let Some((since, error)) = &self.turned_away
+            && since.elapsed() >= self.site.link_timeout
+            && is_out_of_descriptors(error)
+        {
+            let cause = format!("cannot accept a connection: {}", naming_descriptor_limit(error));
+            for peer in Vec::from_iter(self.dials.keys().copied()) {
+                self.settle(peer, Err(Some(cause.clone())));
             }
         }
     }
@@ -222,8 +245,9 @@ impl Doors {
 
     /// Ends what has taken too long, and tries one more address of each peer that has not answered.
     pub fn patrol(&mut self) {
-        if self.has_turned_away {
+        if self.turned_away.is_some() {
             self.accept();
+            self.give_up_if_no_caller_gets_in();
         }
         let limit = self.site.link_timeout;
         let is_overdue = |it: &Handshake| {
@@ -274,6 +298,9 @@ fn explain(routes: &[Route]) -> Option<String> {
     let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
     if failures.clone().any(|(address, error)| address.ip().is_loopback() && is_refused(error)) {
         return None;
+    }
+    if let Some((_, error)) = failures.clone().find(|it| is_out_of_descriptors(it.1)) {
+        return Some(naming_descriptor_limit(error));
     }
     let failures: Vec<_> = failures.map(|(address, error)| format!("{address}: {error}")).collect();
     Some(format!(

@@ -10,6 +10,7 @@ use super::Tcp;
 use super::interfaces::{self, Interface, MOST_ADDRESSES};
 use crate::filter::Filter;
 use crate::network::{Directory, Site};
+use crate::process::is_out_of_descriptors;
 use crate::{ConnectError, failed_to};
 
 /// The first half of opening [`Tcp`].
@@ -40,6 +41,9 @@ impl Listening {
                     listening.interfaces.push(interface);
                 }
                 Ok(_) => break,
+                Err(error) if is_out_of_descriptors(&error) => {
+                    return Err(failed_to("listen for other ranks")(error));
+                }
                 Err(error) => failures.push(format!("{}: {error}", interface.address.addr())),
             }
         }
