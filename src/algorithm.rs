@@ -72,8 +72,8 @@ impl Algorithm {
         self
     }
 
-    /// The most ranks that registering proves it on: 16 by default, and at most 512. On more it
-    /// still runs, [unproved](crate::Dump::is_proved).
+    /// The most ranks that registering proves it on: 16 by default, and at most 512. On more, the
+    /// first call proves it for its own ranks, unless that would take long.
     pub fn proved_up_to(mut self, ranks: usize) -> Self {
         self.written.proved_up_to = ranks;
         self

@@ -158,6 +158,7 @@ impl Planner {
                     stage,
                     ..self.shape(collective, root as usize)
                 };
+                choice.map_or(Ok(()), |it| it.prove_call(&shape)).map_err(unplanned)?;
                 let schedule = self.schedule(choice, shape);
                 if let Some((recorder, choice)) = self.recorder.as_ref().zip(choice) {
                     recorder.record(choice, &schedule);

@@ -140,6 +140,21 @@ fn a_call_that_an_algorithm_does_not_serve_or_panics_on_fails_alone() {
 }
 
 #[test]
+fn an_algorithm_that_is_wrong_only_on_more_ranks_than_were_proved_fails_its_call() {
+    let shallow = |s: &mut Builder| match s.ranks() {
+        ..=16 => everyone(s),
+        _ => _ = s.copy(s.output(), s.input()),
+    };
+    Algorithm::new(Allreduce, "shallow", shallow).proved_up_to(3).register().unwrap();
+    job_with(Settings::default(), 17, |comm| {
+        let called = comm.using("allreduce=shallow")?.allreduce(&mut [1], Sum);
+        assert_fails(called, ErrorKind::Algorithm, "\"shallow\" is wrong on 17 ranks");
+        assert_usable(&comm);
+        Ok(())
+    });
+}
+
+#[test]
 fn an_algorithm_that_panics_or_calls_rondel_while_it_is_chosen_fails_only_its_call() {
     thread_local!(static OWN: Cell<Option<Comm>> = const { Cell::new(None) });
     let serves = |ranks| ranks < 3 || panic!("unsure");
