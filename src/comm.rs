@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind, Result};
 /// A group of ranks that make collective calls together.
 ///
 /// All of them make the same calls in the same order, so threads that share a `Comm` must order
-/// their calls. Calls on different communicators are independent. When a rank's last `Comm` is
+/// their calls: a start fails while another thread is inside a blocking collective. Calls on different communicators are independent. When a rank's last `Comm` is
 /// dropped, it finishes its pending calls and leaves the job.
 pub struct Comm {
     pub(crate) channel: Channel,
@@ -97,7 +97,8 @@ impl Comm {
     /// # Ok::<_, rondel::Error>(())
     /// ```
     pub fn using(&self, forced: &str) -> Result<Self> {
-        let Channel { planner, handling, .. } = &self.channel;
+        let Channel { planner, handling, job, .. } = &self.channel;
+        job.check_process()?;
         let mut variants = self.shared.variants.lock().unwrap_or_else(PoisonError::into_inner);
         let known = variants.iter().position(|it| it.0 == handling.variant && it.1 == forced);
         let index = known.unwrap_or(variants.len());
@@ -138,8 +139,10 @@ impl Comm {
     /// Finishes this rank's pending calls, waits for all other ranks to leave too, and leaves the job.
     /// Later calls fail, on any communicator.
     ///
-    /// The error is a disagreement in a call that had already finished here, and that no later call
-    /// has reported. Dropping the last `Comm` leaves too, but waits only briefly, and can only log.
+    /// `Ok` means that the ranks made the same calls, and that each call delivered its data or
+    /// returned an error. It fails if a rank skipped a call or died, if a request that nobody waited
+    /// for has failed, or if the [time limit](crate::Settings::timeout) passes first. Dropping the
+    /// last `Comm` leaves too, but waits only briefly for the others, and can only log.
     pub fn finalize(self) -> Result<()> {
         self.channel.job.finalize()
     }
@@ -168,6 +171,7 @@ impl Comm {
             let message = format!("rank {rank}, {call}: there is no rank {peer} among {ranks}");
             return Err(Error::new(ErrorKind::Argument, message));
         }
+        self.channel.job.check_process()?;
         let mut pairs = self.lock_pairs();
         let open = || {
             let (sender, receiver) = if is_sender { (rank, peer) } else { (peer, rank) };

@@ -67,6 +67,7 @@ impl Comm {
     /// The same ranks and topology, with calls that are independent of this communicator's. It sends
     /// nothing, and does not wait for the other ranks.
     pub fn dup(&self) -> Result<Self> {
+        self.channel.job.check_process()?;
         let neighbors = self.channel.planner.neighbors.clone();
         Ok(self.child(self.next_derived_id(), self.group().clone(), neighbors, self.grid.clone()))
     }
@@ -74,6 +75,7 @@ impl Comm {
     /// Like [`dup`](Self::dup), but its calls and those of communicators made from it use these
     /// algorithms, written as in `allreduce=ring,scan=doubling`. Every rank gives the same.
     pub fn dup_with_algorithms(&self, forced: &str) -> Result<Self> {
+        self.channel.job.check_process()?;
         let id = self.next_derived_id();
         let selector = self.channel.planner.selector.forcing(forced);
         Ok(self.with_selector(id, selector.map_err(Error::of_algorithm)?))

@@ -16,14 +16,15 @@ pub enum ErrorKind {
     Setting,
     /// The job could not be started or joined.
     Startup,
-    /// The arguments of a call are wrong. It sent no data.
+    /// The arguments of a call are wrong, or another thread is inside a blocking collective on its
+    /// communicator. It sent no data.
     Argument,
     /// The algorithm that was asked for does not exist or cannot apply. No data was sent.
     Algorithm,
     /// Two ranks made different calls: this one, or an earlier one that had already finished here.
     Disagreement,
     /// An operator or a [`Value::unpack`](crate::Value::unpack) panicked, or a rank of
-    /// [`spawn`](crate::spawn) did.
+    /// [`spawn`](crate::spawn) did, or rondel itself.
     Panicked,
     /// [`Value::unpack`](crate::Value::unpack) refused the bytes that had come.
     Unpack,
@@ -41,6 +42,8 @@ pub enum ErrorKind {
     Device,
     /// This rank shut down before the call finished.
     ShutDown,
+    /// The call was made in a forked child, on a communicator of its parent.
+    Forked,
 }
 
 /// Why a call, or joining a job, failed.
@@ -58,22 +61,26 @@ impl Error {
 
     #[cold]
     pub(crate) fn of_call(failure: impl AsRef<Failure>) -> Self {
-        let failure = failure.as_ref();
-        let kind = match (failure.fault.blame(), &failure.fault) {
+        Self::of_fault(&failure.as_ref().fault, failure.as_ref())
+    }
+
+    pub(crate) fn of_fault(fault: &Fault, message: impl fmt::Display) -> Self {
+        let kind = match (fault.blame(), fault) {
             (Blame::Disagreement, _) => ErrorKind::Disagreement,
             (Blame::PeerLeft, _) => ErrorKind::PeerLeft,
             (Blame::Unreachable, _) => ErrorKind::Unreachable,
             (Blame::TimedOut, _) => ErrorKind::TimedOut,
             (_, Fault::Invalid(_)) => ErrorKind::Argument,
             (_, Fault::Unplanned(_)) => ErrorKind::Algorithm,
-            (_, Fault::OperatorPanicked(_)) => ErrorKind::Panicked,
+            (_, Fault::OperatorPanicked(_) | Fault::EnginePanicked) => ErrorKind::Panicked,
             (_, Fault::Unpack(_)) => ErrorKind::Unpack,
             (_, Fault::OutOfMemory(_)) => ErrorKind::OutOfMemory,
             (_, Fault::Device(_)) => ErrorKind::Device,
             (_, Fault::ShutDown) => ErrorKind::ShutDown,
+            (_, Fault::Forked) => ErrorKind::Forked,
             _ => ErrorKind::PeerFailed,
         };
-        Self::new(kind, failure)
+        Self::new(kind, message)
     }
 
     /// What kind of thing went wrong.
@@ -97,7 +104,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// Runs a destructor's call into the engine, which panics inside an operator or once it is broken.
+/// Runs a destructor's call into the engine, which panics inside an operator.
 /// A second panic would abort the process, so while unwinding the clean-up is skipped instead.
 pub(crate) fn clean_up(work: impl FnOnce()) {
     if std::thread::panicking() {

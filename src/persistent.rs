@@ -105,6 +105,9 @@ impl<B: Send + 'static> Persistent<B> {
         mut buffers: B,
         arguments: impl Arguments<B> + 'static,
     ) -> Result<Self, Failed<B>> {
+        if let Err(error) = channel.job.check_process() {
+            return Err(Failed { error, buffers });
+        }
         let described = arguments.describe(&mut buffers, &channel.planner).map_err(Fault::Invalid);
         if let Err(fault) = described.and_then(|description| channel.planner.plan(&description)) {
             return Err(Failed { error: channel.refuse(arguments.collective(), fault), buffers });

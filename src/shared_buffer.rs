@@ -30,7 +30,9 @@ impl Comm {
     ///
     /// It is not a collective, and each rank chooses its kind of buffer by itself. The buffer serves
     /// every communicator of the job, and may outlive them. Allocating takes system calls, so keep it.
-    /// A forked child shares it with its parent.
+    ///
+    /// A forked child cannot reach the memory, and gets a segmentation fault if it tries. Copy what
+    /// the child needs into a `Vec` first.
     ///
     /// ```
     /// # let comm = rondel::init()?;
@@ -41,6 +43,7 @@ impl Comm {
     /// # Ok::<_, rondel::Error>(())
     /// ```
     pub fn alloc<T: Element>(&self, len: usize) -> Result<SharedBuffer<T>> {
+        self.channel.job.check_process()?;
         let out_of_memory = || {
             let (rank, size) = (self.rank(), size_of::<T>());
             let message =

@@ -8,6 +8,8 @@ mod commands;
 mod containers;
 #[path = "jobs/descriptors.rs"]
 mod descriptors;
+#[path = "jobs/forks.rs"]
+mod forks;
 #[path = "run/harness.rs"]
 #[expect(dead_code, reason = "the launcher's own tests use the rest")]
 mod harness;
@@ -19,6 +21,8 @@ mod limits;
 mod load;
 #[path = "../../transport/tests/launch/ports.rs"]
 mod ports;
+#[path = "jobs/process.rs"]
+mod process;
 #[path = "jobs/ranks.rs"]
 mod ranks;
 #[path = "jobs/seccomp.rs"]

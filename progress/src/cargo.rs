@@ -46,6 +46,14 @@ impl Cargo {
     pub unsafe fn unload<C>(&mut self) -> C {
         self.drop_contents = None;
         // SAFETY: the caller's promise.
+        unsafe { self.read() }
+    }
+
+    /// # Safety
+    /// A `C` was loaded and is still there, and is not used or dropped there again.
+    #[inline]
+    pub unsafe fn read<C>(&self) -> C {
+        // SAFETY: the caller's promise.
         unsafe { self.room.cast().read() }
     }
 

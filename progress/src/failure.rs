@@ -58,6 +58,12 @@ pub enum Fault {
     /// This rank shut down with the call unfinished, or before it.
     #[error("this rank has shut down")]
     ShutDown,
+    /// A panic under the engine's lock has stopped this rank.
+    #[error("rondel's engine has panicked")]
+    EnginePanicked,
+    /// The call was made in a child of the rank's process.
+    #[error("this process is a forked child, and cannot use the communicators of its parent")]
+    Forked,
 }
 
 /// The kinds of fault that are the whole call's, whichever rank finds them.
@@ -129,11 +135,21 @@ impl Failure {
         let (rank, pair) = (group.rank(), group.pair());
         Self { rank, pair, collective, number, fault, had_finished: false }
     }
+
+    /// That of any call in a child of the job rank `rank`, which can look nothing up.
+    #[cold]
+    pub(crate) fn forked(rank: usize) -> Box<Self> {
+        let (collective, fault) = (Collective::Barrier, Fault::Forked);
+        Box::new(Self { rank, pair: None, collective, number: 0, fault, had_finished: false })
+    }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rank, pair, collective, number, fault, had_finished } = self;
+        if *fault == Fault::Forked {
+            return write!(f, "rank {rank}: {fault}");
+        }
         write!(f, "rank {rank}, {}", if *had_finished { "an earlier " } else { "" })?;
         match pair {
             None => write!(f, "{collective}")?,

@@ -11,6 +11,7 @@ mod engine;
 mod executor;
 mod failure;
 mod fingerprint;
+mod float_mode;
 mod group;
 pub mod kernels;
 mod mistake;
@@ -22,10 +23,11 @@ pub use binding::shortened;
 pub use description::{
     Chosen, Closure, Description, Handling, Memory, Operands, Operator, OperatorKind, Sequel, Stage,
 };
-pub use engine::{Engine, Parting, Progress};
-pub use executor::{Executor, StallLimits, Stream, Ticket, contain};
+pub use engine::{Engine, Linger, Progress};
+pub use executor::{Complaint, Executor, Farewell, StallLimits, Stream, Ticket, contain};
 pub use failure::{Blame, Failure, Fault, Outcome};
 pub use fingerprint::AlgorithmNamer;
+pub use float_mode::FloatMode;
 pub use group::{Group, Pair};
 pub use mistake::{Difference, Mistake, Warn, are_interchangeable};
 pub use rondel_schedule::words::panic_message;

@@ -7,7 +7,10 @@ mod rank;
 
 use std::panic::panic_any;
 use std::process::{self, Command};
-use std::sync::{OnceLock, mpsc};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::Wake;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -78,6 +81,43 @@ fn an_engine_that_has_panicked_never_drops_cargo_that_may_borrow() {
         });
         waiter.join().unwrap_err();
         assert_eq!(dropped.try_recv(), Err(mpsc::TryRecvError::Empty));
+    });
+}
+
+#[test]
+fn a_panic_in_the_engine_fails_the_calls_that_other_threads_and_tasks_wait_for() {
+    struct Bell(mpsc::Sender<()>);
+
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            self.0.send(()).unwrap();
+        }
+    }
+
+    in_time(|| {
+        let mut ends = shm::threads(2).unwrap();
+        let rank = Rank::new(ends.remove(1), Progress::Auto);
+        let [doomed, followed, polled] = [(); 3].map(|()| rank.start(8));
+        let (bell, rung) = mpsc::channel();
+        assert!(!rank.engine.test_or_wake(polled, &Arc::new(Bell(bell)).into()));
+        let (engine, looks) = (rank.engine.clone(), Arc::new(AtomicUsize::new(0)));
+        // It sleeps on the transport, and looks at its tickets again when any call has ended.
+        let panicking = thread::spawn(move || {
+            let look = |_: &Ticket| assert_eq!(looks.fetch_add(1, Relaxed), 0, "under the lock");
+            engine.wait_any([doomed].into_iter().inspect(look))
+        });
+        thread::sleep(Duration::from_millis(100));
+        let same = rank.clone();
+        let following = thread::spawn(move || same.wait(followed));
+        thread::sleep(Duration::from_millis(100));
+        let alone = rank.alone();
+        alone.engine.detach(alone.start(1 << 20));
+
+        panicking.join().unwrap_err();
+        assert_eq!(following.join().unwrap(), Err(Fault::EnginePanicked));
+        rung.recv().unwrap();
+        assert_eq!(rank.wait(polled), Err(Fault::EnginePanicked));
+        rank.engine.close(FOR_EVER);
     });
 }
 

@@ -8,13 +8,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rondel_progress::Group;
+use rondel_progress::{Group, Linger};
 use rondel_transport::connect::{self, Connected};
 use rondel_transport::launch::{self, Launcher};
 use rondel_transport::{Transport, shm};
 
 use crate::error::clean_up;
-use crate::leaving::{BRIEF_LINGER, Membership};
+use crate::leaving::Membership;
 use crate::planner::{Planner, algorithm_name};
 use crate::recorder;
 use crate::trace::{self, Trace};
@@ -30,7 +30,8 @@ pub(crate) struct Job {
     pub heap: shm::Heap,
     membership: Arc<Membership>,
     /// How long it waits for the other ranks when it is dropped.
-    linger: Duration,
+    linger: Linger,
+    everyone: Group,
     /// The node of each rank, unless all are on one.
     pub nodes: Option<Arc<[u32]>>,
     /// Where schedules are written, if anywhere.
@@ -39,20 +40,28 @@ pub(crate) struct Job {
     /// the departure causes on a peer is not taken for the first.
     is_spawned: bool,
     trace: Option<Arc<Trace>>,
+    /// How long it waits to hand in its trace.
+    trace_patience: Duration,
 }
 
 impl Job {
+    /// Fails in a forked child, where a lock may be held by a thread that is not there.
+    pub fn check_process(&self) -> Result<()> {
+        self.engine.check_process().map_err(Error::of_call)
+    }
+
     /// Leaves together with the other ranks.
     pub fn finalize(&self) -> Result<()> {
-        let left = self.membership.leave(self.membership.patience);
-        self.finish_trace(self.membership.patience);
+        self.check_process()?;
+        let left = self.membership.finalize();
+        self.finish_trace(self.trace_patience);
         left
     }
 
     /// Leaves without waiting for the other ranks.
     pub fn leave_alone(&self) {
-        self.membership.leave_and_log(Duration::ZERO);
-        self.finish_trace(self.membership.patience);
+        self.membership.leave(Linger::Never);
+        self.finish_trace(self.trace_patience);
     }
 
     fn finish_trace(&self, patience: Duration) {
@@ -65,14 +74,17 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let patience = self.membership.patience;
-        if !std::thread::panicking() {
-            self.membership.leave_and_log(self.linger);
+        let patience = self.trace_patience;
+        if self.engine.is_inherited() {
+            // It has handles on threads that are not there.
+            std::mem::forget(self.trace.take());
+        } else if !std::thread::panicking() {
+            self.membership.leave(self.linger);
             self.finish_trace(patience);
         } else if !self.is_spawned {
             // A rank that panics does not wait for its peers' calls.
             clean_up(|| {
-                self.engine.close(Duration::ZERO);
+                self.membership.die();
                 self.finish_trace(patience.min(trace::PATIENCE_IN_PANIC));
             });
         }
@@ -92,8 +104,8 @@ pub fn init() -> Result<Comm> {
 /// Runs `rank` on `ranks` threads that form a job, and returns their results in rank order.
 ///
 /// It takes its [`Settings`] from the environment. If a rank panics, the calls that need it fail,
-/// and once all threads have ended the panic is returned as an error. So is a disagreement that a
-/// rank hears of only as it leaves.
+/// and once all threads have ended the panic is returned as an error. So is a disagreement that
+/// comes to light only as the ranks leave, such as a call that one of them has skipped.
 pub fn spawn<R: Send>(ranks: usize, rank: impl Fn(Comm) -> R + Sync) -> Result<Vec<R>> {
     Settings::from_env()?.spawn(ranks, rank)
 }
@@ -119,8 +131,13 @@ pub fn init_or_spawn<E: From<Error> + Send>(
         return Ok(comm.finalize()?);
     }
     let (errors, in_order) = std::sync::mpsc::channel();
-    spawn(ranks, |comm| rank(&comm).map_err(|error| errors.send(error)))?;
-    in_order.try_recv().map_or(Ok(()), Err)
+    let spawned = spawn(ranks, |comm| rank(&comm).map_err(|error| errors.send(error)));
+    match (spawned, in_order.try_recv()) {
+        (Err(error), _) if error.kind() == ErrorKind::Panicked => Err(error.into()),
+        // A rank that gave up early has also skipped calls.
+        (_, Ok(error)) => Err(error),
+        (spawned, Err(_)) => Ok(spawned.map(drop)?),
+    }
 }
 
 fn startup(cause: impl std::fmt::Display) -> Error {
@@ -135,7 +152,10 @@ impl Settings {
             return Err(startup("this process has already joined its job"));
         }
         match launch::from_env(self.join_patience()).map_err(startup)? {
-            Some(mut launcher) => self.join(&mut *launcher, false),
+            Some(mut launcher) => {
+                let world = self.join(&mut *launcher, false);
+                world.inspect(|it| it.channel.job.membership.leave_at_exit())
+            }
             None => self.start(|| Ok(connect::threads(1).map_err(startup)?.remove(0)), false),
         }
     }
@@ -197,21 +217,24 @@ impl Settings {
             startup(format_args!("rank {rank} cannot start its progress thread: {cause}"))
         })?;
         tracing::debug!(rank, ranks, progress = ?self.progress, "joined the job");
-        let (everyone, patience) = (Group::new(rank, 0..ranks), self.patience());
         engine.limit_stalls(self.stall_limits());
-        let linger = if self.is_side_job { Duration::ZERO } else { BRIEF_LINGER };
-        let membership = Membership::new(engine.clone(), everyone, patience);
-        let membership = Arc::new(membership);
-        Ok(Job { engine, heap, membership, linger, nodes, dump_folder, is_spawned, trace: None })
+        Ok(Job {
+            membership: Arc::new(Membership::new(engine.clone(), rank, self.timeout)),
+            engine,
+            heap,
+            linger: if self.is_side_job { Linger::Never } else { Linger::Briefly },
+            everyone: Group::new(rank, 0..ranks),
+            nodes,
+            dump_folder,
+            is_spawned,
+            trace: None,
+            trace_patience: self.patience(),
+        })
     }
 
     fn world(&self, job: Job) -> Comm {
-        let planner = Planner::new(
-            job.membership.everyone.clone(),
-            self.selector.clone(),
-            None,
-            job.nodes.as_deref(),
-        );
+        let planner =
+            Planner::new(job.everyone.clone(), self.selector.clone(), None, job.nodes.as_deref());
         Comm::new(Arc::new(job), planner, 0, None)
     }
 }

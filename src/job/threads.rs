@@ -2,22 +2,23 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
-use std::time::Duration;
 
-use rondel_progress::panic_message;
+use rondel_progress::{Linger, panic_message};
 use rondel_transport::launch::{self, Launcher};
-use rondel_transport::shm;
+use rondel_transport::{process, shm};
 
 use super::startup;
-use crate::leaving::BRIEF_LINGER;
+use crate::leaving::Membership;
 use crate::{Comm, Error, ErrorKind, Result, Settings};
 
 /// Runs `body` on a thread for each rank, and gives what they return.
 fn on_threads<T: Send, R: Send>(each: Vec<T>, body: impl Fn(T) -> R + Sync) -> Result<Vec<R>> {
+    let stack_bytes = process::program_stack_bytes();
     std::thread::scope(|scope| {
         let start = |(rank, own)| {
             std::thread::Builder::new()
                 .name(format!("rank {rank}"))
+                .stack_size(stack_bytes)
                 .spawn_scoped(scope, || body(own))
         };
         let threads = each.into_iter().enumerate().map(start).collect::<std::io::Result<Vec<_>>>();
@@ -61,20 +62,20 @@ fn run_to_the_end(comms: Vec<Comm>, rank: &(dyn Fn(Comm) + Sync)) -> Result<()> 
         });
         // Even if the closure has leaked its communicator.
         let close = || match result.is_ok() {
-            true => membership.leave_and_log(BRIEF_LINGER),
-            false => membership.engine.close(Duration::ZERO),
+            true => membership.leave(Linger::Briefly),
+            false => membership.die(),
         };
         catch_unwind(AssertUnwindSafe(close)).ok().and(result.ok())
     };
     let jobs = comms.iter().map(|comm| &comm.channel.job);
     let memberships: Vec<_> = jobs.clone().map(|job| job.membership.clone()).collect();
     let traces: Vec<_> =
-        jobs.filter_map(|job| Some((job.trace.clone()?, job.membership.patience))).collect();
+        jobs.filter_map(|job| Some((job.trace.clone()?, job.trace_patience))).collect();
     let results = on_threads(comms, run);
     // Rank 0 comes last, since it waits for the others.
     traces.iter().rev().for_each(|(trace, patience)| trace.finish(*patience));
     if results?.contains(&None) {
         return Err(Error::new(ErrorKind::Panicked, first_panic.into_inner().unwrap_or_default()));
     }
-    memberships.iter().find_map(|it| it.unreported.get().cloned()).map_or(Ok(()), Err)
+    Membership::first_unreported(&memberships).map_or(Ok(()), Err)
 }

@@ -37,7 +37,7 @@ pub struct Settings {
     trace_events: Option<u32>,
     pub(crate) selector: Arc<Selector>,
     schedules: ScheduleFolder,
-    timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     join_timeout: Option<Duration>,
     stall_warning: Option<Duration>,
     /// Whether the job carries only the library's own messages, which may wait for any time.

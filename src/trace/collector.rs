@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rondel_transport::process::without_signals;
+
 use super::clock::{self, Exchange, Reading};
 use super::events;
 use crate::{Comm, Error, ErrorKind, Result, wait_any};
@@ -49,11 +51,12 @@ pub fn send_end(comm: &Comm) -> Result<()> {
 /// The thread ends when every rank has handed in or is gone, or the engine of `comm` is closed.
 pub fn spawn(comm: Arc<Comm>, file: File) -> io::Result<JoinHandle<()>> {
     let collector = Collector { comm, file, origin: clock::now() };
-    thread::Builder::new().name("rondel-trace".to_owned()).spawn(move || {
+    let collect = move || {
         if let Err(cause) = collector.run() {
             tracing::warn!("RONDEL_TRACE: cannot finish the file: {cause}");
         }
-    })
+    };
+    without_signals(|| thread::Builder::new().name("rondel-trace".to_owned()).spawn(collect))
 }
 
 struct Collector {

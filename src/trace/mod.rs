@@ -10,7 +10,6 @@ mod lanes;
 
 use std::fs::File;
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +17,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rondel_progress::{Recorder, Timeline};
+use rondel_transport::process::without_signals;
 
 use crate::{Comm, Engine, Error, ErrorKind, Result};
 use clock::{Alignment, Reading};
@@ -79,20 +79,22 @@ impl Trace {
     /// Hands in this rank's timeline, once its engine has closed. Rank 0 also waits for the others'.
     /// After `patience` either gives up. Finishing again does nothing.
     pub fn finish(&self, patience: Duration) {
+        if self.traced.is_inherited() {
+            return;
+        }
         let link = self.link.lock().unwrap_or_else(PoisonError::into_inner).take();
         let Some(mut link) = link else { return };
-        // An engine that has panicked does so again.
-        let timeline = catch_unwind(AssertUnwindSafe(|| self.traced.take_timeline()));
-        let timeline = timeline.ok().flatten().unwrap_or_default();
+        let timeline = self.traced.take_timeline().unwrap_or_default();
         let (engine, collector) = (link.comm.channel.job.engine.clone(), link.collector.take());
         thread::scope(|scope| {
             let (working, finished) = mpsc::channel::<()>();
             // Closing fails the calls that wait, and so ends the collector too.
-            let watchdog = thread::Builder::new().spawn_scoped(scope, move || {
+            let watch = move || {
                 if finished.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
                     engine.close(Duration::ZERO);
                 }
-            });
+            };
+            let watchdog = without_signals(|| thread::Builder::new().spawn_scoped(scope, watch));
             if let Err(cause) = watchdog {
                 tracing::warn!("RONDEL_TRACE: no thread to keep the time limit: {cause}");
             }

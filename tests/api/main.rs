@@ -8,6 +8,8 @@ mod common;
 mod communicators;
 mod devices;
 mod elements;
+mod finalizing;
+mod float_modes;
 mod forms;
 mod harness;
 mod hosts;
@@ -26,6 +28,7 @@ mod requests;
 mod shared_buffers;
 mod soundness;
 mod stalls;
+mod threads;
 mod topologies;
 mod traces;
 #[path = "../common/trial.rs"]

@@ -173,6 +173,7 @@ fn a_call_that_needs_a_rank_that_is_finalizing_fails_without_waiting_for_it() {
             assert_fails(comm.barrier(), rondel::ErrorKind::PeerLeft, "rank 2 has left");
             assert!(began.elapsed() < DEADLINE / 4);
         }
-        comm.finalize()
+        assert!(comm.finalize().is_err(), "the ranks did not make the same calls");
+        Ok(())
     });
 }

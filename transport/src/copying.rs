@@ -24,12 +24,45 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// Copies bytes that another process may be changing, with volatile loads. The copy may then hold
+/// anything, but stays as it is.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`], but for those changes.
+pub unsafe fn copy_changing(to: *mut u8, from: *const u8, len: usize) {
+    let in_words = len - len % size_of::<u64>();
+    // SAFETY: the caller's promise, and the checks here.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if len >= long::LEAST_BYTES && is_x86_feature_detected!("avx") {
+            return long::with_vectors(to, from, len);
+        }
+        copy_volatile::<u64>(to, from, in_words);
+        copy_volatile::<u8>(to.add(in_words), from.add(in_words), len - in_words);
+    }
+}
+
+/// # Safety
+/// As for [`copy_changing`], of whole `Word`s.
+#[inline(always)]
+unsafe fn copy_volatile<Word: Copy>(to: *mut u8, from: *const u8, len: usize) {
+    #[repr(C, packed)]
+    struct Unaligned<Word: Copy>(std::mem::MaybeUninit<Word>);
+
+    let (to, from) = (to.cast::<Unaligned<Word>>(), from.cast::<Unaligned<Word>>());
+    for word in 0..len / size_of::<Word>() {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(word).write(from.add(word).read_volatile()) };
+    }
+}
+
 /// glibc may copy long stretches with `rep movsb`. On AMD's cores, that runs at down to half the speed
 /// of vectors when the bytes come from another core or from memory.
 #[cfg(target_arch = "x86_64")]
 mod long {
-    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-    use std::sync::atomic::{Ordering, compiler_fence};
+    use std::arch::x86_64::{__m256i, _MM_HINT_T1, _mm_prefetch};
+
+    use super::copy_volatile;
 
     pub const LEAST_BYTES: usize = 2048;
 
@@ -49,7 +82,19 @@ mod long {
         unsafe {
             if !is_faster || to.addr().abs_diff(from.addr()) < len {
                 to.copy_from(from, len);
-            } else if len < LEAST_PARTED_BYTES {
+            } else {
+                with_vectors(to, from, len);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`copy_changing`](super::copy_changing), of at least [`LEAST_BYTES`], with AVX.
+    #[inline]
+    pub unsafe fn with_vectors(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if len < LEAST_PARTED_BYTES {
                 in_parts::<1>(to, from, len);
             } else {
                 in_parts::<4>(to, from, len);
@@ -57,8 +102,10 @@ mod long {
         }
     }
 
+    /// Volatile loads also stop LLVM from making a `memcpy` of the loop.
+    ///
     /// # Safety
-    /// As for [`std::ptr::copy_nonoverlapping`], of at least `PARTS` lines, and AVX is available.
+    /// As for [`with_vectors`].
     #[target_feature(enable = "avx")]
     unsafe fn in_parts<const PARTS: usize>(to: *mut u8, from: *const u8, len: usize) {
         let head = to.addr().wrapping_neg() % LINE_BYTES;
@@ -66,21 +113,19 @@ mod long {
         // SAFETY: the parts lie within `len`, as do the stretches that cover what is before and
         // after them. A prefetch may have any address.
         unsafe {
-            to.copy_from_nonoverlapping(from, LINE_BYTES);
+            copy_volatile::<__m256i>(to, from, LINE_BYTES);
             for done in (0..part_bytes).step_by(LINE_BYTES) {
                 // What lies further may be a line that another core is about to write.
                 let ahead = (done + FETCH_AHEAD_BYTES).min(part_bytes - LINE_BYTES);
                 for part in 0..PARTS {
                     let start = head + part * part_bytes;
                     _mm_prefetch(from.add(start + ahead).cast(), _MM_HINT_T1);
-                    to.add(start + done)
-                        .copy_from_nonoverlapping(from.add(start + done), LINE_BYTES);
+                    let at = start + done;
+                    copy_volatile::<__m256i>(to.add(at), from.add(at), LINE_BYTES);
                 }
-                // Emits nothing, but stops LLVM from making a `memcpy` of the loop.
-                compiler_fence(Ordering::SeqCst);
             }
             let tail = len - PARTS * LINE_BYTES;
-            to.add(tail).copy_from_nonoverlapping(from.add(tail), PARTS * LINE_BYTES);
+            copy_volatile::<__m256i>(to.add(tail), from.add(tail), PARTS * LINE_BYTES);
         }
     }
 }
@@ -101,6 +146,17 @@ mod tests {
                 // SAFETY: both stretches lie within the vector.
                 unsafe { super::copy(start.add(to), start.add(from), len) };
                 assert!(copied == expected, "{len} bytes from {from} to {to}");
+
+                copied.clone_from(&before);
+                // SAFETY: each stretch lies within a vector of its own.
+                unsafe {
+                    super::copy_changing(
+                        copied.as_mut_ptr().add(to),
+                        before.as_ptr().add(from),
+                        len,
+                    )
+                };
+                assert!(copied == expected, "{len} changing bytes from {from} to {to}");
             }
         }
     }

@@ -27,12 +27,12 @@ pub mod tcp;
 use std::io;
 use std::time::Duration;
 
-pub use copying::copy;
+pub use copying::{copy, copy_changing};
 #[cfg(not(loom))]
 pub use router::Router;
 
 /// Changes with the layout of shared memory or the meaning of a frame.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 /// The words that a frame carries beside its payload. The transport does not read them.
 pub type Header = [u64; 5];
@@ -194,7 +194,8 @@ pub unsafe trait Transport: Send + 'static {
     fn withdraw(&mut self, _peer: usize, _reference: Reference) {}
 
     /// Where the first `len` bytes that `peer` has lent can be read until the next `view`, if they
-    /// can be mapped. Once the loan is withdrawn they may hold anything, and change.
+    /// can be mapped. Once the loan is withdrawn they may hold anything, and change, so only
+    /// [`copy_changing`] may read them.
     fn view(&mut self, _peer: usize, _reference: Reference, _len: usize) -> Option<*const u8> {
         None
     }

@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use rondel_progress::FloatMode;
 use rondel_progress::kernels::{Builtin, Kernel};
 
 use crate::types::Scalar;
@@ -23,14 +24,13 @@ macro_rules! kernel_of {
     ($element:ty, $combine:expr) => {{
         unsafe fn kernel(to: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
             let combine: fn($element, $element) -> $element = $combine;
-            for at in (0..bytes).step_by(size_of::<$element>()) {
-                // SAFETY: the promise of a kernel's caller; these elements accept any bits.
-                unsafe {
-                    let [left, right] =
-                        [left, right].map(|it| it.add(at).cast::<$element>().read_unaligned());
-                    to.add(at).cast::<$element>().write_unaligned(combine(left, right));
-                }
-            }
+            // SAFETY: the promise of a kernel's caller; these elements accept any bits.
+            let reduce = |at| unsafe {
+                let [left, right] =
+                    [left, right].map(|it| it.add(at).cast::<$element>().read_unaligned());
+                to.add(at).cast::<$element>().write_unaligned(combine(left, right));
+            };
+            FloatMode::default().run(|| (0..bytes).step_by(size_of::<$element>()).for_each(reduce));
         }
         (kernel as Kernel, size_of::<$element>())
     }};

@@ -58,3 +58,14 @@ fn a_hundred_thousand_communicators_leave_nothing_behind() {
     print!("{}", run.stdout);
     run.assert_served_all_but(0);
 }
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_collective_in_a_forked_child_fails_and_the_parent_goes_on() {
+    for mpi in mpis() {
+        let run = mpi.run(2, &[], &mpi.build_c("forking"), &[]);
+        let has_said_why =
+            matches!(run.warnings()[..], [it] if it.contains("ending a forked child"));
+        assert!(has_said_why && run.counts() == Some((3, 0)), "{run:?}");
+    }
+}

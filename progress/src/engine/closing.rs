@@ -1,24 +1,30 @@
 //! Leaving the job: finishing the calls, parting from the other ranks, and stopping the helper.
 
-use std::sync::TryLockError;
 use std::time::{Duration, Instant};
 
-use rondel_schedule::Collective;
 use rondel_transport::Sleep;
 use rondel_transport::sync::thread;
 
 use super::lock::Entered;
 use super::{Engine, Shared, helper};
-use crate::{Chosen, Description, Executor, Failure, Group, Operands};
+use crate::executor::Notice;
+use crate::{Executor, Farewell};
 
-/// How a rank waits for the others before it leaves, so as to hear of any disagreement.
-pub struct Parting {
-    /// All ranks of the job.
-    pub everyone: Group,
-    /// This rank's plan of a barrier among them.
-    pub barrier: Chosen,
-    /// The longest that it waits.
-    pub linger: Duration,
+/// How long a rank that does not have to wait for the others still does.
+const BRIEF: Duration = Duration::from_millis(500);
+
+/// How long a rank whose call has failed waits for a peer to read anything. That peer may be hung.
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+
+/// How long a rank that leaves waits for the others, so as to hear of anything that went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linger {
+    /// Not at all.
+    Never,
+    /// For half a second.
+    Briefly,
+    /// Until all have come. It is an error if its patience runs out first.
+    ForAll,
 }
 
 impl<T: Sleep> Shared<T> {
@@ -30,43 +36,113 @@ impl<T: Sleep> Shared<T> {
         is_done: impl Fn(&Executor<T>) -> bool,
     ) -> Entered<'a, T> {
         let began = Instant::now();
-        self.wait_until(state, Some(limit), |it| is_done(it) || began.elapsed() >= limit)
+        let is_over = |it: &Executor<T>| it.has_left() || is_done(it) || began.elapsed() >= limit;
+        self.wait_until(state, Some(limit), is_over)
     }
 
     /// Waits for the pending calls, for as long as they make headway within each `patience`.
     fn finish_calls<'a>(&'a self, mut state: Entered<'a, T>, patience: Duration) -> Entered<'a, T> {
         let mut before = None;
-        while state.executor.is_busy() && before != Some(state.executor.headway()) {
+        while state.executor.has_pending_calls() && before != Some(state.executor.headway()) {
             before = Some(state.executor.headway());
-            state = self.wait_within(state, patience, |it| !it.is_busy());
+            state = self.wait_within(state, patience, |it| !it.has_pending_calls());
         }
-        state
+        state.executor.fail_pending_calls();
+        state.executor.complain_of_uncollected();
+        self.settle_accounts(state, patience)
     }
 
-    /// After the first barrier every rank has sent all of its messages, so each can find those that
-    /// it did not expect, and tell the others. After the second, all have been told.
-    fn part<'a>(&'a self, mut state: Entered<'a, T>, parting: Parting) -> Entered<'a, T> {
-        let Some(stream) = state.executor.begin_parting(parting.everyone) else { return state };
-        let (description, began) = (Description::empty(Collective::Barrier), Instant::now());
-        let time_left = || parting.linger.saturating_sub(began.elapsed());
-        for _ in 0..2 {
-            let plan = || Ok(parting.barrier.clone());
-            // SAFETY: a barrier has no operands.
-            let started = unsafe {
-                state.executor.start(stream, &description, plan, (), |()| Operands::default())
-            };
-            let Ok(ticket) = started else { break };
-            state = self.wait_within(state, time_left(), |it| {
-                it.has_ended(ticket) || it.knows_of_a_death()
-            });
-            if !state.executor.forget_if_succeeded(ticket) {
+    /// Takes what has come, and sends the credit without which a peer would report its data as lost.
+    fn settle_accounts<'a>(
+        &'a self,
+        mut state: Entered<'a, T>,
+        patience: Duration,
+    ) -> Entered<'a, T> {
+        if state.executor.has_left() {
+            return state;
+        }
+        self.visit(&mut state, |_| false);
+        state.executor.settle_accounts();
+        let patience = patience_with_peers(&state.executor, patience);
+        self.wait_within(state, patience, |it| !it.is_busy())
+    }
+
+    fn part<'a>(
+        &'a self,
+        mut state: Entered<'a, T>,
+        patience: Duration,
+        linger: Linger,
+    ) -> Entered<'a, T> {
+        let limit = if linger == Linger::ForAll { patience } else { patience.min(BRIEF) };
+        let (began, mut warning) = (Instant::now(), state.executor.stall_limits().warning);
+        while !state.executor.has_left() {
+            state.executor.settle_accounts();
+            // An abort that is still here must reach its rank before that is released.
+            state = self.wait_within(state, BRIEF, |it| !it.is_busy());
+            let (news, waited) = (state.executor.news(), began.elapsed());
+            state.executor.settle_accounts();
+            let Some(awaited) = state.executor.part() else { break };
+            let (rank, is_an_error) = (self.rank, linger == Linger::ForAll);
+            let stall =
+                || format!("rank {rank} has waited {waited:.1?} for rank {awaited} to leave");
+            if waited >= limit {
+                state
+                    .executor
+                    .give_up_parting(is_an_error.then(|| format!("timed out: {}", stall())));
                 break;
             }
-            self.visit(&mut state, |_| false);
-            state = self.wait_within(state, time_left(), |it| !it.is_busy());
+            if warning.take_if(|after| is_an_error && waited >= *after).is_some() {
+                state.executor.notices.push(Notice::Stall(stall()));
+            }
+            let next = warning.filter(|_| is_an_error).map_or(limit, |it| it.min(limit));
+            state = self.wait_within(state, next - waited, |it| it.news() != news);
         }
-        state
+        self.wait_within(state, BRIEF, |it| !it.is_busy())
     }
+
+    fn close<'a>(
+        &'a self,
+        mut state: Entered<'a, T>,
+        patience: Duration,
+        linger: Linger,
+    ) -> Farewell {
+        state.executor.begin_leaving();
+        if patience.is_zero() {
+            state.executor.die();
+        } else if !state.executor.has_left() {
+            state = self.finish_calls(state, patience);
+            if linger != Linger::Never {
+                state = self.part(state, patience, linger);
+                state = self.settle_accounts(state, patience.min(BRIEF));
+            }
+            state.executor.leave();
+        }
+        let patience = patience_with_peers(&state.executor, patience);
+        let mut has_abandoned = false;
+        if !state.helper.must_stop {
+            state = self.wait_until(state, Some(patience), |it| !it.has_backlog());
+            has_abandoned = state.executor.has_backlog() && !patience.is_zero();
+            state.executor.transport().abandon();
+        }
+        state.helper.must_stop = true;
+        state.executor.transport().interrupt_sleep();
+        self.call_helper(&mut state, helper::NOW);
+        let (helper, farewell) = (state.helper_thread.take(), state.executor.farewell());
+        self.exit(state);
+        if has_abandoned {
+            tracing::warn!(?patience, "left the job before peers had taken all that was sent");
+        }
+        // The helper itself closes the engine if it drops the last communicator with some cargo.
+        if let Some((helper, _)) = helper.filter(|(_, id)| *id != thread::current().id()) {
+            // A panic there has halted the engine, which is how callers hear of it.
+            let _ = helper.join();
+        }
+        farewell
+    }
+}
+
+fn patience_with_peers<T: Sleep>(executor: &Executor<T>, patience: Duration) -> Duration {
+    if executor.has_failed_calls() { patience.min(PATIENCE_AFTER_FAILURE) } else { patience }
 }
 
 impl<T: Sleep> Engine<T> {
@@ -75,51 +151,28 @@ impl<T: Sleep> Engine<T> {
     /// Calls fail that make no headway for `patience`. With none at all, the rank counts as having
     /// died. Closing again waits for nothing.
     pub fn close(&self, patience: Duration) {
-        self.close_with(patience, None);
+        self.close_with(patience, Linger::Never);
     }
 
-    /// Like [`close`](Self::close), but it first parts from the others. Gives the failure of a call
-    /// that had succeeded, if no later call has reported it.
-    pub fn close_with(&self, patience: Duration, parting: Option<Parting>) -> Option<Box<Failure>> {
-        if !cfg!(loom)
-            && let Err(TryLockError::Poisoned(broken)) = self.0.state.try_lock()
-        {
-            // Peers must not wait for an engine that has panicked, however long it is kept.
-            let mut state = broken.into_inner();
-            state.executor.transport().leave();
-            state.executor.transport().abandon();
+    /// Like [`close`](Self::close), but it may first wait for the other ranks.
+    pub fn close_with(&self, patience: Duration, linger: Linger) -> Farewell {
+        if self.is_inherited() {
+            return Farewell::default();
         }
-        let (mut state, mut has_abandoned) = (self.0.enter(), false);
-        if !state.helper.must_stop {
-            state = self.0.finish_calls(state, patience);
-            if let Some(parting) = parting {
-                state = self.0.part(state, parting);
-                self.0.visit(&mut state, |_| false);
-            }
+        self.0.close(self.0.enter(), patience, linger)
+    }
+
+    /// Closes it for a process that is exiting, unless a call is pending. That rank has died.
+    pub fn close_if_idle(&self, patience: Duration) {
+        if self.is_inherited() {
+            return;
         }
-        if patience.is_zero() {
-            state.executor.die()
-        } else {
-            state.executor.leave()
+        // The helper holds the lock only for a moment, but this very thread may hold it too.
+        let began = Instant::now();
+        let tries = std::iter::repeat_with(|| self.0.try_enter().ok_or_else(thread::yield_now));
+        let state = tries.take_while(|_| began.elapsed() < BRIEF).find_map(Result::ok);
+        if let Some(state) = state.filter(|it| !it.executor.has_pending_calls()) {
+            self.0.close(state, patience.min(PATIENCE_AFTER_FAILURE), Linger::Never);
         }
-        if !state.helper.must_stop {
-            state = self.0.wait_until(state, Some(patience), |it| !it.has_backlog());
-            has_abandoned = state.executor.has_backlog() && !patience.is_zero();
-            state.executor.transport().abandon();
-        }
-        state.helper.must_stop = true;
-        state.executor.transport().interrupt_sleep();
-        self.0.call_helper(&mut state, helper::NOW);
-        let (helper, unheard) = (state.helper_thread.take(), state.executor.take_unheard());
-        self.0.exit(state);
-        if has_abandoned {
-            tracing::warn!(?patience, "left the job before peers had taken all that was sent");
-        }
-        // The helper itself closes the engine if it drops the last communicator with some cargo.
-        if let Some((helper, _)) = helper.filter(|(_, id)| *id != thread::current().id()) {
-            // A panic there has poisoned the engine, which is how callers hear of it.
-            let _ = helper.join();
-        }
-        unheard
     }
 }

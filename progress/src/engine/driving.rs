@@ -1,12 +1,13 @@
 //! Turning the executor until something is true: spinning, then yielding, then sleeping.
 
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use rondel_transport::sync::atomic::Ordering::Relaxed;
 use rondel_transport::sync::thread;
 use rondel_transport::{Sleep, Sleeper};
 
-use super::lock::{Entered, POISONED};
+use super::lock::Entered;
 use super::{Shared, State};
 use crate::Executor;
 
@@ -150,14 +151,17 @@ impl<T: Sleep> Shared<T> {
         if !state.executor.notices.is_empty() {
             return self.step_out(state, false);
         }
+        let until_patrol = (!cfg!(loom)).then_some(PATROL_PERIOD);
         let Some(mut sleeper) = state.sleeper.take() else {
             state.interrupt_outdated_sleep();
             state.followers += 1;
-            state = match timeout {
+            // A sleeper that has panicked never comes back.
+            state = match [timeout, until_patrol].into_iter().flatten().min() {
                 Some(timeout) => {
-                    self.sleeper_returned.wait_timeout(state, timeout).expect(POISONED).0
+                    let woken = self.sleeper_returned.wait_timeout(state, timeout);
+                    woken.unwrap_or_else(PoisonError::into_inner).0
                 }
-                None => self.sleeper_returned.wait(state).expect(POISONED),
+                None => self.sleeper_returned.wait(state).unwrap_or_else(PoisonError::into_inner),
             };
             state.followers -= 1;
             return state;
@@ -169,7 +173,6 @@ impl<T: Sleep> Shared<T> {
             state.is_sleeper_napping = state.executor.awaits_device();
             let nap = state.is_sleeper_napping.then_some(NAP);
             drop(state);
-            let until_patrol = (!cfg!(loom)).then_some(PATROL_PERIOD);
             sleeper.sleep([timeout, longest, until_patrol, nap].into_iter().flatten().min());
             state = self.reenter();
         }

@@ -5,11 +5,12 @@
 //! engine). Even then it answers peers, which may be waiting to connect or asking about a call.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rondel_transport::Sleep;
 use rondel_transport::sync::thread;
+use rondel_transport::{Sleep, process};
 
 use super::driving::Pace;
 use super::{Progress, Shared, State};
@@ -49,9 +50,20 @@ pub fn spawn<T: Sleep>(
     core: Option<usize>,
 ) -> io::Result<thread::JoinHandle<()>> {
     let builder = thread::Builder::new().name("rondel-progress".to_owned());
+    // It runs users' operators.
+    #[cfg(not(loom))]
+    let builder = builder.stack_size(process::program_stack_bytes());
+    let pace = if core.is_some() { Pace::OWN_CORE } else { Pace::SHARING_A_CORE };
+    let help = move || {
+        if catch_unwind(AssertUnwindSafe(|| shared.help(pace))).is_err() {
+            // The engine has stopped, and futures have yet to hear.
+            shared.exit(shared.reenter());
+        }
+    };
+    let spawn = || process::without_signals(|| builder.spawn(help));
     match core {
-        None => builder.spawn(move || shared.help(Pace::SHARING_A_CORE)),
-        Some(core) => on_core(core, || builder.spawn(move || shared.help(Pace::OWN_CORE))),
+        None => spawn(),
+        Some(core) => on_core(core, spawn),
     }
 }
 
@@ -85,6 +97,9 @@ impl<T: Sleep> Shared<T> {
             let state = self.try_enter();
             self.slow_down_if_in_the_way(&mut intrusions, state.is_none());
             let Some(mut state) = state else { continue };
+            if state.helper.must_stop {
+                return self.exit(state);
+            }
             if state.waiters == 0
                 && state.executor.transport().has_network()
                 && state.executor.turn()
@@ -95,7 +110,7 @@ impl<T: Sleep> Shared<T> {
                     self.call_helper(&mut state, self.progress.period());
                 }
             }
-            if state.waiters == 0 && !state.helper.must_stop {
+            if state.waiters == 0 {
                 state.patrol();
             }
             if state.is_unattended() {

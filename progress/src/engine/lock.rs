@@ -1,11 +1,12 @@
 //! The engine's lock: taking it, and what is owed on giving it up.
 //!
-//! A panic under the lock poisons it, which stops the engine and so keeps rule 5. But a thread that
-//! is already unwinding poisons nothing, so no panic of users' code may get that far.
+//! A panic under the lock halts the engine, which fails every call and so keeps rule 5. But a thread
+//! that is already unwinding halts nothing, so no panic of users' code may get that far.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::TryLockError;
+use std::sync::{PoisonError, TryLockError};
 
 use rondel_transport::Sleep;
 use rondel_transport::sync::MutexGuard;
@@ -13,8 +14,6 @@ use rondel_transport::sync::atomic::Ordering::Relaxed;
 
 use super::{Progress, Shared, State, helper};
 use crate::executor::Notice;
-
-pub const POISONED: &str = "rondel's engine has panicked";
 
 thread_local! {
     static IS_IN_OPERATOR: Cell<bool> = const { Cell::new(false) };
@@ -44,7 +43,7 @@ impl<T: Sleep> Shared<T> {
         match self.state.try_lock() {
             Ok(state) => Some(state),
             Err(TryLockError::WouldBlock) => None,
-            Err(TryLockError::Poisoned(_)) => panic!("{POISONED}"),
+            Err(TryLockError::Poisoned(halted)) => Some(halted.into_inner()),
         }
     }
 
@@ -64,7 +63,7 @@ impl<T: Sleep> Shared<T> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock(&self, before_waiting: fn()) -> Entered<'_, T> {
         if cfg!(loom) {
-            return self.state.lock().expect(POISONED);
+            return self.state.lock().unwrap_or_else(PoisonError::into_inner);
         }
         self.try_enter().unwrap_or_else(|| self.contend(before_waiting))
     }
@@ -75,7 +74,7 @@ impl<T: Sleep> Shared<T> {
         self.contenders.fetch_add(1, Relaxed);
         let state = self.state.lock();
         self.contenders.fetch_sub(1, Relaxed);
-        state.expect(POISONED)
+        state.unwrap_or_else(PoisonError::into_inner)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -115,21 +114,38 @@ impl<T: Sleep> Shared<T> {
         }
     }
 
-    /// Runs `visit` under the lock.
+    /// Runs `visit` under the lock, unless this is a forked child.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn with<R>(&self, visit: impl FnOnce(&mut State<T>) -> R) -> R {
+    pub(super) fn with<R>(&self, visit: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
+        if self.origin.is_inherited() {
+            return None;
+        }
         let mut state = self.enter();
         let result = visit(&mut state);
         self.exit(state);
-        result
+        Some(result)
+    }
+}
+
+impl<T: Sleep> State<T> {
+    /// What a thread does that panics under the lock. Those that sleep notice within a patrol's time.
+    #[cfg(not(loom))]
+    pub(super) fn halt(&mut self) {
+        self.helper.must_stop = true;
+        ignoring_panics(|| self.executor.halt());
     }
 }
 
 impl<T: Sleep> Drop for Shared<T> {
     fn drop(&mut self) {
-        // No scope could collect its calls, so their cargo may borrow what is gone by now.
-        if let Err(poisoned) = self.state.get_mut() {
-            poisoned.into_inner().executor.leak_cargo();
+        if self.origin.is_inherited() {
+            return;
         }
+        // A start that the panic cut short left no ticket, and its cargo may borrow what is gone.
+        if let Err(halted) = self.state.get_mut() {
+            halted.into_inner().executor.leak_cargo();
+        }
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.state) };
     }
 }

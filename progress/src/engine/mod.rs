@@ -7,6 +7,7 @@
 //! 4. A thread that leaves pending calls with no waiter and the helper parked calls the helper.
 //! 5. A wait never unwinds while the engine can still run its call, whose buffers may be borrowed.
 //! 6. A thread that leaves flushes the transport, unless the helper's next look is near. Each look does.
+//! 7. A forked child never takes the lock, and never drops the state.
 //!
 //! [`Shared::exit`] keeps rules 1, 3, 4 and 6.
 
@@ -17,12 +18,14 @@ mod helper;
 mod lock;
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use rondel_schedule::Collective;
 use rondel_transport::Sleep;
+use rondel_transport::process::Origin;
 use rondel_transport::sync::atomic::AtomicUsize;
 use rondel_transport::sync::{Condvar, Mutex, thread};
 
@@ -31,7 +34,7 @@ use crate::{
     Recorder, StallLimits, Stream, Ticket, Timeline,
 };
 use alarm::Alarm;
-pub use closing::Parting;
+pub use closing::Linger;
 use driving::Pace;
 use lock::Entered;
 pub(crate) use lock::as_operator;
@@ -68,7 +71,10 @@ struct State<T: Sleep> {
 }
 
 struct Shared<T: Sleep> {
-    state: Mutex<State<T>>,
+    state: ManuallyDrop<Mutex<State<T>>>,
+    origin: Origin,
+    /// In the job.
+    rank: usize,
     /// Threads that wait for the lock, which a driving thread otherwise keeps.
     contenders: AtomicUsize,
     sleeper_returned: Condvar,
@@ -123,10 +129,7 @@ impl<T: Sleep> Shared<T> {
     /// # Safety
     /// As for [`Executor::collect`].
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn finish<'a, C>(&'a self, mut state: Entered<'a, T>, ticket: Ticket) -> (C, Outcome) {
-        if !self.is_over(&state.executor, ticket) {
-            state = self.wait_for(state, ticket);
-        }
+    unsafe fn collect<C>(&self, mut state: Entered<'_, T>, ticket: Ticket) -> (C, Outcome) {
         // SAFETY: the caller's promise.
         let collected = unsafe { state.executor.collect(ticket) };
         self.exit(state);
@@ -152,6 +155,7 @@ impl<T: Sleep> Engine<T> {
         helper_core: Option<usize>,
         namer: AlgorithmNamer,
     ) -> io::Result<Self> {
+        let rank = transport.rank();
         let waiting_pace = if transport.is_crowded() { Pace::CROWDED } else { Pace::OWN_CORE };
         let state = State {
             executor: Executor::new(transport, namer),
@@ -166,11 +170,12 @@ impl<T: Sleep> Engine<T> {
             helper_thread: None,
         };
         let state = Mutex::new(state);
-        // A waiter that unwinds takes its buffers back, so no peer may go on reading them.
         #[cfg(not(loom))]
-        let state = state.with_last_rites(|it| it.executor.transport().announce_death());
+        let state = state.with_last_rites(State::halt);
         let shared = Arc::new(Shared {
-            state,
+            state: ManuallyDrop::new(state),
+            origin: Origin::here(),
+            rank,
             contenders: AtomicUsize::new(0),
             sleeper_returned: Condvar::new(),
             alarm: Alarm::new()?,
@@ -183,6 +188,18 @@ impl<T: Sleep> Engine<T> {
             shared.enter().helper_thread = Some((helper, id));
         }
         Ok(Self(shared))
+    }
+
+    /// Whether this process is a forked child of the engine's. All calls then fail.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
+        self.0.origin.is_inherited()
+    }
+
+    /// Fails in a forked child.
+    #[inline(always)]
+    pub fn check_process(&self) -> Outcome {
+        if self.is_inherited() { Err(Failure::forked(self.0.rank)) } else { Ok(()) }
     }
 
     /// Has callers that wait call `other_work` whenever this engine is idle, outside its lock. The
@@ -208,7 +225,7 @@ impl<T: Sleep> Engine<T> {
 
     /// See [`Executor::take_timeline`].
     pub fn take_timeline(&self) -> Option<Timeline> {
-        self.0.with(|state| state.executor.take_timeline())
+        self.0.with(|state| state.executor.take_timeline())?
     }
 
     /// Whether two handles are on one engine.
@@ -218,7 +235,7 @@ impl<T: Sleep> Engine<T> {
 
     /// See [`Executor::open_stream`].
     pub fn open_stream(&self, id: u64, group: Group) -> Stream {
-        self.0.with(|state| state.executor.open_stream(id, group))
+        self.0.with(|state| state.executor.open_stream(id, group)).unwrap_or(Stream::NONE)
     }
 
     /// See [`Executor::close_stream`].
@@ -228,7 +245,8 @@ impl<T: Sleep> Engine<T> {
 
     /// See [`Executor::refuse`].
     pub fn refuse(&self, stream: Stream, collective: Collective, fault: Fault) -> Box<Failure> {
-        self.0.with(|state| state.executor.refuse(stream, collective, fault))
+        let refused = self.0.with(|state| state.executor.refuse(stream, collective, fault));
+        refused.unwrap_or_else(|| Failure::forked(self.0.rank))
     }
 
     /// See [`Executor::skip`].
@@ -249,6 +267,9 @@ impl<T: Sleep> Engine<T> {
         cargo: C,
         locate: impl FnOnce(&mut C) -> Operands,
     ) -> Result<Ticket, (Box<Failure>, C)> {
+        if let Err(failure) = self.check_process() {
+            return Err((failure, cargo));
+        }
         let mut state = self.0.enter();
         // SAFETY: the caller's promise.
         let started = unsafe { state.executor.start(stream, description, choose, cargo, locate) };
@@ -268,6 +289,7 @@ impl<T: Sleep> Engine<T> {
         choose: impl FnOnce() -> Result<Chosen, Fault>,
         operands: Operands,
     ) -> Result<Option<Ticket>, Box<Failure>> {
+        self.check_process()?;
         let mut state = self.0.enter();
         // SAFETY: the caller's promise.
         let started =
@@ -295,11 +317,19 @@ impl<T: Sleep> Engine<T> {
         choose: impl FnOnce() -> Result<Chosen, Fault>,
         operands: Operands,
     ) -> Outcome {
+        self.check_process()?;
         let mut state = self.0.enter();
         // SAFETY: the caller's promise; the cargo is `()`.
         unsafe {
             match state.executor.start(stream, description, choose, (), |()| operands) {
-                Ok(ticket) => self.0.finish::<()>(state, ticket).1,
+                Ok(ticket) => {
+                    if !self.0.is_over(&state.executor, ticket) {
+                        state.executor.occupy(stream, true);
+                        state = self.0.wait_for(state, ticket);
+                        state.executor.occupy(stream, false);
+                    }
+                    self.0.collect::<()>(state, ticket).1
+                }
                 Err((failure, ())) => {
                     self.0.exit(state);
                     Err(failure)
@@ -314,12 +344,22 @@ impl<T: Sleep> Engine<T> {
     /// As for [`Executor::collect`], on this engine.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn wait<C>(&self, ticket: Ticket) -> (C, Outcome) {
+        #[cfg(not(loom))]
+        if let Err(failure) = self.check_process() {
+            // SAFETY: the caller's promise, and rule 7, by which nothing here changes the state.
+            return (unsafe { (*self.0.state.data_ptr()).executor.salvage(ticket) }, Err(failure));
+        }
+        let mut state = self.0.enter();
+        if !self.0.is_over(&state.executor, ticket) {
+            state = self.0.wait_for(state, ticket);
+        }
         // SAFETY: the caller's promise.
-        unsafe { self.0.finish(self.0.enter(), ticket) }
+        unsafe { self.0.collect(state, ticket) }
     }
 
     /// Waits for a call unless it has been collected, and drops its cargo.
     pub fn discard(&self, ticket: Ticket) -> Outcome {
+        self.check_process()?;
         let mut state = self.0.wait_for(self.0.reenter(), ticket);
         let discarded = state.executor.discard(ticket);
         self.0.exit(state);
@@ -328,6 +368,9 @@ impl<T: Sleep> Engine<T> {
 
     /// Waits until one of `tickets`, which is not empty, has ended, and gives its position.
     pub fn wait_any(&self, tickets: impl Iterator<Item = Ticket> + Clone) -> usize {
+        if self.is_inherited() {
+            return 0;
+        }
         let (mut ended, mut position) = (None, None);
         self.0.exit(self.0.wait_until(self.0.enter(), None, |executor| {
             if ended.replace(executor.ended()) != Some(executor.ended()) {
@@ -341,7 +384,7 @@ impl<T: Sleep> Engine<T> {
     /// Advances all calls without blocking, and says whether this one has ended.
     #[inline]
     pub fn test(&self, ticket: Ticket) -> bool {
-        self.0.with(|state| self.0.visit(state, |it| self.0.is_over(it, ticket)))
+        self.0.with(|state| self.0.visit(state, |it| self.0.is_over(it, ticket))).unwrap_or(true)
     }
 
     /// Like [`test`](Self::test), but if the call is pending, `waker` will be woken.
@@ -354,19 +397,20 @@ impl<T: Sleep> Engine<T> {
             return has_ended;
         }
         let mut waker = Some(waker.clone());
-        self.0.with(|state| {
+        let has_ended = self.0.with(|state| {
             let has_ended = self.0.visit(state, |it| it.has_ended(ticket));
             if let Some(waker) = waker.take_if(|_| !has_ended) {
                 state.executor.watch(ticket, waker);
                 self.0.call_helper(state, helper::NOW);
             }
             has_ended
-        })
+        });
+        has_ended.unwrap_or(true)
     }
 
     /// Advances all calls without blocking, and says whether any is still pending.
     pub fn progress(&self) -> bool {
-        !self.0.with(|state| self.0.visit(state, |it| !it.is_busy()))
+        !self.0.with(|state| self.0.visit(state, |it| !it.is_busy())).unwrap_or(true)
     }
 
     /// Lets a call run to its end with nobody to collect it. Its cargo is dropped then.

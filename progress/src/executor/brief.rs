@@ -69,7 +69,7 @@ impl<T: Transport> Workshop<T> {
         if !is_whole_message || !task.is_untouched_and_free() || !task.mark.early.is_empty() {
             return None;
         }
-        let (from, next) = (message.payload.as_ptr().cast::<u8>(), task.next);
+        let (from, next) = (message.payload.as_ptr(), task.next);
         // SAFETY: the payload has `size` bytes, and so has each operand, in one stretch.
         let finished = unsafe {
             if task.fused_with == NO_STEP {

@@ -13,7 +13,7 @@ use super::shelf::Queue;
 use super::wire::{CallKey, Envelope, Kind, Message};
 use crate::binding::{Binding, Operand};
 use crate::cargo::Cargo;
-use crate::{Failure, Operands, Operator, Sequel};
+use crate::{Failure, FloatMode, Operands, Operator, Sequel};
 
 /// A step that may have work. A stale one is harmless: a step only ever does what it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +148,8 @@ pub struct Call {
     pub binding: Binding,
     pub operator: Operator,
     pub sequel: Option<Sequel>,
+    /// That of the thread which started it, if it runs a user's code.
+    pub float_mode: FloatMode,
     pub cargo: Cargo,
     pub waker: Option<Waker>,
     pub failure: Option<Box<Failure>>,

@@ -4,8 +4,9 @@ use rondel_transport::{Arrival, Frame, Transport};
 
 use super::Executor;
 use super::call::Phase;
+use super::parting::PARTING_STREAM;
 use super::shelf::Held;
-use super::wire::{Envelope, Kind, Message};
+use super::wire::{Envelope, Kind, Message, Payload};
 
 impl<T: Transport> Executor<T> {
     #[inline(always)]
@@ -17,7 +18,7 @@ impl<T: Transport> Executor<T> {
             Some(Arrival::Departure(peer)) => self.note_departure(peer),
             // SAFETY: the payload can be read until the frame is released, which is done last.
             Some(Arrival::Frame(frame)) => unsafe {
-                let payload = std::slice::from_raw_parts(frame.payload.cast(), frame.len);
+                let payload = Payload::new(frame.payload, frame.len);
                 self.dispatch(&Message {
                     peer: frame.peer,
                     envelope: Envelope(frame.header),
@@ -31,7 +32,8 @@ impl<T: Transport> Executor<T> {
 
     #[inline(never)]
     fn prepare_landing(&mut self, frame: &Frame) {
-        let message = Message { peer: frame.peer, envelope: Envelope(frame.header), payload: &[] };
+        let message =
+            Message { peer: frame.peer, envelope: Envelope(frame.header), payload: Payload::EMPTY };
         if let Some(slot) = self.calls.find(message.envelope.key()) {
             self.workshop.land(&mut self.calls[slot], &message, frame.len);
         }
@@ -54,6 +56,7 @@ impl<T: Transport> Executor<T> {
     #[inline(never)]
     fn dispatch_other(&mut self, message: Message<'_>, call: Option<(u32, Phase)>) {
         let (Message { peer, envelope, .. }, message) = (message, &message);
+        self.news += 1;
         match (envelope.kind(), call) {
             (Kind::Piece | Kind::Offer | Kind::Reference, Some((slot, Phase::Running))) => {
                 let call = &mut self.calls[slot];
@@ -81,6 +84,9 @@ impl<T: Transport> Executor<T> {
                 self.settle(slot, Ok(()));
             }
             (Kind::Abort, Some((slot, Phase::Running))) => self.settle(slot, Err(message.fault())),
+            (Kind::Inquiry, _) if envelope.key().stream == PARTING_STREAM => {
+                self.parting.hear(message)
+            }
             (Kind::Inquiry, call) => self.take_inquiry(message, call),
             (Kind::Grant | Kind::Taken, _) => {}
             (_, Some(_)) => self.workshop.links.let_go(message),

@@ -10,9 +10,9 @@ use rondel_transport::Transport;
 
 use super::call::Phase;
 use super::wire::{CallKey, Envelope, Kind};
-use super::{Executor, Notice, PARTING_STREAM, Stream};
+use super::{Executor, Notice, Stream};
 use crate::fingerprint::Fingerprint;
-use crate::{Failure, Fault, Group};
+use crate::{Blame, Failure, Fault, Group};
 
 pub fn abort_of(
     key: CallKey,
@@ -69,8 +69,10 @@ impl<T: Transport> Executor<T> {
         let call = &mut self.calls[slot];
         self.notices.extend(call.waker.take().map(Notice::Wake));
         if std::mem::take(&mut call.is_detached) {
-            self.notices.push(Notice::Orphan(call.cargo.take_to_drop(), call.failure.take()));
+            let (cargo, failure) = (call.cargo.take_to_drop(), call.failure.take());
             self.calls.release(slot);
+            failure.iter().for_each(|failure| self.complain_of_unawaited(failure));
+            self.notices.push(Notice::Orphan(cargo, failure));
         }
     }
 
@@ -137,21 +139,24 @@ impl<T: Transport> Executor<T> {
         while let Some(held) = self.workshop.shelf.pop_front(&mut early) {
             self.workshop.discard(held);
         }
-        // A rank whose parting fails leaves at once, which tells those that wait for it.
-        let is_leaving = self.has_left || key.stream == PARTING_STREAM;
-        if !matches!(fault, Fault::PeerFailed { .. }) && !is_leaving {
+        if !matches!(fault, Fault::PeerFailed { .. }) && !self.has_left {
             let abort = abort_of(key, group, group.rank(), collective, &fault);
             let cause = fault.to_string();
             group.others().for_each(|peer| self.workshop.links.tell(peer, abort, cause.as_bytes()));
             self.workshop.links.transport.flush();
         }
-        Box::new(Failure::new(group, collective, key.number, fault))
+        let failure = Box::new(Failure::new(group, collective, key.number, fault));
+        if matches!(failure.fault.blame(), Blame::PeerLeft | Blame::Unreachable) {
+            let text = || format!("a call has lost one of its ranks: {failure}");
+            self.parting.complain(failure.fault.clone(), text);
+        }
+        failure
     }
 
     /// Uses up the next call number of `stream` on a call that sends no data, and tells the peers.
     #[cold]
     pub fn refuse(&mut self, stream: Stream, collective: Collective, fault: Fault) -> Box<Failure> {
-        let key = self.streams.next_call(stream);
+        let (key, _) = self.streams.next_call(stream);
         self.refuse_numbered(stream, key, collective, fault)
     }
 
@@ -171,9 +176,18 @@ impl<T: Transport> Executor<T> {
 
     #[cold]
     pub(super) fn note_departure(&mut self, peer: usize) {
-        if self.workshop.links.transport.has_died(peer) {
+        let links = &self.workshop.links;
+        let (own, has_died) = (links.transport.rank(), links.transport.has_died(peer));
+        if has_died {
             self.watch.note_death(peer);
+            let text = || format!("rank {peer} has ended without leaving the job");
+            self.parting.complain(Fault::PeerLeft(peer), text);
+        } else if !links.has_all_credit_of(peer) {
+            let fault = links.fault_of_losing(peer, peer);
+            let text = format!("{fault}, and may not have received all that rank {own} sent it");
+            self.parting.complain(fault, || text);
         }
+        self.news += 1;
         self.workshop.links.cut_off(peer);
         self.calls.listed_slots().into_iter().for_each(|slot| self.fail_if_stranded(slot));
     }
@@ -187,10 +201,7 @@ impl<T: Transport> Executor<T> {
         }
         let is_gone = |peer: usize| workshop.links.peers[peer].is_gone;
         let Some((step, peer)) = self.step_that_needs(slot, is_gone) else { return };
-        let fault = match workshop.links.transport.why_unreachable(call.tasks[step].peer as usize) {
-            Some(cause) => Fault::Unreachable { peer, cause },
-            None => Fault::PeerLeft(peer),
-        };
+        let fault = workshop.links.fault_of_losing(call.tasks[step].peer as usize, peer);
         self.fail(slot, fault);
     }
 
@@ -207,34 +218,5 @@ impl<T: Transport> Executor<T> {
             task.is_open_message() && is_meant(task.peer as usize) && !has_arrived
         })?;
         Some((step, call.bound().plan.steps[step].step.peer().expect("it is a message")))
-    }
-
-    /// Opens the stream on which `everyone` waits to leave together, unless it is too late for that.
-    /// This rank makes no call on any other from now on.
-    pub fn begin_parting(&mut self, everyone: Group) -> Option<Stream> {
-        if self.is_parting || self.has_left || self.is_busy() || self.workshop.links.any_gone {
-            return None;
-        }
-        self.is_parting = true;
-        self.workshop.retired_recorder = self.workshop.recorder.take();
-        Some(self.streams.open(PARTING_STREAM, everyone))
-    }
-
-    /// Leaves as a rank that is killed does, with no word to its peers.
-    pub fn die(&mut self) {
-        self.has_left = true;
-        self.workshop.links.transport.announce_death();
-        self.leave();
-    }
-
-    /// Fails every call that is still running, and all later ones, and leaves the job.
-    pub fn leave(&mut self) {
-        for slot in self.calls.listed_slots() {
-            if self.calls[slot].phase == Phase::Running {
-                self.fail(slot, Fault::ShutDown);
-            }
-        }
-        self.has_left = true;
-        self.workshop.links.transport.leave();
     }
 }

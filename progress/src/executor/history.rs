@@ -61,6 +61,10 @@ impl History {
         self.faults.iter().find(|it| it.0 == key).map(|it| &it.1)
     }
 
+    pub fn has_failures(&self) -> bool {
+        !self.faults.is_empty()
+    }
+
     pub fn note_failure(&mut self, key: CallKey, fault: &Fault) {
         self.faults.truncate(FAULTS_KEPT - 1);
         self.faults.push_front((key, fault.clone()));

@@ -9,13 +9,18 @@ use rondel_transport::Transport;
 use super::wire::{CallKey, Kind, Message};
 use super::{Executor, Stream};
 use crate::fingerprint::Fingerprint;
-use crate::{Blame, Description, Failure, Fault};
+use crate::{Blame, Description, Fault};
 
 impl<T: Transport> Executor<T> {
     /// Acts on a piece, an offer, a reference or an abort for a call that has ended.
     #[cold]
     pub(super) fn take_stale(&mut self, message: &Message<'_>) {
+        self.judge_stale(message);
+        // Only now, so that a sender that has its credit back has also been told.
         self.workshop.links.let_go(message);
+    }
+
+    fn judge_stale(&mut self, message: &Message<'_>) {
         let (envelope, key) = (message.envelope, message.envelope.key());
         let Some(stream) = self.streams.find(key.stream) else { return };
         let entry = self.history.find(key);
@@ -46,7 +51,7 @@ impl<T: Transport> Executor<T> {
     /// Uses up the next number of `stream` on a call that something else runs. A rank that makes it
     /// here instead is then found, as if this one had finished.
     pub fn skip(&mut self, stream: Stream, description: &Description, algorithm: u32) {
-        let key = self.streams.next_call(stream);
+        let (key, _) = self.streams.next_call(stream);
         self.history.note(key, Fingerprint::new(description, algorithm));
         let Some(mut early) = self.early.remove(&key) else { return };
         while let Some(held) = self.workshop.shelf.pop_front(&mut early) {
@@ -82,17 +87,9 @@ impl<T: Transport> Executor<T> {
         let call = &mut self.calls[slot];
         let Some(group) = call.bound.as_ref().map(|it| &it.group) else { return };
         let position = self.unheard.iter().position(|it| it.0 == group.communicator());
-        let may_carry = call.failure.is_none()
-            && !call.is_detached
-            && group.pair().is_none()
-            && !self.is_parting;
+        let may_carry = call.failure.is_none() && !call.is_detached && group.pair().is_none();
         if let Some(position) = position.filter(|_| may_carry) {
             call.failure = Some(Box::new(self.unheard.remove(position).1));
         }
-    }
-
-    /// The first failure that no call has reported.
-    pub fn take_unheard(&mut self) -> Option<Box<Failure>> {
-        std::mem::take(&mut self.unheard).into_iter().next().map(|it| Box::new(it.1))
     }
 }

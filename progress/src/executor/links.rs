@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::call::StepRef;
 use super::loans::Telling;
 use super::wire::{CallKey, Envelope, Kind, Message};
+use crate::Fault;
 
 /// More than a full ring and the credit not yet returned, so that a receiver that keeps up never
 /// makes its sender ask.
@@ -138,6 +139,27 @@ impl<T: Transport> Links<T> {
     fn return_credit(&mut self, peer: usize) {
         let credit = std::mem::take(&mut self.peers[peer].owed);
         self.tell(peer, Envelope::control(Kind::Credit, CallKey::default(), credit), &[]);
+    }
+
+    pub fn return_all_credit(&mut self) {
+        for peer in 0..self.peers.len() {
+            if self.peers[peer].owed > 0 {
+                self.return_credit(peer);
+            }
+        }
+    }
+
+    /// Whether nothing more is to come back from `peer`.
+    pub fn has_all_credit_of(&self, peer: usize) -> bool {
+        self.peers[peer].credit == BUDGET || self.peers[peer].is_gone
+    }
+
+    /// What the departure of `peer` means to those who know it as `rank`.
+    pub fn fault_of_losing(&self, peer: usize, rank: usize) -> Fault {
+        match self.transport.why_unreachable(peer) {
+            Some(cause) => Fault::Unreachable { peer: rank, cause },
+            None => Fault::PeerLeft(rank),
+        }
     }
 
     /// Answers an offer, or a reference through which it has `taken` some bytes.

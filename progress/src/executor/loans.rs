@@ -1,17 +1,18 @@
-//! Messages that are passed by reference: the receiver reduces or copies out of the sender's memory.
+//! Messages that are passed by reference: the receiver reads the sender's memory.
 //!
 //! A sender tells how much of its message is ready, as that grows, and the receiver answers once. It
 //! has taken all, or it cannot go on and asks for the rest in pieces. A call that fails withdraws its
-//! loans, and waits for nobody.
+//! loans, and waits for nobody. Its memory may then change under a reader, which therefore only copies
+//! from it, and uses the copy once it knows that the loan still stood.
 
-use rondel_transport::{Reference, Transport};
+use rondel_transport::{Reference, Transport, copy_changing};
 
 use super::call::{Call, Flow, UNBOUNDED};
-use super::receive::{Took, unexpected};
+use super::receive::{Took, ready_consumer, unexpected};
 use super::send::whole_elements;
 use super::wire::{Kind, Message};
 use super::{Stepped, Workshop};
-use crate::{Fault, Operator};
+use crate::Fault;
 
 /// A sender tells of no fewer pieces' worth than this, short of the end.
 const PIECES_PER_TELLING: usize = 4;
@@ -20,6 +21,9 @@ const PIECES_PER_TELLING: usize = 4;
 /// the message in several parts, but none shorter than a telling.
 const PIECES_PER_TURN: usize = 16;
 const PARTS_TO_FOLLOW: usize = 4;
+
+/// What is reduced or unpacked passes through a buffer of this size, which stays in the first cache.
+const BOUNCE_BYTES: usize = 8 << 10;
 
 /// The payload of a reference. It starts as that of an offer does.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -46,10 +50,6 @@ impl<T: Transport> Workshop<T> {
     /// Lends the memory of a send that has not begun, if the transport prefers that.
     #[inline]
     pub fn lend(&mut self, call: &mut Call, step: usize) -> Option<()> {
-        // A user's code must not see memory change under it, as that of a withdrawn loan may.
-        if let Operator::Closure(..) = call.operator {
-            return None;
-        }
         let task = &mut call.tasks[step];
         let start = call.binding.flat(task.operands[0], &mut self.pool)?;
         let bytes = std::ptr::slice_from_raw_parts(start.cast_const(), task.size);
@@ -129,7 +129,7 @@ impl<T: Transport> Workshop<T> {
                 return Ok(Took::Nothing);
             }
             call.tasks[step].mark.flow = Flow::Granted;
-            self.links.answer(message, Kind::Grant, done);
+            self.links.answer(message, Kind::Grant, call.tasks[step].mark.done);
             return Ok(Took::All);
         }
         Ok(if end == ready { Took::All } else { Took::Part })
@@ -148,13 +148,29 @@ impl<T: Transport> Workshop<T> {
         // Not only afterwards, since reading a freed allocation would bring its pages back.
         let view = transport.is_lent(peer, reference).then(|| transport.view(peer, reference, end));
         let Some(start) = view.flatten() else { return Ok(false) };
-        // SAFETY: the transport vouches for the view, and the caller has checked `end`.
-        let reduce =
-            unsafe { self.absorb(call, step, start.add(call.tasks[step].mark.done), end)? };
-        let is_true = self.links.transport.is_lent(peer, reference);
-        if is_true {
-            call.advance_recv(step, reduce, end, &mut self.ready);
-        }
+        let bounce = self.pool.take(BOUNCE_BYTES)?;
+        let is_true = loop {
+            let (operand, done) = (call.tasks[step].operands[0], call.tasks[step].mark.done);
+            let place = match ready_consumer(call, step, end) {
+                None => call.binding.address(operand, done..end, &mut self.pool)?,
+                Some(_) => None,
+            };
+            let is_rest = place.is_some() || end - done <= BOUNCE_BYTES;
+            let stop = if is_rest { end } else { done + whole_elements(call, done, BOUNCE_BYTES) };
+            let copy = place.unwrap_or(bounce.start());
+            // SAFETY: the transport vouches for the view, and the caller has checked `end`.
+            unsafe { copy_changing(copy, start.add(done), stop - done) };
+            if !self.links.transport.is_lent(peer, reference) {
+                break false;
+            }
+            // SAFETY: those bytes were just copied.
+            let reduce = unsafe { self.absorb(call, step, copy, stop)? };
+            call.advance_recv(step, reduce, stop, &mut self.ready);
+            if stop == end {
+                break true;
+            }
+        };
+        self.pool.give_back(bounce);
         Ok(is_true)
     }
 }

@@ -119,9 +119,7 @@ impl<T: Transport> Workshop<T> {
         // SAFETY: the caller's promise; all operands have the step's size.
         unsafe {
             match addresses {
-                [Some(to), Some(left), Some(right)] => {
-                    apply(call.operator, to, left, right, bytes.len())
-                }
+                [Some(to), Some(left), Some(right)] => apply(call, to, left, right, bytes.len()),
                 _ => self.reduce_scattered(call, step, bytes, addresses),
             }
         }
@@ -157,7 +155,7 @@ impl<T: Transport> Workshop<T> {
                         call.binding.read(operands[operand], piece.clone(), at, &mut self.pool)?;
                     }
                 }
-                apply(call.operator, to, left, right, piece.len())?;
+                apply(call, to, left, right, piece.len())?;
                 if addresses[0].is_none() {
                     call.binding.write(operands[0], piece, to, &mut self.pool)?;
                 }
@@ -169,21 +167,22 @@ impl<T: Transport> Workshop<T> {
 }
 
 /// # Safety
-/// As for a [`Kernel`](crate::kernels::Kernel), and the operator's call is running.
+/// As for a [`Kernel`](crate::kernels::Kernel), and the call is running.
 #[inline]
 unsafe fn apply(
-    operator: Operator,
+    call: &Call,
     to: *mut u8,
     left: *const u8,
     right: *const u8,
     bytes: usize,
 ) -> Result<(), Fault> {
-    match operator {
+    match call.operator {
         // SAFETY: the caller's promise.
         Operator::Kernel(kernel) => unsafe { kernel(to, left, right, bytes) },
         Operator::Closure(closure, state) => {
             // SAFETY: the caller's promise.
-            return contain(|| unsafe { closure(state, to, left, right, bytes) });
+            let reduce = || unsafe { closure(state, to, left, right, bytes) };
+            return call.float_mode.run(|| contain(reduce));
         }
         Operator::None => return Err(misfit("it reduces, but the call has no operator")),
     }

@@ -17,10 +17,12 @@ mod dispatch;
 mod ending;
 mod history;
 mod late;
+mod leaving;
 mod leniency;
 mod links;
 mod loans;
 mod local;
+mod parting;
 mod questions;
 mod receive;
 mod recording;
@@ -44,11 +46,14 @@ use smallvec::SmallVec;
 
 use crate::cargo::Cargo;
 use crate::pool::Pool;
-use crate::{AlgorithmNamer, Failure, Group, Recorder};
+use crate::{AlgorithmNamer, Failure, Fault, Group, Recorder};
 use call::{Action, Phase, StepRef};
 use history::History;
+pub use leaving::Farewell;
 use links::Links;
 pub use local::contain;
+pub use parting::Complaint;
+use parting::Parting;
 use shelf::{Queue, Shelf};
 use staging::Transfers;
 pub use streams::Stream;
@@ -59,9 +64,6 @@ pub use watch::StallLimits;
 use watch::Watch;
 use wire::CallKey;
 
-/// The stream of the barriers with which ranks leave their job.
-const PARTING_STREAM: u64 = u64::MAX - 1;
-
 /// Users' code that is due, and must run outside the engine's lock.
 pub(crate) enum Notice {
     Wake(Waker),
@@ -70,7 +72,7 @@ pub(crate) enum Notice {
     /// What a detached call leaves.
     Orphan(Cargo, Option<Box<Failure>>),
     /// A report of a call that takes long, to be logged.
-    Stall(Box<Failure>),
+    Stall(String),
     /// A mistake that was tolerated, and who tells the user.
     Mistake(crate::Warn, Box<crate::Mistake>),
 }
@@ -94,8 +96,6 @@ struct Workshop<T> {
     namer: AlgorithmNamer,
     leniency: leniency::Leniency,
     recorder: Option<Box<Recorder>>,
-    /// The recorder of a rank that is parting, whose barriers are no calls of the program's.
-    retired_recorder: Option<Box<Recorder>>,
 }
 
 /// Runs the calls of one rank.
@@ -107,8 +107,11 @@ pub struct Executor<T> {
     workshop: Workshop<T>,
     pub(crate) notices: SmallVec<[Notice; 2]>,
     ended: u64,
-    /// Whether all of its calls have ended, and it only waits for the others to leave too.
-    is_parting: bool,
+    /// Counts the departures, and the frames that were not simply a short message.
+    news: u64,
+    /// Why it takes no more calls.
+    refusal: Option<Fault>,
+    parting: Parting,
     has_left: bool,
     /// By communicator, failures of calls that had succeeded, which no call has reported yet.
     unheard: Vec<(u64, Failure)>,
@@ -133,11 +136,12 @@ impl<T: Transport> Executor<T> {
                 namer,
                 leniency: Default::default(),
                 recorder: None,
-                retired_recorder: None,
             },
             notices: SmallVec::new(),
             ended: 0,
-            is_parting: false,
+            news: 0,
+            refusal: None,
+            parting: Parting::default(),
             has_left: false,
             unheard: Vec::new(),
             watch: Watch::default(),
@@ -262,6 +266,23 @@ impl<T: Transport> Executor<T> {
         let tasks = self.calls.listed_slots().into_iter().flat_map(|it| &self.calls[it].tasks);
         let done = tasks.map(|it| it.mark.done + usize::from(it.mark.flow == call::Flow::Finished));
         (self.ended, done.fold(0, usize::wrapping_add))
+    }
+
+    /// Changes whenever a rank that is [parting](Self::part) may be able to go on.
+    pub(crate) fn news(&self) -> u64 {
+        self.news
+    }
+
+    pub(crate) fn has_left(&self) -> bool {
+        self.has_left
+    }
+
+    pub(crate) fn has_failed_calls(&self) -> bool {
+        self.history.has_failures()
+    }
+
+    pub(crate) fn has_pending_calls(&self) -> bool {
+        self.calls.listed() > 0
     }
 
     /// Whether any call is pending, or any frame waits to be sent.

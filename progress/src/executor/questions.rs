@@ -20,8 +20,8 @@ pub enum Standing {
     Absent,
     Running,
     Finished,
-    /// It is leaving the job, and makes no more calls.
-    Parting,
+    /// It is leaving the job without having made the call. This answer has the peer's own key.
+    Leaving,
 }
 
 impl<T: Transport> Executor<T> {
@@ -37,11 +37,11 @@ impl<T: Transport> Executor<T> {
     pub(super) fn take_inquiry(&mut self, message: &Message<'_>, call: Option<(u32, Phase)>) {
         use Standing::*;
         let running = call.filter(|it| it.1 == Phase::Running).map(|it| it.0);
-        let standing = [Silent, Absent, Running, Finished, Parting];
+        let standing = [Silent, Absent, Running, Finished, Leaving];
         match (standing.get(message.envelope.ordinal() as usize), running) {
             _ if self.has_left => {}
             (Some(Silent), _) => self.answer(message, call),
-            (Some(Parting), _) => self.note_departure(message.peer),
+            (Some(Leaving), _) => self.hear_never(message.peer, message.envelope.key()),
             (Some(&standing), Some(slot)) => {
                 let last_calls = String::from_utf8_lossy(message.control_bytes()).into_owned();
                 self.watch.hear(message.envelope.key(), message.peer, standing, last_calls);
@@ -80,7 +80,7 @@ impl<T: Transport> Executor<T> {
                 }
                 (Standing::Finished, String::new())
             }
-            _ if self.is_parting => (Standing::Parting, String::new()),
+            _ if self.refusal.is_some() => return self.say_never(question.peer, key),
             (None, stream) => {
                 // The asker may never hear of the loss itself, and this rank may never make the call.
                 if let Some(group) = stream.map(|it| &it.group)

@@ -119,8 +119,8 @@ impl<T: Transport> Workshop<T> {
         if !call.may_reach(step, end, None) {
             return Ok(Took::Nothing);
         }
-        // SAFETY: the payload is a slice, and `end` is within the recv's size.
-        let reduce = unsafe { self.absorb(call, step, message.payload.as_ptr().cast(), end)? };
+        // SAFETY: the payload can be read, and `end` is within the recv's size.
+        let reduce = unsafe { self.absorb(call, step, message.payload.as_ptr(), end)? };
         call.advance_recv(step, reduce, end, &mut self.ready);
         Ok(Took::All)
     }
@@ -164,7 +164,7 @@ impl<T: Transport> Workshop<T> {
 
 /// The reduce that can take the bytes of `recv` up to `end` at once, and as which operand.
 #[inline]
-fn ready_consumer(call: &Call, recv: usize, end: usize) -> Option<(usize, Side)> {
+pub fn ready_consumer(call: &Call, recv: usize, end: usize) -> Option<(usize, Side)> {
     let task = &call.tasks[recv];
     let reduce = task.fused_with as usize;
     let is_ready = call.tasks.get(reduce)?.mark.done == task.mark.done

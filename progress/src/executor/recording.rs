@@ -19,11 +19,7 @@ impl<T: Transport> Executor<T> {
 
     /// Stops recording, and gives what was recorded.
     pub fn take_timeline(&mut self) -> Option<Timeline> {
-        self.workshop
-            .recorder
-            .take()
-            .or(self.workshop.retired_recorder.take())
-            .map(|recorder| recorder.into_timeline())
+        self.workshop.recorder.take().map(|recorder| recorder.into_timeline())
     }
 }
 

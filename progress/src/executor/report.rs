@@ -9,6 +9,9 @@ use super::call::{Action, Flow};
 use super::history::Entry;
 use super::questions::Standing;
 use super::watch::Case;
+use super::wire::CallKey;
+use crate::Pair;
+use crate::fingerprint::Fingerprint;
 
 const CALLS_SHOWN: usize = 4;
 const RUNS_SHOWN: usize = 12;
@@ -83,15 +86,25 @@ impl<T: Transport> Executor<T> {
         ))
     }
 
+    fn pair_of(&self, key: CallKey) -> Option<Pair> {
+        self.streams.find(key.stream).and_then(|it| it.group.pair())
+    }
+
+    fn describe(&self, key: CallKey, print: Fingerprint) -> String {
+        self.pair_of(key).map_or_else(|| print.describe(self.workshop.namer), |it| it.to_string())
+    }
+
+    /// A call of this rank's, as far as it remembers.
+    pub(super) fn name_of_call(&self, key: CallKey) -> String {
+        let call = self.history.find(key).map(|it| self.describe(key, it.print));
+        format!("{} (call {})", call.as_deref().unwrap_or("a call"), key.number)
+    }
+
     /// This rank's, oldest first, for a reader who is concerned with `stream`.
     pub(super) fn last_calls(&self, stream: u64) -> String {
         let describe = |entry: Entry| {
             let key = entry.key();
-            let pair = self.streams.find(key.stream).and_then(|it| it.group.pair());
-            let call = match pair {
-                Some(pair) => pair.to_string(),
-                None => entry.print.describe(self.workshop.namer),
-            };
+            let (pair, call) = (self.pair_of(key), self.describe(key, entry.print));
             let place = if key.stream == stream || pair.is_some() { "" } else { " elsewhere" };
             let fate = if entry.has_failed() { ", failed" } else { "" };
             format!("{call} (call {}{place}{fate})", key.number)

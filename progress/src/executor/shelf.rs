@@ -1,6 +1,6 @@
 //! Frames that came before their turn, copied out of the transport into queues.
 
-use super::wire::{Envelope, Kind, LOST, Message};
+use super::wire::{Envelope, Kind, LOST, Message, Payload};
 use crate::Fault;
 use crate::pool::{Chunk, Pool};
 
@@ -21,7 +21,7 @@ impl Held {
         let chunk = if len == 0 { None } else { Some(pool.take(len)?) };
         if let Some(chunk) = &chunk {
             // SAFETY: the chunk is new to us and holds at least `len` bytes.
-            unsafe { rondel_transport::copy(chunk.start(), message.payload.as_ptr().cast(), len) };
+            unsafe { rondel_transport::copy(chunk.start(), message.payload.as_ptr(), len) };
         }
         Ok(Self { peer: message.peer as u32, envelope: message.envelope, len, chunk })
     }
@@ -33,9 +33,9 @@ impl Held {
     }
 
     pub fn message(&self) -> Message<'_> {
-        let payload = self.chunk.as_ref().map_or(&[][..], |chunk| {
+        let payload = self.chunk.as_ref().map_or(Payload::EMPTY, |chunk| {
             // SAFETY: `copy_of` sized the chunk.
-            unsafe { std::slice::from_raw_parts(chunk.start().cast(), self.len) }
+            unsafe { Payload::new(chunk.start(), self.len) }
         });
         Message { peer: self.peer as usize, envelope: self.envelope, payload }
     }

@@ -63,6 +63,14 @@ impl Transfers {
         self.flights.iter().any(|it| it.of.slot == slot)
     }
 
+    /// Blocks until no device uses any call's memory, and starts nothing more.
+    pub fn wait_for_all(&mut self) {
+        while !self.flights.iter().all(|it| it.has_landed().unwrap_or(true)) {
+            std::thread::yield_now();
+        }
+        self.is_active = false;
+    }
+
     fn of_step(&self, step: StepRef) -> impl Iterator<Item = (usize, &Flight)> {
         self.flights.iter().enumerate().filter(move |it| it.1.of == step)
     }

@@ -6,7 +6,10 @@ use super::call::{NO_STEP, Phase, StepRef};
 use super::local::contain;
 use super::wire::CallKey;
 use super::{Executor, Stream, Ticket};
-use crate::{Chosen, Description, Failure, Fault, Operands, Outcome};
+use crate::{Chosen, Description, Failure, Fault, FloatMode, Operands, Operator, Outcome};
+
+const UNORDERED: &str = "another thread is inside a blocking collective on this communicator, so ranks \
+    might order the two calls differently; give each thread a dup";
 
 impl<T: Transport> Executor<T> {
     /// Starts the next call of `stream`, or refuses it and gives `cargo` back.
@@ -27,9 +30,10 @@ impl<T: Transport> Executor<T> {
         cargo: C,
         locate: impl FnOnce(&mut C) -> Operands,
     ) -> Result<Ticket, (Box<Failure>, C)> {
-        let key = self.streams.next_call(stream);
+        let (key, is_occupied) = self.streams.next_call(stream);
         let slot = self.calls.acquire(stream.opening, description.collective);
-        if (self.has_left || !self.calls[slot].is_bound_to(stream.opening, description))
+        let may_be_refused = is_occupied || self.refusal.is_some();
+        if (may_be_refused || !self.calls[slot].is_bound_to(stream.opening, description))
             && let Err(failure) = self.bind(slot, stream, key, description, choose)
         {
             return Err((failure, cargo));
@@ -38,9 +42,19 @@ impl<T: Transport> Executor<T> {
         // SAFETY: the caller's promise; nothing else refers to the cargo yet.
         let operands = locate(unsafe { &mut *call.cargo.load(cargo) });
         call.set_operands(operands);
+        if matches!(operands.operator, Operator::Closure(..)) || operands.sequel.is_some() {
+            call.float_mode = FloatMode::current();
+        }
         let ticket = Ticket { slot, generation: call.generation };
         self.launch::<false>(slot, key);
         Ok(ticket)
+    }
+
+    /// Notes whether a thread is inside a blocking call on `stream`. If that is a collective, a start
+    /// there is refused meanwhile.
+    #[inline(always)]
+    pub(crate) fn occupy(&mut self, stream: Stream, is_occupied: bool) {
+        self.streams.occupy(stream, is_occupied);
     }
 
     /// Binds `slot` for a new call, or frees it and refuses the call.
@@ -54,7 +68,13 @@ impl<T: Transport> Executor<T> {
         choose: impl FnOnce() -> Result<Chosen, Fault>,
     ) -> Outcome {
         let (call, group) = (&mut self.calls[slot], self.streams.group(stream));
-        let chosen = if self.has_left { Err(Fault::ShutDown) } else { choose() };
+        let chosen = match &self.refusal {
+            Some(fault) => Err(fault.clone()),
+            None if self.streams.is_in_collective(stream) => {
+                Err(Fault::Invalid(UNORDERED.to_owned()))
+            }
+            None => choose(),
+        };
         let leniency = (&mut self.workshop.leniency, &mut self.notices);
         let bound =
             chosen.and_then(|it| call.bind(stream.opening, group, description, it, leniency));
@@ -138,8 +158,8 @@ impl<T: Transport> Executor<T> {
         let sequel = call.sequel.take().expect("the call is a chain");
         call.binding.give_back_scratch(&mut self.workshop.pool);
         // SAFETY: the promise on `Operands`; the call has not ended.
-        let next = contain(|| unsafe { (sequel.next)(sequel.state) }).and_then(|next| next);
-        let (mut description, chosen, operands) = match next {
+        let next = || contain(|| unsafe { (sequel.next)(sequel.state) }).and_then(|next| next);
+        let (mut description, chosen, operands) = match call.float_mode.run(next) {
             Ok(Some(next)) => next,
             Ok(None) => return self.end(slot),
             Err(fault) => return self.settle(slot, Err(fault)),

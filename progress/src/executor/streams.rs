@@ -19,6 +19,11 @@ pub struct Stream {
     pub(super) opening: u64,
 }
 
+impl Stream {
+    /// Stands for one that a forked child could not open. No executor sees it.
+    pub(crate) const NONE: Self = Self { index: u32::MAX, opening: 0 };
+}
+
 pub struct State {
     next: CallKey,
     pub group: Group,
@@ -26,6 +31,8 @@ pub struct State {
     last_failed: Option<u64>,
     /// The first failure of a collective for want of a rank that is gone.
     loss: Option<Box<Fault>>,
+    /// Whether a thread is inside a blocking call.
+    is_occupied: bool,
 }
 
 impl State {
@@ -44,13 +51,16 @@ pub struct Streams {
     states: slab::Slab<State>,
     by_id: FxHashMap<u64, u32>,
     closed: VecDeque<State>,
+    /// By identity, the last call that had failed on a stream that is otherwise forgotten.
+    old_failures: FxHashMap<u64, u64>,
     opened: u64,
 }
 
 impl Streams {
     pub fn open(&mut self, id: u64, group: Group) -> Stream {
         let next = CallKey { stream: id, number: 0 };
-        let index = self.states.insert(State { next, group, last_failed: None, loss: None });
+        let state = State { next, group, last_failed: None, loss: None, is_occupied: false };
+        let index = self.states.insert(state);
         self.by_id.insert(id, index as u32);
         self.opened += 1;
         // The table spreads the bindings that it keeps by the low bits.
@@ -60,16 +70,32 @@ impl Streams {
     pub fn close(&mut self, stream: Stream) {
         let state = self.states.remove(stream.index as usize);
         self.by_id.remove(&state.next.stream);
-        self.closed.truncate(CLOSED_KEPT - 1);
         self.closed.push_front(state);
+        if self.closed.len() > CLOSED_KEPT
+            && let Some(State { next, last_failed: Some(number), .. }) = self.closed.pop_back()
+        {
+            self.old_failures.insert(next.stream, number);
+        }
     }
 
-    /// Numbers a call.
+    /// Numbers a call, and says whether the stream is [occupied](Self::occupy).
     #[inline(always)]
-    pub fn next_call(&mut self, stream: Stream) -> CallKey {
-        let next = &mut self.states[stream.index as usize].next;
+    pub fn next_call(&mut self, stream: Stream) -> (CallKey, bool) {
+        let State { next, is_occupied, .. } = &mut self.states[stream.index as usize];
         next.number += 1;
-        CallKey { number: next.number - 1, ..*next }
+        (CallKey { number: next.number - 1, ..*next }, *is_occupied)
+    }
+
+    /// Notes whether a thread is inside a blocking call.
+    #[inline(always)]
+    pub fn occupy(&mut self, stream: Stream, is_occupied: bool) {
+        self.states[stream.index as usize].is_occupied = is_occupied;
+    }
+
+    /// Whether it is occupied by a call that all ranks must make in the same order.
+    pub fn is_in_collective(&self, stream: Stream) -> bool {
+        let state = &self.states[stream.index as usize];
+        state.is_occupied && state.group.pair().is_none() && state.group.ranks() > 1
     }
 
     pub fn group(&self, stream: Stream) -> &Group {
@@ -115,6 +141,9 @@ impl Streams {
 
     /// Whether this rank has already made the call with this key.
     pub fn has_made(&self, key: CallKey) -> bool {
-        self.find(key.stream).is_some_and(|it| it.has_made(key))
+        match self.find(key.stream) {
+            Some(state) => state.has_made(key),
+            None => Some(&key.number) <= self.old_failures.get(&key.stream),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use rondel_schedule::Collective;
+use rondel_transport::process::between_forks;
 
 use super::call::{Call, Phase};
 use super::wire::CallKey;
@@ -48,7 +49,8 @@ impl Table {
     fn add_slot(&mut self) -> u32 {
         let mut call = Box::<Call>::default();
         call.slot = self.slots.len() as u32;
-        self.slots.push(call);
+        // A forked child finds its buffers through these.
+        between_forks(|| self.slots.push(call));
         self.free.reserve(self.slots.len());
         self.slots.len() as u32 - 1
     }
@@ -102,6 +104,17 @@ impl Table {
         }
         *link = next;
         self.listed -= 1;
+    }
+
+    /// Ends the calls that have yet to end, whatever state the lists are in, and gives them.
+    pub fn unlist_all(&mut self) -> impl Iterator<Item = &mut Call> {
+        self.buckets.fill(NONE);
+        self.listed = 0;
+        let calls = self.slots.iter_mut().map(Box::as_mut);
+        calls.filter(|it| matches!(it.phase, Phase::Running | Phase::Draining)).map(|call| {
+            call.phase = Phase::Ended;
+            call
+        })
     }
 
     #[inline(always)]

@@ -43,6 +43,17 @@ impl<T: Transport> Executor<T> {
         collected
     }
 
+    /// A copy of the cargo of a call in any state, for a forked child. Other threads may have been
+    /// changing anything else.
+    ///
+    /// # Safety
+    /// As for [`collect`](Self::collect). The call is uncollected, and this is never turned or dropped.
+    #[cfg(not(loom))]
+    pub(crate) unsafe fn salvage<C>(&self, ticket: Ticket) -> C {
+        // SAFETY: the caller's promise.
+        unsafe { self.calls[ticket.slot].cargo.read() }
+    }
+
     /// Frees a call that has no cargo, if it has succeeded.
     #[inline(always)]
     pub(crate) fn forget_if_succeeded(&mut self, ticket: Ticket) -> bool {

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::call::{Call, Phase};
 use super::questions::Standing;
 use super::wire::CallKey;
-use super::{Executor, Notice, PARTING_STREAM};
+use super::{Executor, Notice};
 use crate::{Failure, Fault, Group};
 
 /// How long a call waits before it asks those that it waits for, and then between two askings.
@@ -126,8 +126,8 @@ impl<T: Transport> Executor<T> {
         self.watch.limits = limits;
     }
 
-    pub(crate) fn knows_of_a_death(&self) -> bool {
-        !self.watch.dead.is_empty()
+    pub(crate) fn stall_limits(&self) -> StallLimits {
+        self.watch.limits
     }
 
     /// Looks after the calls that are pending at the time `now`, which never goes back.
@@ -141,7 +141,7 @@ impl<T: Transport> Executor<T> {
         }
         let (watch, mut streams) = (&self.watch, BTreeMap::<u64, Vec<Pending>>::new());
         self.calls.for_each_listed(|call| {
-            if call.phase == Phase::Running && call.key.stream != PARTING_STREAM {
+            if call.phase == Phase::Running {
                 let (age, timeout) = (age_of(call, now), watch.timeout_of(call));
                 let pending = Pending { slot: call.slot, key: call.key, age, timeout };
                 // Leaving out the young also keeps a warm wait from allocating.
@@ -261,7 +261,7 @@ impl<T: Transport> Executor<T> {
         let bound = self.calls[call.slot].bound();
         let failure =
             Failure::new(&bound.group, bound.description.collective, call.key.number, fault);
-        self.notices.push(Notice::Stall(Box::new(failure)));
+        self.notices.push(Notice::Stall(failure.to_string()));
     }
 
     fn fail_if_running(&mut self, call: &Pending, fault: Fault) {

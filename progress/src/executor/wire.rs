@@ -1,5 +1,7 @@
 //! What the words of a frame's header mean.
 
+use std::marker::PhantomData;
+
 use rondel_transport::Header;
 
 use crate::fingerprint::Fingerprint;
@@ -138,7 +140,33 @@ pub struct Message<'a> {
     /// The sender's rank in the job.
     pub peer: usize,
     pub envelope: Envelope,
-    pub payload: &'a [std::mem::MaybeUninit<u8>],
+    pub payload: Payload<'a>,
+}
+
+/// The bytes of a frame. They are no slice, since a piece may have landed in the very memory that its
+/// call goes on to write.
+#[derive(Clone, Copy)]
+pub struct Payload<'a>(*const [u8], PhantomData<&'a ()>);
+
+impl Payload<'_> {
+    pub const EMPTY: Self = Self(&[] as &[u8], PhantomData);
+
+    /// # Safety
+    /// The bytes can be read for as long as the result lives, and only those of a piece change.
+    #[inline]
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self(std::ptr::slice_from_raw_parts(start, len), PhantomData)
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *const u8 {
+        self.0.cast()
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.0.len()
+    }
 }
 
 impl Message<'_> {
@@ -147,7 +175,7 @@ impl Message<'_> {
         assert_ne!(self.envelope.kind(), Kind::Piece);
         // SAFETY: only pieces carry users' memory, which may have padding; `Links::tell` fills the
         // other frames from byte slices.
-        unsafe { std::slice::from_raw_parts(self.payload.as_ptr().cast(), self.payload.len()) }
+        unsafe { &*self.payload.0 }
     }
 
     /// What an abort means for its call.

@@ -10,6 +10,7 @@ use super::halves;
 use super::loops::{self, Compiled};
 use super::operators::Operator;
 use super::table::Table;
+use crate::float_mode::DefaultMode;
 
 /// A set of vector instructions that the kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,12 +45,13 @@ impl Level {
 
                 impl Compiled for Kernels {
                     $(#[target_feature(enable = $feature)])*
-                    unsafe fn reduce<T: Pod, O: Operator<T>>(
+                    unsafe fn reduce<T: Pod, O: Operator<T>, const HAS_FLOATS: bool>(
                         to: *mut u8,
                         left: *const u8,
                         right: *const u8,
                         bytes: usize,
                     ) {
+                        let _mode = HAS_FLOATS.then(DefaultMode::enter);
                         // SAFETY: the caller keeps the same rules.
                         unsafe { loops::reduce::<T, O>(to, left, right, bytes) }
                     }
@@ -61,6 +63,7 @@ impl Level {
                         right: *const u8,
                         bytes: usize,
                     ) {
+                        let _mode = DefaultMode::enter();
                         // SAFETY: the caller keeps the same rules, and the level has these lanes.
                         unsafe { halves::reduce::<$lanes, O>(to, left, right, bytes) }
                     }

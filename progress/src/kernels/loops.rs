@@ -23,7 +23,7 @@ pub(super) trait Compiled {
     /// # Safety
     ///
     /// The rules of [`Kernel`](super::Kernel) hold, and the CPU has the level.
-    unsafe fn reduce<T: Pod, O: Operator<T>>(
+    unsafe fn reduce<T: Pod, O: Operator<T>, const HAS_FLOATS: bool>(
         to: *mut u8,
         left: *const u8,
         right: *const u8,

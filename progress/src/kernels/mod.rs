@@ -1,8 +1,8 @@
 //! Reduce kernels: the built-in operators on the basic types, at each vector level.
 //!
-//! A result depends on its two operands alone: not on their order, the level, the alignment or the
-//! element's place in the call. Ranks on different CPUs, whose messages were cut into different
-//! pieces, therefore get the same bits.
+//! A result depends on its two operands alone: not on their order, the level, the alignment, the
+//! element's place in the call or the thread's floating-point mode. Ranks on different CPUs, whose
+//! messages were cut into different pieces, therefore get the same bits.
 
 mod halves;
 mod level;

@@ -55,10 +55,10 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Option<Kernel> {
     macro_rules! float {
         ($element:ty) => {
             match op {
-                Builtin::Sum => entry::<C, $element, Sum>(),
-                Builtin::Product => entry::<C, $element, Product>(),
-                Builtin::Min => entry::<C, $element, Min>(),
-                Builtin::Max => entry::<C, $element, Max>(),
+                Builtin::Sum => float_entry::<C, $element, Sum>(),
+                Builtin::Product => float_entry::<C, $element, Product>(),
+                Builtin::Min => float_entry::<C, $element, Min>(),
+                Builtin::Max => float_entry::<C, $element, Max>(),
                 _ => None,
             }
         };
@@ -66,17 +66,17 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Option<Kernel> {
     macro_rules! complex {
         ($part:ty) => {
             match op {
-                Builtin::Sum => entry::<C, $part, Sum>(),
-                Builtin::Product => entry::<C, [$part; 2], Product>(),
+                Builtin::Sum => float_entry::<C, $part, Sum>(),
+                Builtin::Product => float_entry::<C, [$part; 2], Product>(),
                 _ => None,
             }
         };
     }
     macro_rules! indexed {
-        ($value:ty) => {
+        ($value:ty, $entry:ident) => {
             match op {
-                Builtin::MinLoc => entry::<C, Indexed<$value>, Located<Min>>(),
-                Builtin::MaxLoc => entry::<C, Indexed<$value>, Located<Max>>(),
+                Builtin::MinLoc => $entry::<C, Indexed<$value>, Located<Min>>(),
+                Builtin::MaxLoc => $entry::<C, Indexed<$value>, Located<Max>>(),
                 _ => None,
             }
         };
@@ -104,14 +104,18 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Option<Kernel> {
         Basic::Bf16 => float!(bf16),
         Basic::ComplexF32 => complex!(f32),
         Basic::ComplexF64 => complex!(f64),
-        Basic::IndexedI16 => indexed!(i16),
-        Basic::IndexedI32 => indexed!(i32),
-        Basic::IndexedI64 => indexed!(i64),
-        Basic::IndexedF32 => indexed!(f32),
-        Basic::IndexedF64 => indexed!(f64),
+        Basic::IndexedI16 => indexed!(i16, entry),
+        Basic::IndexedI32 => indexed!(i32, entry),
+        Basic::IndexedI64 => indexed!(i64, entry),
+        Basic::IndexedF32 => indexed!(f32, float_entry),
+        Basic::IndexedF64 => indexed!(f64, float_entry),
     }
 }
 
 const fn entry<C: Compiled, T: Pod, O: Operator<T>>() -> Option<Kernel> {
-    Some(C::reduce::<T, O>)
+    Some(C::reduce::<T, O, false>)
+}
+
+const fn float_entry<C: Compiled, T: Pod, O: Operator<T>>() -> Option<Kernel> {
+    Some(C::reduce::<T, O, true>)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rondel_progress::Progress::{Auto, Poll};
-use rondel_progress::{Blame, Fault};
+use rondel_progress::{Blame, Fault, Linger};
 use rondel_schedule::Collective;
 
 use crate::rank::FOR_EVER;
@@ -63,7 +63,8 @@ fn a_late_disagreement_is_reported_once_whenever_its_call_is_collected() {
         let alone = sender.alone();
         let next = alone.wait(alone.start(THREE_LOCAL_PIECES)).err();
         let collected = collecting.join().unwrap().err();
-        let unheard = sender.engine.close_with(FOR_EVER, None).map(|failure| failure.fault);
+        let unheard =
+            sender.engine.close_with(FOR_EVER, Linger::Never).unheard.map(|failure| failure.fault);
         let reports: Vec<_> =
             [collected, next, unheard].iter().flatten().map(Fault::blame).collect();
         assert_eq!(reports, [Blame::Disagreement]);

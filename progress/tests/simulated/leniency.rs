@@ -95,7 +95,7 @@ impl Job {
             assert!(executor.has_ended(ticket), "rank {rank} waits for ever");
             // SAFETY: every call is started with two buffers.
             let ([_, output], outcome) = unsafe { executor.collect::<[Vec<u8>; 2]>(ticket) };
-            let late = executor.take_unheard().map_or(Ok(()), Err);
+            let late = executor.farewell().unheard.map_or(Ok(()), |it| Err(Box::new(it)));
             outcome.and(late).map(|()| output).map_err(|it| it.fault)
         })
     }

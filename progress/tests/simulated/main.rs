@@ -14,6 +14,7 @@ mod flow;
 mod leniency;
 mod mayhem;
 mod pairs;
+mod parting;
 mod plans;
 mod results;
 mod transfer;

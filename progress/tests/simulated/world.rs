@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rondel_algorithms::Choice;
 use rondel_progress::{
-    Chosen, Executor, Fault, Group, Operands, Operator, StallLimits, Stream, Ticket,
+    Blame, Chosen, Executor, Fault, Group, Operands, Operator, StallLimits, Stream, Ticket,
 };
 use rondel_schedule::{Collective, Placement, Plan, compile};
 use rondel_transport::simulated::{Simulated, network};
@@ -43,6 +43,8 @@ struct Rank {
     pending: Vec<(Ticket, CallId, usize)>,
     has_left: bool,
     is_stopped: bool,
+    /// Whether it is leaving, and then whether it has anybody to wait for.
+    is_parting: Option<bool>,
 }
 
 pub struct World {
@@ -74,6 +76,7 @@ impl World {
             pending: Vec::new(),
             has_left: false,
             is_stopped: false,
+            is_parting: None,
         };
         let mut world = Self {
             ranks: network(ranks, random.u64(..)).into_iter().map(rank).collect(),
@@ -187,6 +190,29 @@ impl World {
         self.ranks[member].has_left = true;
     }
 
+    /// The job rank `member` makes no more calls, and leaves when the others do.
+    pub fn begin_parting(&mut self, member: usize) {
+        self.ranks[member].executor.begin_leaving();
+        self.ranks[member].is_parting = Some(true);
+    }
+
+    /// It waits for the others no longer.
+    pub fn give_up_parting(&mut self, member: usize) {
+        let Rank { executor, is_parting, has_left, .. } = &mut self.ranks[member];
+        if !*has_left && is_parting.replace(false) == Some(true) {
+            executor.give_up_parting(None);
+        }
+    }
+
+    pub fn has_left(&self, member: usize) -> bool {
+        self.ranks[member].has_left
+    }
+
+    /// What kind of complaint it has.
+    pub fn verdict(&mut self, member: usize) -> Option<Blame> {
+        self.ranks[member].executor.farewell().complaint.map(|it| it.fault.blame())
+    }
+
     /// The job rank `member` takes no turns, or does again.
     pub fn stop(&mut self, member: usize, is_stopped: bool) {
         self.ranks[member].is_stopped = is_stopped;
@@ -214,7 +240,7 @@ impl World {
     /// Adds to the late failures those that no call has reported.
     pub fn hear_the_rest(&mut self) {
         for (member, rank) in self.ranks.iter_mut().enumerate() {
-            self.late.extend(rank.executor.take_unheard().map(|it| (member, it.fault)));
+            self.late.extend(rank.executor.farewell().unheard.map(|it| (member, it.fault)));
         }
     }
 
@@ -276,7 +302,22 @@ impl World {
     fn turn(&mut self, member: usize) -> bool {
         let Rank { executor, has_left, is_stopped, .. } = &mut self.ranks[member];
         let has_worked = !*has_left && !*is_stopped && executor.turn();
-        self.collect(member) || has_worked
+        self.collect(member) || self.part(member) || has_worked
+    }
+
+    /// Takes a rank that is parting further, as its engine would. Says whether it has left.
+    fn part(&mut self, member: usize) -> bool {
+        let Rank { executor, pending, is_parting, has_left, .. } = &mut self.ranks[member];
+        let Some(awaits) = is_parting.as_mut().filter(|_| pending.is_empty() && !*has_left) else {
+            return false;
+        };
+        executor.settle_accounts();
+        *awaits = *awaits && (executor.is_busy() || executor.part().is_some());
+        let may_leave = !*awaits && !executor.is_busy();
+        if may_leave {
+            self.leave(member);
+        }
+        may_leave
     }
 
     /// Checks a call of `member` that has ended, and says whether there was one.

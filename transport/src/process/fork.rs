@@ -49,6 +49,12 @@ extern "C" fn in_child() {
     }
 }
 
+/// Runs `change` while no thread forks, so that a child never finds it half done.
+pub fn between_forks<R>(change: impl FnOnce() -> R) -> R {
+    let _resources = resources();
+    change()
+}
+
 /// The process in which something was made.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin(u32);
@@ -144,6 +150,11 @@ impl<T: Inheritable> Uninherited<T> {
     pub fn new(owner: T) -> Self {
         let Ok(uninherited) = Self::open(|| Ok::<_, std::convert::Infallible>(owner));
         uninherited
+    }
+
+    /// Whether this process is a child that has lost it.
+    pub fn is_inherited(&self) -> bool {
+        self.origin.is_inherited()
     }
 }
 

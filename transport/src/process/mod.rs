@@ -11,7 +11,7 @@ mod threads;
 mod user;
 
 pub use descriptors::{is_out_of_descriptors, make_room_for_descriptors, naming_descriptor_limit};
-pub use fork::{Inheritable, Origin, Resource, Uninherited};
+pub use fork::{Inheritable, Origin, Resource, Uninherited, between_forks};
 #[cfg(not(loom))]
 pub(crate) use life::sign_of_life;
 pub use threads::{program_stack_bytes, without_signals};

@@ -17,6 +17,8 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::process::{Resource, getrlimit};
 
+use crate::process::{self, Inheritable, Uninherited};
+
 /// The logarithm of a rank's range.
 const RANGE_BITS: u32 = 54;
 
@@ -35,7 +37,7 @@ const MOST_VIEWS: usize = 1024;
 /// The views of freed allocations are dropped whenever this much more has been mapped.
 const BYTES_PER_SWEEP: u64 = 64 << 20;
 
-struct Mapping(NonNull<[u8]>);
+pub(super) struct Mapping(NonNull<[u8]>);
 
 // SAFETY: a mapping belongs to no thread.
 unsafe impl Send for Mapping {}
@@ -43,6 +45,12 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// # Safety
+    /// `bytes` are a whole mapping, which nothing else unmaps.
+    pub unsafe fn from_raw(bytes: NonNull<[u8]>) -> Self {
+        Self(bytes)
+    }
+
     /// Maps `extent` of a segment, or with none, private memory. It goes through the C library, whose
     /// calls an MPI watches to keep what it has registered with a NIC true.
     fn new(len: usize, access: c_int, place: Option<(&OwnedFd, Extent)>) -> io::Result<Self> {
@@ -55,6 +63,13 @@ impl Mapping {
         let start = NonNull::new(start).filter(|it| it.as_ptr() != MAP_FAILED);
         let start = start.ok_or_else(io::Error::last_os_error)?;
         Ok(Self(NonNull::slice_from_raw_parts(start.cast(), len)))
+    }
+}
+
+// SAFETY: a mapping stays as it is until it is dropped.
+unsafe impl Inheritable for Mapping {
+    fn resource(&self) -> process::Resource {
+        process::Resource::Mapping(self.0.addr().get(), self.0.len())
     }
 }
 
@@ -85,19 +100,18 @@ struct Books {
 
 /// One rank's allocator of memory that its node shares.
 #[derive(Clone)]
-pub struct Heap(Arc<(Arc<OwnedFd>, Mutex<Books>)>);
+pub struct Heap(Arc<(Arc<Uninherited<OwnedFd>>, Mutex<Books>)>);
 
 /// Zeroed memory that starts on a page.
-pub struct Allocation {
-    mapping: Mapping,
-    /// Unless the memory is private.
-    home: Option<(Heap, Extent)>,
-    /// A forked child shares the memory, and must not free it.
-    process: u32,
+pub struct Allocation(Memory);
+
+enum Memory {
+    Private(Mapping),
+    Shared(Uninherited<Mapping>, Heap, Extent),
 }
 
 impl Heap {
-    pub(super) fn new(segment: Arc<OwnedFd>, rank: usize) -> Self {
+    pub(super) fn new(segment: Arc<Uninherited<OwnedFd>>, rank: usize) -> Self {
         let start = (rank as u64 + 1) << RANGE_BITS;
         let books = Books { unused: start..start + (1 << RANGE_BITS), by_address: BTreeMap::new() };
         Self(Arc::new((segment, Mutex::new(books))))
@@ -111,12 +125,11 @@ impl Heap {
     pub fn allocate(&self, len: usize) -> io::Result<Allocation> {
         // The kernel refuses this if it is beyond all reason, but grants a segment any size.
         let private = Mapping::new(len, PROT_READ | PROT_WRITE, None)?;
-        let process = std::process::id();
-        Ok(self.share(len).unwrap_or(Allocation { mapping: private, home: None, process }))
+        Ok(self.share(len).unwrap_or(Allocation(Memory::Private(private))))
     }
 
     fn share(&self, len: usize) -> Option<Allocation> {
-        let (segment, mut books) = (&self.0.0, self.books());
+        let (segment, mut books) = (&**self.0.0, self.books());
         let extent = Extent { start: books.unused.start, len: len as u64 };
         let end = extent.start + extent.len.next_multiple_of(GRAIN);
         // Past `ulimit -f` the kernel would refuse with a signal.
@@ -130,7 +143,7 @@ impl Heap {
         self.books().by_address.insert(mapping.0.addr().get(), extent);
         SHARED.fetch_add(1, Relaxed);
         let allocation =
-            Allocation { mapping, home: Some((self.clone(), extent)), process: std::process::id() };
+            Allocation(Memory::Shared(Uninherited::new(mapping), self.clone(), extent));
         // Claiming the last byte makes the segment long enough. Other pages come as they are touched.
         let claimed = if is_overcommit_strict() { extent.len } else { 1 };
         let start = extent.start + extent.len - claimed;
@@ -150,20 +163,23 @@ impl Heap {
 impl Allocation {
     /// Its bytes, which can be read and written while it lives.
     pub fn bytes(&self) -> NonNull<[u8]> {
-        self.mapping.0
+        match &self.0 {
+            Memory::Private(mapping) => mapping.0,
+            Memory::Shared(mapping, ..) => mapping.0,
+        }
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Some((heap, extent)) = &self.home
-            && self.process == std::process::id()
+        if let Memory::Shared(mapping, heap, extent) = &self.0
+            && !mapping.is_inherited()
         {
-            heap.books().by_address.remove(&self.mapping.0.addr().get());
+            heap.books().by_address.remove(&mapping.0.addr().get());
             SHARED.fetch_sub(1, Relaxed);
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // Failing that, the pages stay until the job ends.
-            let _ = fallocate(&heap.0.0, hole, extent.start, extent.len.next_multiple_of(GRAIN));
+            let _ = fallocate(&**heap.0.0, hole, extent.start, extent.len.next_multiple_of(GRAIN));
         }
     }
 }
@@ -171,7 +187,7 @@ impl Drop for Allocation {
 /// The allocations of its peers that a rank has mapped.
 #[derive(Default)]
 pub(super) struct Views {
-    mappings: FxHashMap<Extent, Mapping>,
+    mappings: FxHashMap<Extent, Uninherited<Mapping>>,
     bytes_since_sweep: u64,
 }
 
@@ -184,7 +200,7 @@ impl Views {
         self.make_room(segment, extent.len);
         let mapping = Mapping::new(extent.len as usize, PROT_READ, Some((segment, extent)));
         let mapping = mapping.inspect_err(|_| self.mappings.clear()).ok()?;
-        Some(self.mappings.entry(extent).or_insert(mapping).0.as_ptr().cast())
+        Some(self.mappings.entry(extent).or_insert(Uninherited::new(mapping)).0.as_ptr().cast())
     }
 
     /// The view of a freed allocation still takes up addresses and page tables.

@@ -16,7 +16,9 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mun
 use rustix::process::{Resource, getrlimit};
 
 use super::Presence;
+use super::heap::Mapping;
 use super::ring::{Cell, Freed, Geometry, Ring};
+use crate::process::Uninherited;
 use crate::{ConnectError, Sleeper, failed_to};
 
 const PAGE_BYTES: usize = 4096;
@@ -75,7 +77,8 @@ pub struct Contact {
 pub struct Node {
     map: Map,
     base: NonNull<u8>,
-    pub(super) segment: Arc<OwnedFd>,
+    _mapping: Uninherited<Mapping>,
+    pub(super) segment: Arc<Uninherited<OwnedFd>>,
     contacts: Vec<Contact>,
 }
 
@@ -127,7 +130,11 @@ impl Node {
     pub fn open(segment: OwnedFd, contacts: Vec<Contact>) -> Result<Self, ConnectError> {
         let map = Map::new(contacts.len());
         let base = map_aligned(&segment, map.bytes()).map_err(failed_to("map shared memory"))?;
-        Ok(Self { map, base, segment: Arc::new(segment), contacts })
+        // SAFETY: it was just mapped, and every ring end holds the node.
+        let mapping =
+            unsafe { Mapping::from_raw(NonNull::slice_from_raw_parts(base, map.bytes())) };
+        let (_mapping, segment) = (Uninherited::new(mapping), Arc::new(Uninherited::new(segment)));
+        Ok(Self { map, base, _mapping, segment, contacts })
     }
 
     /// Claims the pages of the rings to `rank`, so that a shortage is an error and not a signal.
@@ -135,7 +142,8 @@ impl Node {
     fn reserve(&self, rank: usize) -> Result<(), ConnectError> {
         let start = if rank == 0 { 0 } else { self.map.ring_offset(0, rank) };
         let len = self.map.ring_offset(0, rank + 1) - start;
-        let claim = || fallocate(&self.segment, FallocateFlags::empty(), start as u64, len as u64);
+        let claim =
+            || fallocate(&**self.segment, FallocateFlags::empty(), start as u64, len as u64);
         rustix::io::retry_on_intr(claim).map_err(failed_to("reserve shared memory"))?;
         if self.map.has_rings_of_huge_pages() {
             let [first, end] = [start, start + len].map(|it| it.next_multiple_of(HUGE_PAGE_BYTES));
@@ -189,13 +197,6 @@ impl Node {
     pub fn ring_doorbell(&self, rank: usize) {
         // Adding to an event counter fails only when it would pass 2^64.
         let _ = rustix::io::write(&self.contacts[rank].doorbell, &1u64.to_ne_bytes());
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        // SAFETY: every ring end holds the node, so none is left.
-        let _ = unsafe { munmap(self.base.as_ptr().cast(), self.map.bytes()) };
     }
 }
 

@@ -102,6 +102,11 @@ impl<T> Mutex<T> {
         self.guard()
     }
 
+    /// Where the value lies, whoever holds the lock.
+    pub fn data_ptr(&self) -> *const T {
+        self.value.get()
+    }
+
     /// The value, which nobody else can reach.
     pub fn get_mut(&mut self) -> LockResult<&mut T> {
         let value = self.value.get_mut();

@@ -3,14 +3,14 @@
 use std::io;
 
 use mio::event::Event;
-use mio::net::TcpStream;
 
+use super::Stream;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use crate::Arrival;
 
 pub struct Connection {
-    pub stream: TcpStream,
+    pub stream: Stream,
     pub inbox: Inbox,
     pub outbox: Outbox,
     /// Whether it is in [`Tcp::ready`](super::Tcp::ready).
@@ -23,7 +23,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn new(stream: Stream) -> Self {
         Self {
             stream,
             inbox: Inbox::default(),
@@ -53,7 +53,7 @@ impl Connection {
         }
         *reads += 1;
         self.may_have_more = false;
-        match self.inbox.read_from(&self.stream) {
+        match self.inbox.read_from(&*self.stream) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
             read => {
                 self.may_have_more = read? || self.is_closing;

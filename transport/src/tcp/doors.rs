@@ -9,14 +9,13 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use bytemuck::Zeroable;
-use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
 use super::greeting::{Greeting, Word};
-use super::health;
+use super::{Listener, Stream, health};
 use crate::network::Site;
 use crate::process::{is_out_of_descriptors, naming_descriptor_limit};
 
@@ -31,7 +30,7 @@ const MOST_VISITORS: usize = 64;
 const MOST_HANG_UPS: u8 = 3;
 
 /// A connection to a peer, or why there will be none, unless that is because it has ended.
-pub type Outcome = Result<TcpStream, Option<String>>;
+pub type Outcome = Result<Stream, Option<String>>;
 
 enum Try {
     Due,
@@ -46,7 +45,7 @@ struct Route {
 }
 
 struct Handshake {
-    stream: TcpStream,
+    stream: Stream,
     /// The peer and the route, unless the other end dialled.
     dialled: Option<(usize, usize)>,
     since: Instant,
@@ -58,7 +57,7 @@ struct Handshake {
 pub struct Doors {
     site: Site,
     registry: Registry,
-    listeners: Vec<TcpListener>,
+    listeners: Vec<Listener>,
     /// Since when a caller could not be accepted, and why: for want of descriptors, say.
     turned_away: Option<(Instant, io::Error)>,
     handshakes: Slab<Handshake>,
@@ -69,13 +68,9 @@ pub struct Doors {
 }
 
 impl Doors {
-    pub fn new(
-        site: Site,
-        registry: Registry,
-        mut listeners: Vec<TcpListener>,
-    ) -> io::Result<Self> {
+    pub fn new(site: Site, registry: Registry, mut listeners: Vec<Listener>) -> io::Result<Self> {
         for listener in &mut listeners {
-            registry.register(listener, LISTENERS, Interest::READABLE)?;
+            registry.register(&mut **listener, LISTENERS, Interest::READABLE)?;
         }
         Ok(Self {
             site,
@@ -102,7 +97,7 @@ impl Doors {
     fn try_next_route(&mut self, peer: usize) {
         let Some(routes) = self.dials.get(&peer) else { return };
         if let Some(route) = routes.iter().position(|it| matches!(it.state, Try::Due)) {
-            let started = TcpStream::connect(routes[route].address)
+            let started = Stream::open(|| mio::net::TcpStream::connect(routes[route].address))
                 .and_then(|stream| self.begin(stream, Some((peer, route))));
             match started {
                 Ok(_) => self.route(peer, route).state = Try::Running,
@@ -134,13 +129,9 @@ impl Doors {
         self.outcomes.push_back((peer, outcome));
     }
 
-    fn begin(
-        &mut self,
-        mut stream: TcpStream,
-        dialled: Option<(usize, usize)>,
-    ) -> io::Result<usize> {
+    fn begin(&mut self, mut stream: Stream, dialled: Option<(usize, usize)>) -> io::Result<usize> {
         let token = Token(FIRST_HANDSHAKE + self.handshakes.vacant_key());
-        self.registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        self.registry.register(&mut *stream, token, Interest::READABLE | Interest::WRITABLE)?;
         let (since, heard) = (Instant::now(), Greeting::zeroed());
         let handshake =
             Handshake { stream, dialled, since, has_asked: false, heard, heard_bytes: 0 };
@@ -159,7 +150,8 @@ impl Doors {
         let since = self.turned_away.take().map_or_else(Instant::now, |it| it.0);
         for index in 0..self.listeners.len() {
             loop {
-                match self.listeners[index].accept().and_then(|it| self.begin(it.0, None)) {
+                let accepted = Stream::open(|| self.listeners[index].accept().map(|it| it.0));
+                match accepted.and_then(|stream| self.begin(stream, None)) {
                     Ok(key) => self.step(key),
                     Err(error) => {
                         // With no descriptor to spare, accepting fails even if nobody has called.
@@ -179,7 +171,7 @@ impl Doors {
     }
 
     fn has_caller(&self, listener: usize) -> bool {
-        let listener = PollFd::new(&self.listeners[listener], PollFlags::IN);
+        let listener = PollFd::new(&*self.listeners[listener], PollFlags::IN);
         poll(&mut [listener], Some(&Timespec::default())) != Ok(0)
     }
 
@@ -230,7 +222,7 @@ impl Doors {
         }
     }
 
-    fn admit(&mut self, peer: usize, mut stream: TcpStream) {
+    fn admit(&mut self, peer: usize, mut stream: Stream) {
         if self.settled.contains(&peer) {
             return;
         }

@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
-use super::Tcp;
 use super::interfaces::{self, Interface, MOST_ADDRESSES};
+use super::{Listener, Tcp};
 use crate::filter::Filter;
 use crate::network::{Directory, Site};
 use crate::process::is_out_of_descriptors;
@@ -17,7 +17,7 @@ use crate::{ConnectError, failed_to};
 pub struct Listening {
     pub(super) site: Site,
     pub(super) interfaces: Vec<Interface>,
-    pub(super) listeners: Vec<TcpListener>,
+    pub(super) listeners: Vec<Listener>,
 }
 
 fn listen(address: IpAddr) -> io::Result<TcpListener> {
@@ -35,7 +35,7 @@ impl Listening {
         let mut listening = Self { site, interfaces: Vec::new(), listeners: Vec::new() };
         let mut failures = Vec::new();
         for interface in interfaces::usable(filter, site.spans_hosts)? {
-            match listen(interface.address.addr()) {
+            match Listener::open(|| listen(interface.address.addr())) {
                 Ok(listener) if listening.listeners.len() < MOST_ADDRESSES => {
                     listening.listeners.push(listener);
                     listening.interfaces.push(interface);

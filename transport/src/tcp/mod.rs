@@ -19,11 +19,11 @@ use std::net::{IpAddr, Shutdown};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use rustc_hash::FxHashMap;
 
 use crate::network::{Directory, Network, Site, TICK};
+use crate::process::Uninherited;
 use crate::{Arrival, Header, Transport};
 use connection::Connection;
 use doors::Doors;
@@ -31,6 +31,10 @@ pub use inbox::Inbox;
 use interfaces::Interface;
 pub use listening::Listening;
 use listening::addresses_in;
+
+/// A forked child that kept these open would hide its parent's death.
+type Stream = Uninherited<mio::net::TcpStream>;
+type Listener = Uninherited<mio::net::TcpListener>;
 
 /// Large enough to make system calls few, and small enough for the second-level cache.
 const PIECE_BYTES: usize = 128 << 10;
@@ -103,12 +107,12 @@ impl Tcp {
         self.open.get_mut(&peer).expect("a connection closes only in `receive`")
     }
 
-    fn adopt(&mut self, peer: usize, mut stream: TcpStream) -> io::Result<()> {
+    fn adopt(&mut self, peer: usize, mut stream: Stream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         health::watch(&stream, self.site.link_timeout)?;
         // This also reports what has come since the greeting.
         let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().reregister(&mut stream, Token(peer), interest)?;
+        self.poll.registry().reregister(&mut *stream, Token(peer), interest)?;
         crate::log(
             || tracing::debug!(rank = self.site.rank, peer, address = ?stream.peer_addr(), "connected"),
         );
