@@ -6,7 +6,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rondel_progress::Memory;
-use rondel_progress::device::{CallersStream, DeviceError, Site, Staging};
+use rondel_progress::device::{
+    CallersStream, DeviceError, EnterOnDrop, LeaveOnDrop, Site, Staging,
+};
 
 use crate::buffer::sealed::{self, View};
 use crate::buffer::view_of_slice;
@@ -66,18 +68,22 @@ unsafe impl<B: DeviceMemoryMut> DeviceMemoryMut for &mut B {}
 /// Each call first lets the buffer's stream finish the work that it has by then. When the call has
 /// ended, its result is visible to any stream.
 pub struct OnDevice<B> {
+    /// The helper thread, which has no context, drops the buffers of a dropped request.
+    _enter: EnterOnDrop,
     memory: B,
     /// If there is none, the call that is given the buffer says why, so that the other ranks hear.
     site: Result<Site, DeviceError>,
     stream: CallersStream,
     /// Keeps the stream in being.
     stream_owner: Option<Arc<dyn Send + Sync>>,
+    _leave: LeaveOnDrop,
 }
 
 /// `memory`, which is on the device of `staging`, with the default stream.
 pub fn on_device<B: DeviceMemory>(staging: &Arc<Staging>, memory: B) -> OnDevice<B> {
     let site = Site::new(staging.clone());
-    OnDevice { memory, site, stream: CallersStream::default(), stream_owner: None }
+    let (stream, (_enter, _leave)) = (CallersStream::default(), staging.context_for_drop());
+    OnDevice { _enter, memory, site, stream, stream_owner: None, _leave }
 }
 
 impl<B> OnDevice<B> {

@@ -25,7 +25,8 @@ pub(crate) mod sealed {
 /// `Fn(T, T) -> T`.
 ///
 /// A closure's first argument comes from the lower ranks, unless it is wrapped in [`Commutative`].
-/// It may run on any thread of its rank, and must not call rondel. If it panics, its call fails.
+/// It may run on any thread of its rank, in the floating-point mode in which its call was started. It
+/// must not call rondel. If it panics, its call fails.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an operator on `{T}`")]
 pub trait Operator<T: Element>: sealed::Operator<T> + Send + Sync {}
 

@@ -21,7 +21,8 @@ pub(crate) type Finish<B> = unsafe fn(&Engine, Ticket) -> (B, Outcome);
 
 /// A call in flight. [`wait`](Self::wait) or `.await` it to get its buffers back.
 ///
-/// If it is dropped, the call still runs to its end, since other ranks need it. `S` says whether it
+/// If it is dropped, the call still runs to its end, since other ranks need it, and a failure goes to
+/// the log and to [`finalize`](crate::Comm::finalize). `S` says whether it
 /// was started on a [`Comm`](crate::Comm) or in a [`Scope`](crate::Scope).
 #[must_use = "the result, and any error, come from waiting"]
 pub struct Request<B, S = Owned> {

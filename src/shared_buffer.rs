@@ -25,7 +25,7 @@ unsafe impl<T: Send> Send for SharedBuffer<T> {}
 unsafe impl<T: Sync> Sync for SharedBuffer<T> {}
 
 impl Comm {
-    /// Allocates `len` zeroed elements from which a receiver on this node reduces or copies directly.
+    /// Allocates `len` zeroed elements that a receiver on this node reads directly.
     /// That saves a copy in each message of 32 KiB or more, also from a part of the buffer.
     ///
     /// It is not a collective, and each rank chooses its kind of buffer by itself. The buffer serves

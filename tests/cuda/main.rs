@@ -6,12 +6,12 @@ mod deadline;
 mod sample;
 
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use deadline::in_time;
-use rondel::cuda::Gpu;
 use rondel::cuda::cust::prelude::*;
 use rondel::cuda::cust::{self, sys};
+use rondel::cuda::{DeviceMemory, Gpu};
 use rondel::{Comm, Datatype, ErrorKind, Indexed, Layout, MaxLoc, Sum};
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -74,6 +74,40 @@ fn memory_of_another_context_is_refused_and_given_back() {
             comm.iallreduce(gpu.buffer(DeviceBuffer::from_slice(&[4_u8])?), Sum).unwrap_err();
         assert!(failed.to_string().contains("another CUDA context"), "{failed}");
         assert_eq!(failed.buffers.as_host_vec()?, [4]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_buffer_is_freed_by_a_thread_that_has_no_context() {
+    /// Says whether freeing its memory has worked.
+    struct Watched(Option<DeviceBuffer<u8>>, mpsc::Sender<bool>);
+
+    // SAFETY: it only forwards.
+    unsafe impl DeviceMemory for Watched {
+        type Element = u8;
+
+        fn address(&self) -> usize {
+            self.0.as_ref().map_or(0, DeviceMemory::address)
+        }
+
+        fn count(&self) -> usize {
+            self.0.as_ref().map_or(0, DeviceMemory::count)
+        }
+    }
+
+    impl Drop for Watched {
+        fn drop(&mut self) {
+            self.1.send(DeviceBuffer::drop(self.0.take().unwrap()).is_ok()).unwrap();
+        }
+    }
+
+    jobs(|_, gpu| {
+        let (sender, was_freed) = mpsc::channel();
+        let buffer = gpu.buffer(Watched(Some(DeviceBuffer::from_slice(&[4])?), sender));
+        let dropping = std::thread::spawn(move || drop(buffer));
+        assert!(dropping.join().is_ok() && was_freed.recv()?);
         Ok(())
     });
 }

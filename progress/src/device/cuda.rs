@@ -252,6 +252,16 @@ unsafe impl Device for Cuda {
         }
     }
 
+    fn enter(&self) {
+        // SAFETY: the context is retained. This fails only if the driver has shut down.
+        unsafe { code!(cuCtxPushCurrent_v2(self.context)) };
+    }
+
+    fn leave(&self) {
+        // SAFETY: it takes only a place for its answer.
+        unsafe { code!(cuCtxPopCurrent_v2(&mut null_mut())) };
+    }
+
     fn pin(&self, bytes: usize) -> Result<NonNull<u8>, DeviceError> {
         let mut start = null_mut();
         // SAFETY: it takes only a place for its answer.

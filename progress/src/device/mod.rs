@@ -53,6 +53,12 @@ pub unsafe trait Device: Send + Sync + 'static {
     /// Whether `address` is this device's memory, or else the host's. Another's is an error.
     fn holds(&self, address: usize) -> Result<bool, DeviceError>;
 
+    /// Makes the device's context current on this thread, until the matching [`leave`](Self::leave).
+    fn enter(&self) {}
+
+    /// Puts back the context that was current before.
+    fn leave(&self) {}
+
     /// Allocates host memory that copies can use.
     fn pin(&self, bytes: usize) -> Result<NonNull<u8>, DeviceError>;
 
@@ -122,6 +128,11 @@ impl Staging {
         Ok(Arc::new(staging))
     }
 
+    /// The two ends of the fields that need the device's context when they are dropped.
+    pub fn context_for_drop(self: &Arc<Self>) -> (EnterOnDrop, LeaveOnDrop) {
+        (EnterOnDrop(self.clone()), LeaveOnDrop(self.clone()))
+    }
+
     pub(crate) fn take(&self) -> Option<Piece> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop()
     }
@@ -139,6 +150,25 @@ impl Drop for Staging {
             idle.drain(..).for_each(|piece| self.device.free_event(piece.event));
             self.device.unpin(self.pinned);
         }
+    }
+}
+
+/// Dropping it enters a device's context, so that the fields after it can be freed on any thread.
+/// Unlike a destructor around those, it keeps nothing borrowed that they borrow.
+pub struct EnterOnDrop(Arc<Staging>);
+
+/// The field after the last of those.
+pub struct LeaveOnDrop(Arc<Staging>);
+
+impl Drop for EnterOnDrop {
+    fn drop(&mut self) {
+        self.0.device.enter();
+    }
+}
+
+impl Drop for LeaveOnDrop {
+    fn drop(&mut self) {
+        self.0.device.leave();
     }
 }
 
