@@ -57,14 +57,17 @@ pub struct Handling {
 impl PartialEq for Description {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        let Self { collective, placement, staged, root, operator, basic, stage, handling, .. } =
-            *self;
         let sizes =
             |it: &Self| [it.element_bytes, it.input_bytes, it.output_bytes, it.shared_bytes];
         let is_plain = |it: &Self| matches!(it.layouts, [None, None]);
-        (collective, placement, staged, root, stage)
-            == (other.collective, other.placement, other.staged, other.root, other.stage)
-            && (operator, basic, handling) == (other.operator, other.basic, other.handling)
+        self.collective == other.collective
+            && self.placement == other.placement
+            && self.staged == other.staged
+            && self.root == other.root
+            && self.stage == other.stage
+            && self.operator == other.operator
+            && self.basic == other.basic
+            && self.handling == other.handling
             && sizes(self) == sizes(other)
             && ((is_plain(self) && is_plain(other)) || self.layouts == other.layouts)
     }

@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use rondel::{Comm, ErrorKind, Progress, Result, SharedBuffer, Sum};
+use rondel::{Comm, Datatype, ErrorKind, Layout, Progress, Result, SharedBuffer, Sum};
 
 use crate::harness::*;
 
@@ -32,6 +32,30 @@ fn ranks_may_mix_shared_and_private_buffers_in_any_algorithm() {
                 assert!(from == to && *to == sums(ranks, LARGE), "{name}, {sharing:b}");
             }
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn what_cannot_read_a_shared_buffer_in_place_gets_a_copy() {
+    job(2, |comm| {
+        let mut composed = comm.alloc::<[u64; 2]>(LARGE)?;
+        composed.copy_from_slice(&maps(comm.rank(), LARGE));
+        comm.scan(&mut composed, compose)?;
+        assert!(*composed == reduced(comm.rank() + 1, |it| maps(it, LARGE), compose).unwrap());
+
+        let mut wide = comm.alloc::<u128>(LARGE)?;
+        wide.iter_mut().zip(0..).for_each(|(it, index)| *it = index << 60);
+        comm.allreduce(&mut wide, Sum)?;
+        assert!(wide.iter().zip(0..).all(|(&it, index)| it == index << 61));
+
+        if comm.rank() == 0 {
+            return comm.send(shared(&comm, &input(0, LARGE))?, 1, 0);
+        }
+        let mut spaced = vec![0; 2 * LARGE];
+        let every_other = Layout::repeated(&Datatype::of::<u64>().vector(LARGE, 1, 2)?, 1);
+        comm.recv(every_other.over(&mut spaced), 0, 0)?;
+        assert!(spaced == Vec::from_iter(input(0, LARGE).into_iter().flat_map(|it| [it, 0])));
         Ok(())
     });
 }

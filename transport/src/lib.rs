@@ -195,7 +195,7 @@ pub unsafe trait Transport: Send + 'static {
 
     /// Where the first `len` bytes that `peer` has lent can be read until the next `view`, if they
     /// can be mapped. Once the loan is withdrawn they may hold anything, and change, so only
-    /// [`copy_changing`] may read them.
+    /// volatile loads may read them, such as those of [`copy_changing`].
     fn view(&mut self, _peer: usize, _reference: Reference, _len: usize) -> Option<*const u8> {
         None
     }

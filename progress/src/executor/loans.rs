@@ -2,8 +2,8 @@
 //!
 //! A sender tells how much of its message is ready, as that grows, and the receiver answers once. It
 //! has taken all, or it cannot go on and asks for the rest in pieces. A call that fails withdraws its
-//! loans, and waits for nobody. Its memory may then change under a reader, which therefore only copies
-//! from it, and uses the copy once it knows that the loan still stood.
+//! loans, and waits for nobody. Its memory may then change under a reader, which therefore reads it
+//! only with volatile loads, and uses the result once it knows that the loan still stood.
 
 use rondel_transport::{Reference, Transport, copy_changing};
 
@@ -12,7 +12,8 @@ use super::receive::{Took, ready_consumer, unexpected};
 use super::send::whole_elements;
 use super::wire::{Kind, Message};
 use super::{Stepped, Workshop};
-use crate::Fault;
+use crate::kernels::tolerates_change;
+use crate::{Fault, Operator};
 
 /// A sender tells of no fewer pieces' worth than this, short of the end.
 const PIECES_PER_TELLING: usize = 4;
@@ -22,7 +23,7 @@ const PIECES_PER_TELLING: usize = 4;
 const PIECES_PER_TURN: usize = 16;
 const PARTS_TO_FOLLOW: usize = 4;
 
-/// What is reduced or unpacked passes through a buffer of this size, which stays in the first cache.
+/// What other code has to read is first copied to a buffer of this size, which stays in the cache.
 const BOUNCE_BYTES: usize = 8 << 10;
 
 /// The payload of a reference. It starts as that of an offer does.
@@ -148,6 +149,16 @@ impl<T: Transport> Workshop<T> {
         // Not only afterwards, since reading a freed allocation would bring its pages back.
         let view = transport.is_lent(peer, reference).then(|| transport.view(peer, reference, end));
         let Some(start) = view.flatten() else { return Ok(false) };
+        if ready_consumer(call, step, end).is_some() && has_tolerant_kernel(call) {
+            let done = call.tasks[step].mark.done;
+            // SAFETY: the transport vouches for the view, and the caller has checked `end`.
+            let reduce = unsafe { self.absorb(call, step, start.add(done), end)? };
+            let is_true = self.links.transport.is_lent(peer, reference);
+            if is_true {
+                call.advance_recv(step, reduce, end, &mut self.ready);
+            }
+            return Ok(is_true);
+        }
         let bounce = self.pool.take(BOUNCE_BYTES)?;
         let is_true = loop {
             let (operand, done) = (call.tasks[step].operands[0], call.tasks[step].mark.done);
@@ -158,7 +169,7 @@ impl<T: Transport> Workshop<T> {
             let is_rest = place.is_some() || end - done <= BOUNCE_BYTES;
             let stop = if is_rest { end } else { done + whole_elements(call, done, BOUNCE_BYTES) };
             let copy = place.unwrap_or(bounce.start());
-            // SAFETY: the transport vouches for the view, and the caller has checked `end`.
+            // SAFETY: as above.
             unsafe { copy_changing(copy, start.add(done), stop - done) };
             if !self.links.transport.is_lent(peer, reference) {
                 break false;
@@ -173,6 +184,11 @@ impl<T: Transport> Workshop<T> {
         self.pool.give_back(bounce);
         Ok(is_true)
     }
+}
+
+fn has_tolerant_kernel(call: &Call) -> bool {
+    matches!(call.operator, Operator::Kernel(_))
+        && call.bound().description.basic.is_some_and(tolerates_change)
 }
 
 /// A send's memory, while its receiver may read it.

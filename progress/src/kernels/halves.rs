@@ -6,6 +6,7 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::loads::load;
 use super::operators::Operator;
 
 /// A way to compute on several `f16` at once.
@@ -58,8 +59,8 @@ impl Lanes for One {
     unsafe fn reduce<O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8) {
         // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
         unsafe {
-            let left = left.cast::<f16>().read_unaligned().to_f32();
-            let right = right.cast::<f16>().read_unaligned().to_f32();
+            let left = load::<f16>(left).to_f32();
+            let right = load::<f16>(right).to_f32();
             to.cast::<f16>().write_unaligned(f16::from_f32(O::apply(left, right)));
         }
     }
@@ -78,7 +79,7 @@ impl Lanes for Portable {
         let [mut results, right] = [left, right].map(|from| {
             let mut wide = [0.0; COUNT];
             // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
-            unsafe { from.cast::<[f16; COUNT]>().read_unaligned() }.convert_to_f32_slice(&mut wide);
+            unsafe { load::<[f16; COUNT]>(from) }.convert_to_f32_slice(&mut wide);
             wide
         });
         for lane in 0..COUNT {
@@ -100,7 +101,7 @@ pub(super) mod x86 {
 
     use bytemuck::cast;
 
-    use super::{Lanes, One, Operator};
+    use super::{Lanes, One, Operator, load};
 
     macro_rules! lanes {
         ($($(#[$doc:meta])* $name:ident: $count:literal, $widen:ident, $narrow:ident, $next:ty;)*) => {$(
@@ -116,8 +117,8 @@ pub(super) mod x86 {
                     type Bits = [u16; $count];
                     // SAFETY: the caller vouches for the bounds and the instructions.
                     unsafe {
-                        let left = $widen(cast(left.cast::<Bits>().read_unaligned()));
-                        let right = $widen(cast(right.cast::<Bits>().read_unaligned()));
+                        let left = $widen(cast(load::<Bits>(left)));
+                        let right = $widen(cast(load::<Bits>(right)));
                         let [mut results, right]: [[f32; $count]; 2] = cast([left, right]);
                         for lane in 0..$count {
                             results[lane] = O::apply(results[lane], right[lane]);

@@ -10,6 +10,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::Pod;
 
+use super::loads::{load, suits_vectors};
 use super::operators::Operator;
 
 /// The widest vector, and a cache line.
@@ -117,8 +118,18 @@ impl Cursor {
         let results = results.as_mut_ptr().cast::<T>();
         // SAFETY: `results` is a local of `BYTES` bytes, and the caller vouches for the buffers.
         unsafe {
+            let operands = [self.left.add(self.at), self.right.add(self.at)];
+            let loaded: [[u8; BYTES]; 2];
+            let [left, right] = if const { suits_vectors::<T>() } {
+                loaded = [load(operands[0]), load(operands[1])];
+                [loaded[0].as_ptr().cast::<T>(), loaded[1].as_ptr().cast()]
+            } else {
+                [operands[0].cast(), operands[1].cast()]
+            };
             for index in 0..BYTES / size_of::<T>() {
-                self.element::<T, O>(index, results.add(index));
+                let (left, right) =
+                    (left.add(index).read_unaligned(), right.add(index).read_unaligned());
+                results.add(index).write_unaligned(O::apply(left, right));
             }
             self.to.add(self.at).copy_from_nonoverlapping(results.cast(), BYTES);
         }
@@ -172,9 +183,8 @@ impl Cursor {
     unsafe fn element<T: Pod, O: Operator<T>>(&self, index: usize, result: *mut T) {
         // SAFETY: the caller vouches for the bounds, and any bits are a valid `T`.
         unsafe {
-            let left = self.left.add(self.at).cast::<T>().add(index).read_unaligned();
-            let right = self.right.add(self.at).cast::<T>().add(index).read_unaligned();
-            result.write_unaligned(O::apply(left, right));
+            let at = self.at + index * size_of::<T>();
+            result.write_unaligned(O::apply(load(self.left.add(at)), load(self.right.add(at))));
         }
     }
 }

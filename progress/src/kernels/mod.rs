@@ -6,6 +6,7 @@
 
 mod halves;
 mod level;
+mod loads;
 mod loops;
 mod operators;
 mod table;
@@ -15,6 +16,7 @@ mod tests;
 use std::sync::LazyLock;
 
 pub use level::Level;
+pub use loads::tolerates_change;
 pub use rondel_schedule::{Basic, Builtin};
 use table::Table;
 
@@ -26,6 +28,7 @@ use table::Table;
 ///    None of them need be aligned.
 /// 2. `bytes` is a multiple of the element size. It may be 0.
 /// 3. `to` is exactly `left`, exactly `right`, or disjoint from both.
+/// 4. Nothing else writes them meanwhile, but for an operand of a type that [`tolerates_change`].
 pub type Kernel = unsafe fn(to: *mut u8, left: *const u8, right: *const u8, bytes: usize);
 
 /// The kernel at this CPU's best level, or `None` if `op` is not defined on `basic`.
