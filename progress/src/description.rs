@@ -53,6 +53,9 @@ pub struct Handling {
     pub timeout_ms: u32,
 }
 
+/// The small fields, which compare faster as bytes than as enums.
+type Kinds = (Collective, Placement, Staged, OperatorKind, Option<Basic>, u8);
+
 /// Written out, since every warm start compares two.
 impl PartialEq for Description {
     #[inline(always)]
@@ -60,13 +63,13 @@ impl PartialEq for Description {
         let sizes =
             |it: &Self| [it.element_bytes, it.input_bytes, it.output_bytes, it.shared_bytes];
         let is_plain = |it: &Self| matches!(it.layouts, [None, None]);
-        self.collective == other.collective
-            && self.placement == other.placement
-            && self.staged == other.staged
+        // SAFETY: each is one byte, which alone tells its values apart.
+        let kinds = |it: &Self| unsafe {
+            let fields = (it.collective, it.placement, it.staged, it.operator, it.basic, it.stage);
+            std::mem::transmute::<Kinds, [u8; 6]>(fields)
+        };
+        kinds(self) == kinds(other)
             && self.root == other.root
-            && self.stage == other.stage
-            && self.operator == other.operator
-            && self.basic == other.basic
             && self.handling == other.handling
             && sizes(self) == sizes(other)
             && ((is_plain(self) && is_plain(other)) || self.layouts == other.layouts)

@@ -3,6 +3,7 @@
 //! Any thread may advance a call, so arithmetic never runs in the mode that it happens to find.
 
 use registers::Registers;
+pub(crate) use registers::{enter_default_mode, restore};
 
 /// A mode that a thread can be put in for a while.
 #[derive(Clone, Copy, Debug)]
@@ -35,23 +36,17 @@ impl Default for FloatMode {
     }
 }
 
-/// Keeps the thread in the default mode until it is dropped. It is cheaper than [`FloatMode::run`],
-/// but covers only arithmetic on Rust's own types.
-pub(crate) struct DefaultMode(registers::Saved);
-
-impl DefaultMode {
-    #[inline(always)]
-    pub fn enter() -> Self {
-        Self(registers::enter_default_mode())
-    }
+/// Evaluates an expression in the default mode. It is cheaper than [`FloatMode::run`], but covers only
+/// arithmetic on Rust's own types. A closure would not take on its caller's target features.
+macro_rules! in_default_mode {
+    ($compute:expr) => {{
+        let before = $crate::float_mode::enter_default_mode();
+        $compute;
+        $crate::float_mode::restore(before);
+    }};
 }
 
-impl Drop for DefaultMode {
-    #[inline(always)]
-    fn drop(&mut self) {
-        registers::restore(&self.0);
-    }
-}
+pub(crate) use in_default_mode;
 
 /// The C library's way would take as long as a short call.
 ///
@@ -83,9 +78,9 @@ mod registers {
     }
 
     #[inline(always)]
-    fn write_sse(sse: &u32) {
+    fn write_sse(sse: u32) {
         // SAFETY: the value is the standard one, or one that a thread had.
-        unsafe { asm!("ldmxcsr [{}]", in(reg) sse, options(nostack)) };
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &sse, options(nostack)) };
     }
 
     impl Registers {
@@ -106,7 +101,7 @@ mod registers {
         #[inline]
         pub fn replace(&self, current: &Self) {
             if self.sse != current.sse {
-                write_sse(&self.sse);
+                write_sse(self.sse);
             }
             if self.x87 != current.x87 {
                 // SAFETY: as in `write_sse`. A flag that stayed raised would spring an unmasked trap.
@@ -115,20 +110,18 @@ mod registers {
         }
     }
 
-    pub type Saved = u32;
-
     #[inline(always)]
-    pub fn enter_default_mode() -> Saved {
+    pub fn enter_default_mode() -> u32 {
         let before = read_sse();
-        if before & !SSE_FLAGS != STANDARD_SSE {
-            write_sse(&STANDARD_SSE);
+        if before.wrapping_sub(STANDARD_SSE) > SSE_FLAGS {
+            write_sse(STANDARD_SSE);
         }
         before
     }
 
     #[inline(always)]
-    pub fn restore(before: &Saved) {
-        if read_sse() != *before {
+    pub fn restore(before: u32) {
+        if read_sse() != before {
             write_sse(before);
         }
     }
@@ -167,15 +160,13 @@ mod registers {
         }
     }
 
-    pub type Saved = Registers;
-
-    pub fn enter_default_mode() -> Saved {
+    pub fn enter_default_mode() -> Registers {
         let before = Registers::read();
         Registers::standard().replace(&before);
         before
     }
 
-    pub fn restore(before: &Saved) {
+    pub fn restore(before: Registers) {
         before.replace(&Registers::standard());
     }
 }

@@ -60,7 +60,7 @@ unsafe fn copy_volatile<Word: Copy>(to: *mut u8, from: *const u8, len: usize) {
 /// of vectors when the bytes come from another core or from memory.
 #[cfg(target_arch = "x86_64")]
 mod long {
-    use std::arch::x86_64::{__m256i, _MM_HINT_T1, _mm_prefetch};
+    use std::arch::x86_64::{__m512i as Line, _MM_HINT_T1, _mm_prefetch};
 
     use super::copy_volatile;
 
@@ -69,7 +69,7 @@ mod long {
     /// From here on it pays to copy four parts side by side, which keeps more lines on their way.
     const LEAST_PARTED_BYTES: usize = 16 << 10;
 
-    const LINE_BYTES: usize = 64;
+    const LINE_BYTES: usize = size_of::<Line>();
     const FETCH_AHEAD_BYTES: usize = 2048;
 
     /// # Safety
@@ -113,7 +113,7 @@ mod long {
         // SAFETY: the parts lie within `len`, as do the stretches that cover what is before and
         // after them. A prefetch may have any address.
         unsafe {
-            copy_volatile::<__m256i>(to, from, LINE_BYTES);
+            copy_volatile::<Line>(to, from, LINE_BYTES);
             for done in (0..part_bytes).step_by(LINE_BYTES) {
                 // What lies further may be a line that another core is about to write.
                 let ahead = (done + FETCH_AHEAD_BYTES).min(part_bytes - LINE_BYTES);
@@ -121,11 +121,11 @@ mod long {
                     let start = head + part * part_bytes;
                     _mm_prefetch(from.add(start + ahead).cast(), _MM_HINT_T1);
                     let at = start + done;
-                    copy_volatile::<__m256i>(to.add(at), from.add(at), LINE_BYTES);
+                    copy_volatile::<Line>(to.add(at), from.add(at), LINE_BYTES);
                 }
             }
             let tail = len - PARTS * LINE_BYTES;
-            copy_volatile::<__m256i>(to.add(tail), from.add(tail), PARTS * LINE_BYTES);
+            copy_volatile::<Line>(to.add(tail), from.add(tail), PARTS * LINE_BYTES);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::halves;
 use super::loops::{self, Compiled};
 use super::operators::Operator;
 use super::table::Table;
-use crate::float_mode::DefaultMode;
+use crate::float_mode::in_default_mode;
 
 /// A set of vector instructions that the kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,9 +51,14 @@ impl Level {
                         right: *const u8,
                         bytes: usize,
                     ) {
-                        let _mode = HAS_FLOATS.then(DefaultMode::enter);
                         // SAFETY: the caller keeps the same rules.
-                        unsafe { loops::reduce::<T, O>(to, left, right, bytes) }
+                        unsafe {
+                            if HAS_FLOATS {
+                                in_default_mode!(loops::reduce::<T, O>(to, left, right, bytes))
+                            } else {
+                                loops::reduce::<T, O>(to, left, right, bytes)
+                            }
+                        }
                     }
 
                     $(#[target_feature(enable = $feature)])*
@@ -63,9 +68,8 @@ impl Level {
                         right: *const u8,
                         bytes: usize,
                     ) {
-                        let _mode = DefaultMode::enter();
                         // SAFETY: the caller keeps the same rules, and the level has these lanes.
-                        unsafe { halves::reduce::<$lanes, O>(to, left, right, bytes) }
+                        unsafe { in_default_mode!(halves::reduce::<$lanes, O>(to, left, right, bytes)) }
                     }
                 }
 
