@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use rondel_progress::{Farewell, Linger};
+use rondel_transport::process::on_successful_exit;
 
 use crate::{Engine, Error, Result};
 
@@ -54,18 +55,16 @@ impl Membership {
         self.engine.close(Duration::ZERO);
     }
 
-    /// Has the rank leave in good order if its process exits with no call pending. What it has sent
-    /// then still arrives, and calls that it has finished go on without it.
+    /// Has the rank leave in good order if its process exits with 0 and no call pending. What it has
+    /// sent then still arrives, and calls that it has finished go on without it.
     pub fn leave_at_exit(self: &Arc<Self>) {
         static MEMBERSHIP: OnceLock<Weak<Membership>> = OnceLock::new();
-        extern "C" fn at_exit() {
-            if let Some(membership) = MEMBERSHIP.get().and_then(Weak::upgrade) {
-                membership.engine.close_if_idle(membership.patience);
-            }
-        }
         if MEMBERSHIP.set(Arc::downgrade(self)).is_ok() {
-            // SAFETY: the handler can run on any thread. Without it, an exit counts as a death.
-            unsafe { libc::atexit(at_exit) };
+            on_successful_exit(|| {
+                if let Some(membership) = MEMBERSHIP.get().and_then(Weak::upgrade) {
+                    membership.engine.close_if_idle(membership.patience);
+                }
+            });
         }
     }
 

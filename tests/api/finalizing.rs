@@ -90,7 +90,7 @@ fn ranks_that_left_early_after_the_same_calls_are_no_error() {
 #[test]
 fn ranks_that_each_leave_a_call_pending_for_the_other_do_not_wait_for_ever() {
     for settings in ways() {
-        let unmatched = |comm: &Comm| Ok(drop(comm.irecv([0], 1 - comm.rank(), 0)?));
+        let unmatched = |comm: &Comm| Ok(comm.irecv([0], 1 - comm.rank(), 0).map(drop)?);
         for verdict in verdicts(settings, 2, unmatched) {
             assert_fails(verdict, Disagreement, "no counterpart");
         }

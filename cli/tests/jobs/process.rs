@@ -71,6 +71,23 @@ fn a_rank_may_exit_when_it_has_done_its_part() {
 }
 
 #[test]
+fn a_rank_that_exits_with_an_error_fails_a_call_that_waits_for_another() {
+    if !is_rank() {
+        let mut ranks = ThisTest::new().start(3, &[]);
+        assert_eq!(ranks.remove(1).finish().status, Some(3));
+        ranks[0].stdout.expect("rank 1 has left the job", 1);
+        return;
+    }
+    let comm = rondel::init().unwrap().using("bcast=linear").unwrap();
+    comm.barrier().unwrap();
+    match comm.rank() {
+        0 => println!("{}", comm.bcast(&mut [0], 2).unwrap_err()),
+        1 => std::process::exit(3),
+        _ => eventually("the test ends", || false),
+    }
+}
+
+#[test]
 fn finalize_fails_if_a_rank_was_killed_before_it_took_its_data() {
     if is_rank() {
         let comm = rondel::init().unwrap();

@@ -176,6 +176,7 @@ impl<T: Transport> Executor<T> {
         self.workshop.links.congested.clear();
         self.workshop.ready.clear();
         for call in self.calls.unlist_all() {
+            call.phase = Phase::Ended;
             let Some(bound) = &call.bound else { continue };
             let (group, collective) = (&bound.group, bound.description.collective);
             let failure = Failure::new(group, collective, call.key.number, Fault::EnginePanicked);

@@ -106,15 +106,12 @@ impl Table {
         self.listed -= 1;
     }
 
-    /// Ends the calls that have yet to end, whatever state the lists are in, and gives them.
+    /// Empties the lists, whatever state they are in, and gives the calls that have yet to end.
     pub fn unlist_all(&mut self) -> impl Iterator<Item = &mut Call> {
         self.buckets.fill(NONE);
         self.listed = 0;
         let calls = self.slots.iter_mut().map(Box::as_mut);
-        calls.filter(|it| matches!(it.phase, Phase::Running | Phase::Draining)).map(|call| {
-            call.phase = Phase::Ended;
-            call
-        })
+        calls.filter(|it| matches!(it.phase, Phase::Running | Phase::Draining))
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Sharing a process with a program that forks, handles signals and recurses as it likes.
 
 mod descriptors;
+mod exit;
 mod fork;
 #[cfg(not(loom))]
 mod life;
@@ -11,6 +12,7 @@ mod threads;
 mod user;
 
 pub use descriptors::{is_out_of_descriptors, make_room_for_descriptors, naming_descriptor_limit};
+pub use exit::on_successful_exit;
 pub use fork::{Inheritable, Origin, Resource, Uninherited, between_forks};
 #[cfg(not(loom))]
 pub(crate) use life::sign_of_life;
