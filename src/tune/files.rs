@@ -1,6 +1,7 @@
 //! Saving results. A file is replaced whole or not at all.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -73,7 +74,8 @@ impl Draft {
             File::options().write(true).open(&target)?;
         }
         let mut path = target.clone().into_os_string();
-        path.push(format!(".{}.part", std::process::id()));
+        // A process id would not do: those of containers repeat, and a killed process leaves its draft.
+        path.push(format!(".{:08x}.part", RandomState::new().hash_one(()) as u32));
         let draft = Self { file: File::create_new(&path)?, path: path.into(), target };
         if let Some(existing) = existing {
             draft.file.set_permissions(existing.permissions())?;
@@ -92,5 +94,21 @@ impl Drop for Draft {
     fn drop(&mut self) {
         // It is gone already if it was published.
         let _ = fs::remove_file(&self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_with_one_process_id_have_drafts_of_their_own() {
+        let target = std::env::temp_dir().join(format!("rondel-{:x}.ron", fastrand::u64(..)));
+        let drafts = [(); 2].map(|()| Draft::beside(&target).unwrap());
+        for (draft, text) in drafts.into_iter().zip(["first", "second"]) {
+            draft.publish(text).unwrap();
+            assert_eq!(fs::read_to_string(&target).unwrap(), text);
+        }
+        fs::remove_file(target).unwrap();
     }
 }
