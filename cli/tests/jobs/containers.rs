@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::harness::{Launcher, RONDEL, finish, piped, stdout_of};
 use crate::ranks::{ThisTest, is_rank, pass};
-use crate::{cases, rondel, seccomp};
+use crate::{assert_error, cases, rondel, seccomp};
 
 const UNSHARE: &str = "unshare --user --map-root-user --pid --fork";
 
@@ -22,6 +22,32 @@ fn ranks_in_pid_and_user_namespaces_of_their_own_share_memory() {
         command.env("RONDEL_TRANSPORT", "shm").env("RONDEL_TIMEOUT", "10s");
         assert_eq!(cases(&stdout_of(&mut command)).len(), 1);
     }
+}
+
+const FABRIC_SHM: [(&str, &str); 2] =
+    [("RONDEL_TRANSPORT", "libfabric"), ("RONDEL_FABRIC_PROVIDERS", "shm")];
+
+#[test]
+#[ignore = "needs user namespaces, and libfabric"]
+fn libfabrics_shm_is_refused_between_pid_namespaces() {
+    let mut command = rondel(&format!("run -n 2 {UNSHARE} --mount-proc"));
+    command.arg(RONDEL).args(["bench", "allreduce", "blocking", "64K"]).envs(FABRIC_SHM);
+    assert_error(finish(&mut command), "another pid namespace");
+}
+
+#[test]
+#[ignore = "needs user namespaces, and libfabric"]
+fn the_files_that_libfabrics_shm_has_left_do_not_stop_ranks_with_the_same_process_ids() {
+    if is_rank() {
+        let _comm = rondel::init().unwrap();
+        // SAFETY: it only ends the process, with no more tidying up than a signal would allow.
+        unsafe { libc::_exit(0) };
+    }
+    let twice = r#"mount -t tmpfs none /dev/shm && "$@" >&2 && "$@" >&2 && ls /dev/shm"#;
+    let mut command = piped("unshare", &["--map-root-user", "--mount", "sh", "-c", twice, "sh"]);
+    command.args(["unshare", "--pid", "--fork", "--mount-proc", RONDEL, "run", "-n", "2"]);
+    let jobs = finish(command.args(ThisTest::new().0).envs(FABRIC_SHM));
+    assert_eq!((jobs.status, jobs.stdout.lines().count()), (Some(0), 4), "{jobs:?}");
 }
 
 #[test]

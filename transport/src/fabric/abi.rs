@@ -168,7 +168,7 @@ structs! {
     start fid_ep { fid: fid, ops: Void, cm: *mut fi_ops_cm, msg: *mut fi_ops_msg }
     start fi_ops_cm {
         size: usize,
-        setname: Void,
+        setname: unsafe extern "C" fn(*mut fid, Void, usize) -> c_int,
         getname: unsafe extern "C" fn(*mut fid, Void, *mut usize) -> c_int,
     }
     start fi_ops_msg {

@@ -35,6 +35,7 @@ impl Held {
     /// leading slash, so with one the sibling is mapped as any other process is.
     pub fn insert(&mut self, address: &[u8]) -> Result<u64, String> {
         const SCHEME: &str = "fi_shm://";
+        // The ranks share a pid namespace, or they would have been refused.
         let is_sibling = address.starts_with(format!("{SCHEME}{}:", process::id()).as_bytes());
         if is_sibling && self.library().major_version() >= 2 {
             let (scheme, name) = address.split_at(SCHEME.len());

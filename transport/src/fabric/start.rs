@@ -71,6 +71,7 @@ impl Listening {
             provider: &self.provider,
             dialect: self.endpoint.dialect(),
             address: &self.address,
+            pid_namespace: self.endpoint.pid_namespace,
             message_bytes: self.endpoint.message_bytes,
         };
         postcard::to_stdvec(&entry).expect("an entry is plain data")
@@ -93,6 +94,14 @@ impl Listening {
                 }
                 Ok(entry) if entry.dialect != dialect => {
                     Err(unlike("has another protocol or address family".into()))
+                }
+                // The provider would take another process for that rank, and write to its memory.
+                Ok(entry) if entry.pid_namespace != self.endpoint.pid_namespace => {
+                    Err(ConnectError::Unavailable(format!(
+                        "libfabric's {own} cannot reach rank {rank}, which is in another pid \
+                         namespace. Leave it out with RONDEL_FABRIC_PROVIDERS, or set \
+                         RONDEL_TRANSPORT=shm,tcp"
+                    )))
                 }
                 Ok(entry) if entry.message_bytes >= SMALL_MESSAGE_BYTES => Ok(()),
                 _ => Err(unlike("has published no endpoint".into())),

@@ -25,6 +25,8 @@ pub(super) struct Entry<'a> {
     /// The protocol, its version and the format of addresses.
     pub dialect: [u32; 3],
     pub address: &'a [u8],
+    /// 0 unless the provider needs all ranks in one.
+    pub pid_namespace: u64,
     /// The most that it can receive in one message.
     pub message_bytes: usize,
 }

@@ -9,10 +9,12 @@ mod transfers;
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
 use std::ptr::null_mut;
 use std::{alloc, mem};
 
 use rustc_hash::FxHashMap;
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::abi::*;
 use super::library::{Info, Library};
@@ -44,6 +46,8 @@ pub(super) struct Endpoint {
     sends_left: usize,
     inject_bytes: usize,
     resends_on_a_timer: bool,
+    /// The pid namespace that its peers must be in, or 0 if any will do.
+    pub pid_namespace: u64,
     /// The size of the largest message.
     pub message_bytes: usize,
     /// What becomes readable when there is something to do, if the provider has that.
@@ -77,10 +81,16 @@ impl Endpoint {
             inject_bytes: if quirks.can_inject() { tx.inject_size } else { 0 },
             message_bytes: limits.max_msg_size.min(quirks.most_message_bytes()),
             resends_on_a_timer: quirks.resends_on_a_timer(),
+            pid_namespace: if quirks.trusts_process_ids() { own_pid_namespace()? } else { 0 },
             descriptor: None,
             info,
         };
         this.open_objects(ranks, this.sends_left + receives)?;
+        if quirks.is_named_by_process_id() {
+            this.make_name_unique()?;
+        }
+        // SAFETY: it is open and bound, and the command takes no argument.
+        this.check("fi_enable", unsafe { control(this.endpoint.cast(), FI_ENABLE, null_mut()) })?;
         for _ in 0..receives {
             let buffer = this.allocate(this.message_bytes)?;
             this.unposted.push(buffer);
@@ -125,9 +135,23 @@ impl Endpoint {
                 self.adopt("fi_endpoint", |out| (ops.endpoint)(domain, info, out, none))?;
             let endpoint = self.endpoint.cast();
             self.check("fi_ep_bind", bind(endpoint, self.addresses.cast(), 0))?;
-            self.check("fi_ep_bind", bind(endpoint, self.queue.cast(), FI_SEND | FI_RECV))?;
-            self.check("fi_enable", control(endpoint, FI_ENABLE, none))
+            self.check("fi_ep_bind", bind(endpoint, self.queue.cast(), FI_SEND | FI_RECV))
         }
+    }
+
+    /// Process ids repeat from one container to the next, and the provider takes any file with its
+    /// endpoint's name for that of a live process, even one that a killed rank has left.
+    fn make_name_unique(&mut self) -> Result<(), String> {
+        let mut random = [0; 8];
+        getrandom(&mut random, GetRandomFlags::empty()).map_err(|it| format!("getrandom: {it}"))?;
+        let mut name = Vec::from_iter(self.address()?.into_iter().take_while(|&byte| byte != 0));
+        name.extend(format!(":{}\0", hex::encode(random)).bytes());
+        // SAFETY: the endpoint is not yet enabled, and copies the C string.
+        let code = unsafe {
+            let setname = (*(*self.endpoint).cm).setname;
+            setname(self.endpoint.cast(), name.as_mut_ptr().cast(), name.len())
+        };
+        self.check("fi_setname", code)
     }
 
     fn adopt<T>(
@@ -226,6 +250,11 @@ impl Drop for Endpoint {
             unsafe { alloc::dealloc(buffer.memory.as_ptr(), buffer.layout) };
         }
     }
+}
+
+fn own_pid_namespace() -> Result<u64, String> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid");
+    namespace.map(|it| it.ino()).map_err(|cause| format!("cannot read the pid namespace: {cause}"))
 }
 
 /// # Safety

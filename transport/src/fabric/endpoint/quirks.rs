@@ -39,6 +39,16 @@ impl<'a> Quirks<'a> {
         !self.is_rxd()
     }
 
+    /// Whether an endpoint is a file in `/dev/shm` that is named after its process id.
+    pub fn is_named_by_process_id(self) -> bool {
+        self.provider == "shm"
+    }
+
+    /// Whether it reads and writes a peer's memory by that peer's process id.
+    pub fn trusts_process_ids(self) -> bool {
+        matches!(self.provider, "shm" | "sm2")
+    }
+
     /// Whether it resends lost packets only as it is driven, with no descriptor to say when.
     pub fn resends_on_a_timer(self) -> bool {
         self.is_rxd()
