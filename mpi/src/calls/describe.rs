@@ -85,8 +85,11 @@ impl Job {
                 *precautions =
                     self.separate_buffers(&shape, &mut description, operands, distance)?;
             }
-        } else if send == recv && placement == Placement::InPlace && description.input_bytes > 0 {
-            warn_of_overlap(&shape);
+        } else if send == recv && placement == Placement::InPlace {
+            // A rank that gets no result may pass any pointer for it.
+            if shape.writes_output() && description.output_bytes > 0 {
+                warn_of_overlap(&shape);
+            }
         }
         Ok(description)
     }

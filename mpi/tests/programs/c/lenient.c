@@ -67,6 +67,10 @@ static void types(MPI_Comm grid) {
     with_type(kind, MPI_DOUBLE, MPI_CHAR, MPI_OP_NULL, grid);
     with_type(kind, MPI_DOUBLE, MPI_C_DOUBLE_COMPLEX, MPI_OP_NULL, grid);
   }
+  /* Types that differ within a rank's own call may be any. */
+  int all[MOST_BLOCKS];
+  CHECK(MPI_Allgather(&rank, 1, MPI_INT, all, 1, MPI_FLOAT, WORLD) == MPI_SUCCESS);
+  FOR(i, ranks) CHECK(all[i] == i);
   /* Ranks that wait for a late one ask each other how the call stands. */
   int own = 1, sum = 0;
   if (rank == 0) usleep(500000);

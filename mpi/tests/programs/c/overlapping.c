@@ -40,6 +40,15 @@ static void exchange_halos(void) {
   }
 }
 
+/* A rank that gets nothing has no receive buffer, so that pointer may be the send buffer's. */
+static void receive_nothing(void) {
+  int own = rank + 1, sum = 0, counts[MOST_BLOCKS] = {1};
+  MPI_Reduce_scatter(&own, rank ? &own : &sum, counts, MPI_INT, MPI_SUM, WORLD);
+  CHECK(own == rank + 1 && sum == (rank ? 0 : ranks * (ranks + 1) / 2));
+  MPI_Exscan(&own, rank ? &sum : &own, 1, MPI_INT, MPI_SUM, WORLD);
+  CHECK(own == rank + 1 && (!rank || sum == rank * (rank + 1) / 2));
+}
+
 /* Buffers that were found to interleave are not taken to do so at any other distance. */
 static void interleave_and_then_overlap(void) {
   enum { COUNT = 9000 };
@@ -77,7 +86,7 @@ int main(int argc, char **argv) {
     /* The rank's own block, and only one int in common. */
     try(kind, form, 5, 1, 5 * rank, grid), try(kind, form, 5, 1, 1 - 5 * blocks, grid);
   }
-  if (argc > 1) exchange_halos();
+  if (argc > 1) exchange_halos(), receive_nothing();
   else interleave_and_then_overlap(), check_aliases();
   return MPI_Finalize();
 }
