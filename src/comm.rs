@@ -140,8 +140,8 @@ impl Comm {
     /// Later calls fail, on any communicator.
     ///
     /// `Ok` means that the ranks made the same calls, and that each call delivered its data or
-    /// returned an error. It fails if a rank skipped a call or died, if a request that nobody waited
-    /// for has failed, or if the [time limit](crate::Settings::timeout) passes first. Dropping the
+    /// returned an error. It fails if a rank skipped a call or is gone without its data, if a request that
+    /// nobody waited for has failed, or if the [time limit](crate::Settings::timeout) passes first. Dropping the
     /// last `Comm` leaves too, but waits only briefly for the others, and can only log.
     pub fn finalize(self) -> Result<()> {
         self.channel.job.finalize()

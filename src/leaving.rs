@@ -43,10 +43,7 @@ impl Membership {
             return self.engine.close(self.patience);
         }
         let farewell = self.engine.close_with(self.patience, linger);
-        let is_news = farewell.unheard.is_some() || !farewell.has_failed_calls;
-        if let Some(error) = self.error_of(&farewell).filter(|_| is_news) {
-            tracing::error!("{error}");
-        }
+        self.log(&farewell);
         self.unreported.get_or_init(|| farewell);
     }
 
@@ -61,8 +58,11 @@ impl Membership {
         static MEMBERSHIP: OnceLock<Weak<Membership>> = OnceLock::new();
         if MEMBERSHIP.set(Arc::downgrade(self)).is_ok() {
             on_successful_exit(|| {
-                if let Some(membership) = MEMBERSHIP.get().and_then(Weak::upgrade) {
-                    membership.engine.close_if_idle(membership.patience);
+                if let Some(own) = MEMBERSHIP.get().and_then(Weak::upgrade)
+                    && !own.has_left.load(Relaxed)
+                    && let Some(farewell) = own.engine.close_if_idle(own.patience)
+                {
+                    own.log(&farewell);
                 }
             });
         }
@@ -70,12 +70,26 @@ impl Membership {
 
     /// The first error that the ranks of one process found as they left, and that is news to it.
     pub fn first_unreported(all: &[Arc<Self>]) -> Option<Error> {
-        let farewells = all.iter().flat_map(|it| [it.verdict.get(), it.unreported.get()]);
-        let has_been_told = farewells.flatten().any(|it| it.has_failed_calls);
-        all.iter().find_map(|membership| {
-            let farewell = membership.unreported.get();
-            membership.error_of(farewell.filter(|it| it.unheard.is_some() || !has_been_told)?)
-        })
+        let farewells = all.iter().flat_map(|it| [it.verdict.get(), it.unreported.get()]).flatten();
+        all.iter().find_map(|it| it.news_in(it.unreported.get()?, farewells.clone()))
+    }
+
+    fn log(&self, farewell: &Farewell) {
+        if let Some(error) = self.news_in(farewell, [farewell].into_iter()) {
+            tracing::error!("{error}");
+        }
+    }
+
+    /// Its error, unless a call has already returned one for the same cause on a rank of `known`.
+    fn news_in<'a>(
+        &self,
+        farewell: &Farewell,
+        mut known: impl Iterator<Item = &'a Farewell>,
+    ) -> Option<Error> {
+        let is_old = |complaint| known.any(|it| it.accounts_for(complaint));
+        let is_news =
+            farewell.unheard.is_some() || !farewell.complaint.as_ref().is_some_and(is_old);
+        self.error_of(farewell).filter(|_| is_news)
     }
 
     fn error_of(&self, farewell: &Farewell) -> Option<Error> {

@@ -58,6 +58,47 @@ fn spawn_returns_a_skipped_call() {
 }
 
 #[test]
+fn spawn_returns_a_skipped_call_that_was_dropped_or_follows_another_error() {
+    for count in [1, 1 << 20] {
+        let have_finished = Barrier::new(2);
+        let skipped = in_time(move || {
+            rondel::spawn(2, |comm| {
+                comm.bcast(&mut [0], 9).unwrap_err();
+                if comm.rank() == 0 {
+                    drop(comm.ibcast(input(0, count), 0).unwrap());
+                }
+                have_finished.wait();
+            })
+        });
+        assert_fails(skipped, Disagreement, "no counterpart");
+    }
+}
+
+#[test]
+fn a_disagreement_in_a_request_that_is_held_but_never_waited_for_is_heard() {
+    for settings in ways() {
+        job_with(settings, 2, |comm| {
+            let held = comm.ibcast([1], comm.rank())?;
+            assert_fails(comm.finalize(), Disagreement, "on the root");
+            std::mem::forget(held);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_does_not_disown_a_call_on_a_communicator_that_is_long_gone() {
+    job_with(Settings::default().stall_warning(Duration::from_millis(1)), 3, |comm| {
+        let dup = comm.dup()?.using("gather=linear")?;
+        sleep(Duration::from_secs(u64::from(comm.rank() == 1)));
+        dup.gather(([1], &mut [0; 3]), 0)?;
+        drop(dup);
+        (0..300).try_for_each(|_| comm.dup().map(drop))?;
+        comm.finalize()
+    });
+}
+
+#[test]
 fn data_for_a_rank_that_has_left_without_it_is_an_error() {
     let turn = Barrier::new(2);
     job_with(mode(Progress::Poll), 2, move |comm| {
@@ -90,7 +131,11 @@ fn ranks_that_left_early_after_the_same_calls_are_no_error() {
 #[test]
 fn ranks_that_each_leave_a_call_pending_for_the_other_do_not_wait_for_ever() {
     for settings in ways() {
-        let unmatched = |comm: &Comm| Ok(comm.irecv([0], 1 - comm.rank(), 0).map(drop)?);
+        // More tags than a rank remembers once they are closed.
+        let unmatched = |comm: &Comm| {
+            let dup = comm.dup()?;
+            Ok((0..300).try_for_each(|tag| dup.irecv([0], 1 - dup.rank(), tag).map(drop))?)
+        };
         for verdict in verdicts(settings, 2, unmatched) {
             assert_fails(verdict, Disagreement, "no counterpart");
         }

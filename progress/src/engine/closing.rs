@@ -73,28 +73,25 @@ impl<T: Sleep> Shared<T> {
         patience: Duration,
         linger: Linger,
     ) -> Entered<'a, T> {
-        let limit = if linger == Linger::ForAll { patience } else { patience.min(BRIEF) };
-        let (began, mut warning) = (Instant::now(), state.executor.stall_limits().warning);
+        let (began, is_for_all) = (Instant::now(), linger == Linger::ForAll);
+        let limit = if is_for_all { patience } else { patience.min(BRIEF) };
+        let mut warning = state.executor.stall_limits().warning.filter(|_| is_for_all);
         while !state.executor.has_left() {
-            state.executor.settle_accounts();
             // An abort that is still here must reach its rank before that is released.
             state = self.wait_within(state, BRIEF, |it| !it.is_busy());
-            let (news, waited) = (state.executor.news(), began.elapsed());
+            let (news, waited, rank) = (state.executor.news(), began.elapsed(), self.rank);
             state.executor.settle_accounts();
-            let Some(awaited) = state.executor.part() else { break };
-            let (rank, is_an_error) = (self.rank, linger == Linger::ForAll);
-            let stall =
-                || format!("rank {rank} has waited {waited:.1?} for rank {awaited} to leave");
+            let Some(peer) = state.executor.part() else { break };
+            let stall = || format!("rank {rank} has waited {waited:.1?} for rank {peer} to leave");
             if waited >= limit {
-                state
-                    .executor
-                    .give_up_parting(is_an_error.then(|| format!("timed out: {}", stall())));
+                let overdue = is_for_all.then(|| format!("timed out: {}", stall()));
+                state.executor.give_up_parting(overdue);
                 break;
             }
-            if warning.take_if(|after| is_an_error && waited >= *after).is_some() {
+            if warning.take_if(|after| waited >= *after).is_some() {
                 state.executor.notices.push(Notice::Stall(stall()));
             }
-            let next = warning.filter(|_| is_an_error).map_or(limit, |it| it.min(limit));
+            let next = warning.map_or(limit, |it| it.min(limit));
             state = self.wait_within(state, next - waited, |it| it.news() != news);
         }
         self.wait_within(state, BRIEF, |it| !it.is_busy())
@@ -163,16 +160,15 @@ impl<T: Sleep> Engine<T> {
     }
 
     /// Closes it for a process that is exiting, unless a call is pending. That rank has died.
-    pub fn close_if_idle(&self, patience: Duration) {
+    pub fn close_if_idle(&self, patience: Duration) -> Option<Farewell> {
         if self.is_inherited() {
-            return;
+            return None;
         }
         // The helper holds the lock only for a moment, but this very thread may hold it too.
         let began = Instant::now();
         let tries = std::iter::repeat_with(|| self.0.try_enter().ok_or_else(thread::yield_now));
-        let state = tries.take_while(|_| began.elapsed() < BRIEF).find_map(Result::ok);
-        if let Some(state) = state.filter(|it| !it.executor.has_pending_calls()) {
-            self.0.close(state, patience.min(PATIENCE_AFTER_FAILURE), Linger::Never);
-        }
+        let state = tries.take_while(|_| began.elapsed() < BRIEF).find_map(Result::ok)?;
+        let patience = patience.min(PATIENCE_AFTER_FAILURE);
+        (!state.executor.has_pending_calls()).then(|| self.0.close(state, patience, Linger::Never))
     }
 }

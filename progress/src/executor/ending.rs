@@ -9,6 +9,7 @@ use rondel_schedule::Collective;
 use rondel_transport::Transport;
 
 use super::call::Phase;
+use super::leaving::suggests_absence;
 use super::wire::{CallKey, Envelope, Kind};
 use super::{Executor, Notice, Stream};
 use crate::fingerprint::Fingerprint;
@@ -71,7 +72,10 @@ impl<T: Transport> Executor<T> {
         if std::mem::take(&mut call.is_detached) {
             let (cargo, failure) = (call.cargo.take_to_drop(), call.failure.take());
             self.calls.release(slot);
-            failure.iter().for_each(|failure| self.complain_of_unawaited(failure));
+            if let Some(failure) = &failure {
+                self.absences -= usize::from(suggests_absence(&failure.fault));
+                self.complain_of_unawaited(failure);
+            }
             self.notices.push(Notice::Orphan(cargo, failure));
         }
     }
@@ -135,6 +139,7 @@ impl<T: Transport> Executor<T> {
         self.streams.note_failure(key);
         self.streams.note_if_loss(key, &fault);
         self.history.note_failure(key, &fault);
+        self.absences += usize::from(suggests_absence(&fault));
         let mut early = self.early.remove(&key).unwrap_or_default();
         while let Some(held) = self.workshop.shelf.pop_front(&mut early) {
             self.workshop.discard(held);

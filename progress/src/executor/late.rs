@@ -70,7 +70,10 @@ impl<T: Transport> Executor<T> {
         let Some(group) = self.streams.find(key.stream).map(|it| it.group.clone()) else { return };
         let mut failure = self.announce(&group, key, collective, fault);
         if let Some(call) = self.calls.uncollected(key).filter(|it| it.failure.is_none()) {
-            call.failure = Some(failure);
+            call.failure = Some(failure.clone());
+            if self.refusal.is_some() {
+                self.complain_of_unawaited(&failure);
+            }
             return;
         }
         // The receiver of a point-to-point call has the error, and no other call is affected.

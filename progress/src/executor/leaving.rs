@@ -18,8 +18,30 @@ pub struct Farewell {
     pub unheard: Option<Failure>,
     /// Anything else that keeps the job from having ended well.
     pub complaint: Option<Complaint>,
-    /// Whether any call has failed on this rank, which may be all that the complaint is about.
-    pub has_failed_calls: bool,
+    has_failed_calls: bool,
+    has_reported_absence: bool,
+}
+
+impl Farewell {
+    /// Whether a call on this rank has returned an error that may be all that `complaint` is about.
+    pub fn accounts_for(&self, complaint: &Complaint) -> bool {
+        match complaint.fault.blame() {
+            Blame::Disagreement => self.has_reported_absence,
+            _ => self.has_failed_calls,
+        }
+    }
+}
+
+/// Whether a call may fail so because some rank has not made it.
+pub fn suggests_absence(fault: &Fault) -> bool {
+    fault.blame() != Blame::Other || *fault == Fault::ShutDown
+}
+
+fn skipping(skipper: usize, maker: usize, call: &str) -> String {
+    format!(
+        "ranks disagree on the calls that they made: rank {skipper} has no counterpart to this one \
+         of rank {maker}: {call}"
+    )
 }
 
 impl<T: Transport> Executor<T> {
@@ -40,7 +62,7 @@ impl<T: Transport> Executor<T> {
                 self.judge_leftover(&message);
                 if message.envelope.kind() != Kind::Abort && told.insert((message.peer, key.stream))
                 {
-                    self.say_never(message.peer, key);
+                    self.say_leaving(message.peer, key, Standing::Never);
                 }
                 self.workshop.discard(held);
             }
@@ -66,53 +88,55 @@ impl<T: Transport> Executor<T> {
                 };
                 self.unheard.push((key.stream, failure));
             }
-            _ => {
+            abort => {
                 let call = match print.collective() {
                     // A send looks the same on the wire.
                     it if it.has_neighbors() => "a send, a recv or a neighbor call".to_owned(),
                     _ => print.describe(self.workshop.namer),
                 };
-                self.complain_of_skipping(
-                    own,
-                    message.peer,
-                    &format!("{call} (call {})", key.number),
-                );
+                let text = skipping(own, message.peer, &format!("{call} (call {})", key.number));
+                // A call that was refused has sent nothing, and its own rank has had the error.
+                let refusal = abort.filter(|it| !suggests_absence(it));
+                self.parting
+                    .complain(refusal.unwrap_or(Fault::Disagreement(text.clone())), || text);
             }
         }
     }
 
-    fn complain_of_skipping(&mut self, skipper: usize, maker: usize, call: &str) {
-        let text = format!(
-            "ranks disagree on the calls that they made: rank {skipper} has no counterpart to this \
-             one of rank {maker}: {call}"
-        );
-        self.parting.complain(Fault::Disagreement(text.clone()), || text);
+    /// Tells `peer` that the call with this rank's own `key` stands so, for good.
+    pub(super) fn say_leaving(&mut self, peer: usize, key: CallKey, standing: Standing) {
+        self.workshop.links.tell(peer, Envelope::control(Kind::Inquiry, key, standing as u32), &[]);
     }
 
-    /// Tells `peer` that this rank will make neither the call with its own `key`, nor any later one.
-    pub(super) fn say_never(&mut self, peer: usize, key: CallKey) {
-        let never = Envelope::control(Kind::Inquiry, key, Standing::Leaving as u32);
-        self.workshop.links.tell(peer, never, &[]);
-    }
-
-    /// Fails the calls that `peer` has said it will never make.
-    pub(super) fn hear_never(&mut self, peer: usize, theirs: CallKey) {
-        let other_end = theirs.flipped(1);
-        let is_pair =
-            self.streams.find(other_end.stream).is_some_and(|it| it.group.pair().is_some());
-        let key = if is_pair { other_end } else { theirs };
-        let (own, call) = (self.workshop.links.transport.rank(), self.name_of_call(key));
-        self.complain_of_skipping(peer, own, &call);
+    /// Fails the calls that wait in vain for `peer`, which has said so.
+    pub(super) fn hear_leaving(&mut self, peer: usize, theirs: CallKey, standing: Standing) {
+        if standing == Standing::Never {
+            let other_end = theirs.flipped(1);
+            let key = if self.pair_of(other_end).is_some() { other_end } else { theirs };
+            self.complain_of_skipping(peer, key);
+        }
         for slot in self.calls.listed_slots() {
-            let call = &self.calls[slot];
-            if call.phase == Phase::Running
-                && call.key.stream == key.stream
-                && call.key.number >= key.number
-                && let Some(rank) = call.bound().group.rank_of(peer)
-            {
+            let (call, named) = (&self.calls[slot], self.calls[slot].head.key());
+            if call.phase != Phase::Running || named.stream != theirs.stream {
+                continue;
+            }
+            let (key, rank) = (call.key, call.bound().group.rank_of(peer));
+            let is_in_vain = match standing {
+                Standing::Never => named.number >= theirs.number,
+                _ => named == theirs && self.step_that_needs(slot, |it| it == peer).is_some(),
+            };
+            if let Some(rank) = rank.filter(|_| is_in_vain) {
+                self.complain_of_skipping(peer, key);
                 self.settle(slot, Err(Fault::PeerLeft(rank)));
+            } else if named == theirs {
+                self.watch.hear(key, peer, Standing::Finished, String::new());
             }
         }
+    }
+
+    fn complain_of_skipping(&mut self, skipper: usize, key: CallKey) {
+        let text = skipping(skipper, self.workshop.links.transport.rank(), &self.name_of_call(key));
+        self.parting.complain(Fault::Disagreement(text.clone()), || text);
     }
 
     /// Goes on [parting](super::parting), once the accounts are settled. Gives a rank of the job that
@@ -194,6 +218,7 @@ impl<T: Transport> Executor<T> {
             unheard: std::mem::take(&mut self.unheard).into_iter().next().map(|it| it.1),
             complaint: self.parting.complaint().cloned(),
             has_failed_calls: self.has_failed_calls(),
+            has_reported_absence: self.absences > 0,
         }
     }
 }

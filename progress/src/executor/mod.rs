@@ -112,6 +112,8 @@ pub struct Executor<T> {
     /// Why it takes no more calls.
     refusal: Option<Fault>,
     parting: Parting,
+    /// Counts the failures that [suggest absence](leaving::suggests_absence), but for detached calls'.
+    absences: usize,
     has_left: bool,
     /// By communicator, failures of calls that had succeeded, which no call has reported yet.
     unheard: Vec<(u64, Failure)>,
@@ -142,6 +144,7 @@ impl<T: Transport> Executor<T> {
             news: 0,
             refusal: None,
             parting: Parting::default(),
+            absences: 0,
             has_left: false,
             unheard: Vec::new(),
             watch: Watch::default(),

@@ -72,7 +72,10 @@ fn superior<T: Transport>(links: &mut Links<T>) -> Option<usize> {
 impl Parting {
     pub fn complain(&mut self, fault: Fault, text: impl FnOnce() -> String) {
         self.is_futile |= matches!(fault.blame(), Blame::PeerLeft | Blame::Unreachable);
-        self.complaint.get_or_insert_with(|| Complaint { fault, text: text() });
+        if self.complaint.is_none() {
+            // A report that has gone without it is made again.
+            (self.complaint, self.reported_to) = (Some(Complaint { fault, text: text() }), None);
+        }
     }
 
     pub fn complaint(&self) -> Option<&Complaint> {

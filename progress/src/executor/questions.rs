@@ -20,8 +20,11 @@ pub enum Standing {
     Absent,
     Running,
     Finished,
-    /// It is leaving the job without having made the call. This answer has the peer's own key.
-    Leaving,
+    /// It is leaving the job, and makes neither the call nor a later one. This answer and the next have
+    /// the peer's own key, since they may come unasked.
+    Never,
+    /// It is leaving the job, and has never opened the call's stream or has forgotten it.
+    Unknown,
 }
 
 impl<T: Transport> Executor<T> {
@@ -37,11 +40,13 @@ impl<T: Transport> Executor<T> {
     pub(super) fn take_inquiry(&mut self, message: &Message<'_>, call: Option<(u32, Phase)>) {
         use Standing::*;
         let running = call.filter(|it| it.1 == Phase::Running).map(|it| it.0);
-        let standing = [Silent, Absent, Running, Finished, Leaving];
+        let standing = [Silent, Absent, Running, Finished, Never, Unknown];
         match (standing.get(message.envelope.ordinal() as usize), running) {
             _ if self.has_left => {}
             (Some(Silent), _) => self.answer(message, call),
-            (Some(Leaving), _) => self.hear_never(message.peer, message.envelope.key()),
+            (Some(&standing @ (Never | Unknown)), _) => {
+                self.hear_leaving(message.peer, message.envelope.key(), standing)
+            }
             (Some(&standing), Some(slot)) => {
                 let last_calls = String::from_utf8_lossy(message.control_bytes()).into_owned();
                 self.watch.hear(message.envelope.key(), message.peer, standing, last_calls);
@@ -80,7 +85,10 @@ impl<T: Transport> Executor<T> {
                 }
                 (Standing::Finished, String::new())
             }
-            _ if self.refusal.is_some() => return self.say_never(question.peer, key),
+            (None, stream) if self.refusal.is_some() => {
+                let standing = if stream.is_some() { Standing::Never } else { Standing::Unknown };
+                return self.say_leaving(question.peer, key, standing);
+            }
             (None, stream) => {
                 // The asker may never hear of the loss itself, and this rank may never make the call.
                 if let Some(group) = stream.map(|it| &it.group)

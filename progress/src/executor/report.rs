@@ -86,7 +86,7 @@ impl<T: Transport> Executor<T> {
         ))
     }
 
-    fn pair_of(&self, key: CallKey) -> Option<Pair> {
+    pub(super) fn pair_of(&self, key: CallKey) -> Option<Pair> {
         self.streams.find(key.stream).and_then(|it| it.group.pair())
     }
 

@@ -6,7 +6,9 @@ use super::call::{NO_STEP, Phase, StepRef};
 use super::local::contain;
 use super::wire::CallKey;
 use super::{Executor, Stream, Ticket};
-use crate::{Chosen, Description, Failure, Fault, FloatMode, Operands, Operator, Outcome};
+use crate::{
+    Chosen, Description, Failure, Fault, FloatMode, Operands, Operator, OperatorKind, Outcome,
+};
 
 const UNORDERED: &str = "another thread is inside a blocking collective on this communicator, so ranks \
     might order the two calls differently; give each thread a dup";
@@ -43,7 +45,9 @@ impl<T: Transport> Executor<T> {
         let operands = locate(unsafe { &mut *call.cargo.load(cargo) });
         call.set_operands(operands);
         if matches!(operands.operator, Operator::Closure(..)) || operands.sequel.is_some() {
-            call.float_mode = FloatMode::current();
+            // An MPI may run a built-in operator for the preloaded library.
+            let is_builtin = matches!(description.operator, OperatorKind::Builtin(_));
+            call.float_mode = if is_builtin { FloatMode::default() } else { FloatMode::current() };
         }
         let ticket = Ticket { slot, generation: call.generation };
         self.launch::<false>(slot, key);
