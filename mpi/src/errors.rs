@@ -93,7 +93,7 @@ impl Job {
     ///
     /// # Safety
     /// `comm` is alive.
-    unsafe fn raise_in_child(&self, comm: usize, code: c_int) {
+    pub unsafe fn raise_in_child(&self, comm: usize, code: c_int) {
         let (mut handler, mut text, mut len) = (0usize, vec![0; self.host.max_error_string], 0);
         // SAFETY: the caller's promise, and each answer has its place. None of it sends anything.
         unsafe {

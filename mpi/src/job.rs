@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use rondel::{Comm, ErrorKind, Settings, raw};
 use rondel_transport::launch::Launcher;
-use rondel_transport::process::Origin;
 
 use crate::communicators::{Communicator, Communicators};
 use crate::errors::ErrorCodes;
@@ -39,7 +38,6 @@ pub struct Job {
     pub may_call_from_any_thread: bool,
     /// A communicator on which nothing is ever sent: a probe advances the host only if it fails.
     pub quiet: usize,
-    origin: Origin,
     calls: AtomicU32,
     began: Instant,
     advanced_in_period: AtomicU32,
@@ -67,9 +65,9 @@ pub fn serving_job() -> Option<&'static Job> {
 
 /// Lets the host advance its own messages, which a rank that waits for rondel may be holding up.
 pub fn advance_host() {
-    if let Some(Job { host, quiet, origin, .. }) = serving_job() {
+    if let Some(job @ Job { host, quiet, .. }) = serving_job() {
         // A forked child would take messages that are its parent's.
-        if origin.is_inherited() {
+        if job.is_forked() {
             return;
         }
         let mut found = 0;
@@ -90,7 +88,7 @@ const ADVANCE_PERIOD: Duration = Duration::from_micros(200);
 impl Job {
     /// Whether this process is a child that the rank has forked.
     pub fn is_forked(&self) -> bool {
-        self.origin.is_inherited()
+        self.engine.is_inherited()
     }
 
     /// Advances the host now and then, since a rank that always comes last never waits.
@@ -156,7 +154,6 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<Job, String> {
         error_codes: ErrorCodes::default(),
         may_call_from_any_thread: all_have_threads,
         quiet,
-        origin: Origin::here(),
         calls: AtomicU32::new(0),
         began: Instant::now(),
         advanced_in_period: AtomicU32::new(0),

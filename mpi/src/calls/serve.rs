@@ -76,7 +76,11 @@ pub unsafe fn serve(
             None => job.serve_anew(collective, form, comm, &arguments(), signature.as_ref()),
         }
     };
-    let code = code.inspect_err(|reason| report::count_passed_on(reason)).ok()?;
+    let code = match code {
+        Ok(code) => code,
+        // SAFETY: the caller's promise.
+        Err(reason) => return unsafe { job.pass_on(reason, form, comm) },
+    };
     job.note_call();
     report::count_served();
     Some(code)
@@ -200,6 +204,27 @@ impl Job {
             Recent::remember(signature, arguments, &communicator, prepared);
         }
         Ok(code)
+    }
+
+    /// Leaves a call to the host, unless that would run it on the connections of a forked child's parent.
+    ///
+    /// # Safety
+    /// As for [`serve`].
+    #[inline(never)]
+    unsafe fn pass_on(&self, reason: &'static str, form: Form, comm: Handle) -> Option<c_int> {
+        let Err(failure) = self.engine.check_process() else {
+            report::count_passed_on(reason);
+            return None;
+        };
+        let code = self.code_of(&failure);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(handle) = form.request().filter(|handle| !handle.0.is_null()) {
+                self.host.write(handle, 0, self.host.request_null);
+            }
+            self.raise_in_child(self.host.id(comm), code);
+        }
+        Some(code)
     }
 
     /// Counts a call that goes to the host for its size, since a rank with another size may not send it.

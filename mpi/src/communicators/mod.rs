@@ -204,8 +204,9 @@ impl Job {
 
     /// Gives a twin to the duplicate of `parent` that is still being made, with no exchange.
     fn adopt_duplicate(&self, parent: Handle, id: usize) {
-        let entry = self.communicator(parent).map(|parent| {
-            Arc::new(Communicator::new(parent.comm.dup().expect("it sends nothing"), id))
+        let entry = self.communicator(parent).and_then(|parent| {
+            let twin = parent.comm.dup().map_err(|_| "a communicator of a forked child")?;
+            Ok(Arc::new(Communicator::new(twin, id)))
         });
         self.communicators.insert(id, entry);
     }

@@ -13,6 +13,10 @@ static int status_of(void (*child)(void)) {
 static int own = 1, sum;
 static MPI_Request pending;
 
+static void keep(void *in, void *inout, int *count, MPI_Datatype *type) {
+  (void)in, (void)inout, (void)count, (void)type;
+}
+
 static void with_errors_returned(void) {
   char text[MPI_MAX_ERROR_STRING];
   int len, flag;
@@ -24,6 +28,10 @@ static void with_errors_returned(void) {
   CHECK(strstr(text, "rondel: ") && strstr(text, "fork"));
   CHECK(MPI_Ibarrier(WORLD, &request) != MPI_SUCCESS);
   CHECK(MPI_Bcast(&own, -1, MPI_INT, 0, WORLD) != MPI_SUCCESS);
+  /* At this thread level, the parent would leave such a call to its host. */
+  MPI_Op op;
+  MPI_Op_create(keep, 1, &op);
+  CHECK(MPI_Iallreduce(&own, &sum, 1, MPI_INT, op, WORLD, &request) != MPI_SUCCESS);
   CHECK(MPI_Test(&pending, &flag, MPI_STATUS_IGNORE) != MPI_SUCCESS);
   CHECK(MPI_Finalize() == MPI_SUCCESS);
 }
