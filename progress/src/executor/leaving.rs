@@ -139,8 +139,8 @@ impl<T: Transport> Executor<T> {
         self.parting.complain(Fault::Disagreement(text.clone()), || text);
     }
 
-    /// Goes on [parting](super::parting), once the accounts are settled. Gives a rank of the job that
-    /// it has to wait for, and is worth calling again when there is [news](Self::news).
+    /// Goes on parting, once the accounts are settled. Gives a rank of the job that it has to wait for,
+    /// and is worth calling again after any frame or departure.
     pub fn part(&mut self) -> Option<usize> {
         self.parting.advance(&mut self.workshop.links)
     }

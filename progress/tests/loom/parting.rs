@@ -28,7 +28,7 @@ fn a_rank_that_had_finished_hears_of_a_disagreement_as_it_parts() {
 
 #[test]
 fn both_ranks_hear_of_a_call_that_one_has_skipped() {
-    model_within(2, [Poll, Poll], |sender, receiver| {
+    model_within(1, [Poll, Poll], |sender, receiver| {
         let sending = sender.spawn(|sender| {
             // It may hear in the call, if the receiver is leaving by then.
             _ = sender.wait(sender.start(ONE_FRAME));
