@@ -18,6 +18,8 @@ fn fork(body: impl FnOnce()) -> Pid {
             return child;
         }
         libc::alarm(20);
+        // A sanitizer would report the faults that are meant to happen.
+        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::exit(catch_unwind(AssertUnwindSafe(body)).is_err().into())
     }
