@@ -59,8 +59,8 @@ impl Lanes for One {
     unsafe fn reduce<O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8) {
         // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
         unsafe {
-            let left = load::<f16>(left).to_f32();
-            let right = load::<f16>(right).to_f32();
+            let left = load::<f16, f16>(left).to_f32();
+            let right = load::<f16, f16>(right).to_f32();
             to.cast::<f16>().write_unaligned(f16::from_f32(O::apply(left, right)));
         }
     }
@@ -79,7 +79,7 @@ impl Lanes for Portable {
         let [mut results, right] = [left, right].map(|from| {
             let mut wide = [0.0; COUNT];
             // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
-            unsafe { load::<[f16; COUNT]>(from) }.convert_to_f32_slice(&mut wide);
+            unsafe { load::<f16, [f16; COUNT]>(from) }.convert_to_f32_slice(&mut wide);
             wide
         });
         for lane in 0..COUNT {
@@ -117,8 +117,8 @@ pub(super) mod x86 {
                     type Bits = [u16; $count];
                     // SAFETY: the caller vouches for the bounds and the instructions.
                     unsafe {
-                        let left = $widen(cast(load::<Bits>(left)));
-                        let right = $widen(cast(load::<Bits>(right)));
+                        let left = $widen(cast(load::<u16, Bits>(left)));
+                        let right = $widen(cast(load::<u16, Bits>(right)));
                         let [mut results, right]: [[f32; $count]; 2] = cast([left, right]);
                         for lane in 0..$count {
                             results[lane] = O::apply(results[lane], right[lane]);

@@ -18,15 +18,15 @@ pub(super) const fn suits_vectors<T>() -> bool {
     size_of::<T>().is_power_of_two() && align_of::<T>() <= 8
 }
 
-/// Reads a `T`, in one volatile load if it has the size of a register.
+/// Reads a `T` that is made of `Element`s, in one volatile load if it has the size of a register.
 ///
 /// # Safety
 /// As for [`std::ptr::read_unaligned`].
 #[inline(always)]
-pub(super) unsafe fn load<T: Pod>(from: *const u8) -> T {
+pub(super) unsafe fn load<Element, T: Pod>(from: *const u8) -> T {
     #[cfg(target_arch = "x86_64")]
     {
-        use std::arch::x86_64::{__m128i, __m256i, __m512i};
+        use std::arch::x86_64::{__m128d, __m128i, __m256d, __m256i, __m512d, __m512i};
 
         #[repr(C, packed)]
         struct Unaligned<Register>(Register);
@@ -40,6 +40,10 @@ pub(super) unsafe fn load<T: Pod>(from: *const u8) -> T {
                     };
                 }
             )*};
+        }
+        // With integer lanes, LLVM makes the min of `f64`s a compare and a blend, at half speed.
+        if const { align_of::<Element>() == 8 } {
+            through!(__m128d, __m256d, __m512d);
         }
         through!(u8, u16, u32, u64, __m128i, __m256i, __m512i);
     }

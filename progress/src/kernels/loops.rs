@@ -121,7 +121,7 @@ impl Cursor {
             let operands = [self.left.add(self.at), self.right.add(self.at)];
             let loaded: [[u8; BYTES]; 2];
             let [left, right] = if const { suits_vectors::<T>() } {
-                loaded = [load(operands[0]), load(operands[1])];
+                loaded = [load::<T, _>(operands[0]), load::<T, _>(operands[1])];
                 [loaded[0].as_ptr().cast::<T>(), loaded[1].as_ptr().cast()]
             } else {
                 [operands[0].cast(), operands[1].cast()]
@@ -184,7 +184,8 @@ impl Cursor {
         // SAFETY: the caller vouches for the bounds, and any bits are a valid `T`.
         unsafe {
             let at = self.at + index * size_of::<T>();
-            result.write_unaligned(O::apply(load(self.left.add(at)), load(self.right.add(at))));
+            let (left, right) = (load::<T, T>(self.left.add(at)), load::<T, T>(self.right.add(at)));
+            result.write_unaligned(O::apply(left, right));
         }
     }
 }
