@@ -19,8 +19,9 @@ use crate::{Error, ErrorKind, Result};
 /// A group of ranks that make collective calls together.
 ///
 /// All of them make the same calls in the same order, so threads that share a `Comm` must order
-/// their calls: a start fails while another thread is inside a blocking collective. Calls on different communicators are independent. When a rank's last `Comm` is
-/// dropped, it finishes its pending calls and leaves the job.
+/// their calls: a start fails while another thread is inside a blocking collective. Calls on
+/// different communicators are independent. When a rank's last `Comm` is dropped, it finishes its
+/// pending calls and leaves the job.
 pub struct Comm {
     pub(crate) channel: Channel,
     pub(crate) grid: Option<Grid>,
@@ -140,9 +141,10 @@ impl Comm {
     /// Later calls fail, on any communicator.
     ///
     /// `Ok` means that the ranks made the same calls, and that each call delivered its data or
-    /// returned an error. It fails if a rank skipped a call or is gone without its data, if a request that
-    /// nobody waited for has failed, or if the [time limit](crate::Settings::timeout) passes first. Dropping the
-    /// last `Comm` leaves too, but waits only briefly for the others, and can only log.
+    /// returned an error. It fails if a rank skipped a call or is gone without its data, if a request
+    /// that nobody waited for has failed, or if the [time limit](crate::Settings::timeout) passes
+    /// first. Dropping the last `Comm` leaves too, but waits only briefly for the others, and can
+    /// only log.
     pub fn finalize(self) -> Result<()> {
         self.channel.job.finalize()
     }
