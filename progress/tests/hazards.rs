@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rondel_progress::{Fault, Operator, Progress, Ticket};
-use rondel_transport::{Transport, shm};
+use rondel_transport::{Liveness, shm};
 
 use deadline::{DEADLINE, in_time};
 use rank::{FOR_EVER, OnDrop, Rank};

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rondel_progress::{Group, Linger};
 use rondel_transport::connect::{self, Connected};
 use rondel_transport::launch::{self, Launcher};
-use rondel_transport::{Transport, shm};
+use rondel_transport::{Frames, shm};
 
 use crate::error::clean_up;
 use crate::leaving::Membership;

@@ -1,6 +1,6 @@
 //! Moving bytes between ranks, and finding them. Internal to `rondel`: no item here is stable.
 //!
-//! A transport carries frames, in order between each two ranks, and knows nothing of collectives.
+//! A transport is [`Frames`], [`RemoteMemory`] and [`Liveness`], and knows nothing of collectives.
 //! `tests/conformance.rs` holds what every transport must do.
 
 #[cfg(not(loom))]
@@ -10,11 +10,14 @@ mod copying;
 pub mod fabric;
 #[cfg(not(loom))]
 pub mod filter;
+mod frames;
 #[cfg(not(loom))]
 pub mod launch;
+mod liveness;
 #[cfg(not(loom))]
 pub mod network;
 pub mod process;
+mod remote_memory;
 #[cfg(not(loom))]
 mod router;
 pub mod shm;
@@ -28,190 +31,19 @@ use std::io;
 use std::time::Duration;
 
 pub use copying::{copy, copy_changing};
+pub use frames::{Arrival, Frame, Frames, Header, SMALL_PAYLOAD};
+pub use liveness::Liveness;
+pub use remote_memory::{Reference, RemoteMemory};
 #[cfg(not(loom))]
 pub use router::Router;
 
 /// Changes with the layout of shared memory or the meaning of a frame.
 pub const WIRE_VERSION: u32 = 2;
 
-/// The words that a frame carries beside its payload. The transport does not read them.
-pub type Header = [u64; 5];
+/// One rank's connection to every rank of its job.
+pub trait Transport: Frames + RemoteMemory + Liveness + Send + 'static {}
 
-/// A payload of this many bytes fits in a frame of any transport.
-pub const SMALL_PAYLOAD: usize = 1024;
-
-/// Names memory that a rank has lent to a peer. Only the transport that made it reads its words.
-pub type Reference = [u64; 4];
-
-/// A frame that has arrived.
-#[derive(Clone, Copy, Debug)]
-pub struct Frame {
-    /// The rank that sent it.
-    pub peer: usize,
-    /// What the sender gave to [`Transport::post`].
-    pub header: Header,
-    /// Readable for `len` bytes until [`Transport::release`].
-    pub payload: *const u8,
-    /// The length of the payload.
-    pub len: usize,
-}
-
-/// What [`Transport::receive`] finds.
-#[derive(Clone, Copy, Debug)]
-pub enum Arrival {
-    /// A frame, to be released before the next `receive`.
-    Frame(Frame),
-    /// A large frame has begun to arrive, and its payload is null. Until the next `receive`, the
-    /// caller may say where the payload should [land](Transport::land).
-    Heading(Frame),
-    /// Nothing to deliver, but the transport has moved on: a way that was full may have room.
-    Movement,
-    /// This peer has left or died. Reported once, after the last of its frames.
-    Departure(usize),
-}
-
-/// One rank's connection to every rank of its job, itself included. No method blocks.
-///
-/// # Safety
-/// The pointers that an implementation returns must be valid as each method describes.
-pub unsafe trait Transport: Send + 'static {
-    /// This rank.
-    fn rank(&self) -> usize;
-
-    /// The number of ranks in the job.
-    fn ranks(&self) -> usize;
-
-    /// Whether some peers must be [expected](Self::expect), and may ask for a connection at any time.
-    #[inline]
-    fn has_network(&self) -> bool {
-        false
-    }
-
-    /// The most that the next frame to `peer` should carry.
-    fn piece_bytes(&mut self, peer: usize) -> usize;
-
-    /// The same for a message that loses nothing by going in pieces of up to `affordable` bytes.
-    #[inline]
-    fn long_piece_bytes(&mut self, peer: usize, _affordable: usize) -> usize {
-        self.piece_bytes(peer)
-    }
-
-    /// Notes that a call is going to need `peer`, so that its departure is reported even if no frame
-    /// has ever crossed.
-    #[inline]
-    fn expect(&mut self, _peer: usize) {}
-
-    /// Lends room for the payload of the next frame to `peer`, writable until it is posted.
-    ///
-    /// `len` is at most [`long_piece_bytes`](Self::long_piece_bytes) or [`SMALL_PAYLOAD`]. `None` means that
-    /// the way is full, or not yet open, until the peer receives.
-    fn lend(&mut self, peer: usize, len: usize) -> Option<*mut u8>;
-
-    /// Copies a whole payload into lent room, in the way that is fastest for `peer`.
-    ///
-    /// # Safety
-    /// `room` was just lent for `peer` and `len`, and as many bytes can be read at `from` until the
-    /// frame is posted. Nothing else writes the room.
-    #[inline]
-    unsafe fn fill(&mut self, _peer: usize, room: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { copy(room, from, len) }
-    }
-
-    /// Sends the frame whose payload has been written.
-    ///
-    /// # Safety
-    /// The last call of [`lend`](Self::lend) had these arguments, succeeded, and is not yet posted.
-    unsafe fn post(&mut self, peer: usize, header: &Header, len: usize);
-
-    /// Makes sure that peers learn of every post and release so far, even if they sleep.
-    fn flush(&mut self);
-
-    /// Like [`flush`](Self::flush) but cheaper: a peer that is just falling asleep may hear only at
-    /// the next flush.
-    #[inline]
-    fn send_off(&mut self) {
-        self.flush();
-    }
-
-    /// Whether something that was posted, or this rank's leaving, gets no further unless
-    /// [`receive`](Self::receive) is called.
-    #[inline]
-    fn has_backlog(&self) -> bool {
-        false
-    }
-
-    /// Whether the backlog may hold something for `peer`.
-    fn has_backlog_toward(&self, _peer: usize) -> bool {
-        self.has_backlog()
-    }
-
-    /// The next arrival from any peer.
-    fn receive(&mut self) -> Option<Arrival>;
-
-    /// Gives back the frame that [`receive`](Self::receive) last returned.
-    ///
-    /// # Safety
-    /// That frame came from `peer`, and is not yet released.
-    unsafe fn release(&mut self, peer: usize);
-
-    /// Has the payload of the frame whose [heading](Arrival::Heading) just came from `peer` written
-    /// at `to`, which the frame then names as its payload.
-    ///
-    /// # Safety
-    /// The whole payload can be written there until the frame arrives, the peer departs, or the
-    /// landing is [recalled](Self::recall).
-    unsafe fn land(&mut self, _peer: usize, _to: *mut u8) {}
-
-    /// Takes a payload that is landing from `peer`, if one is, back into the transport's memory.
-    fn recall(&mut self, _peer: usize) {}
-
-    /// Why `peer` counts as departed, if it is not known to have left or died.
-    fn why_unreachable(&self, _peer: usize) -> Option<String> {
-        None
-    }
-
-    /// Whether `peer`, which has departed, is known to have ended without leaving in good order.
-    fn has_died(&self, _peer: usize) -> bool {
-        false
-    }
-
-    /// Has this rank count as having died once it leaves, for the peers that can tell. Its loans
-    /// stand no more.
-    fn announce_death(&mut self) {}
-
-    /// Lends `bytes` to `peer`, if it is better off reading them in place. The loan lasts until it
-    /// is [taken back](Self::take_back) or [withdrawn](Self::withdraw).
-    #[inline]
-    fn refer(&mut self, _peer: usize, _bytes: *const [u8]) -> Option<Reference> {
-        None
-    }
-
-    /// Ends a loan that `peer` has said it reads no more.
-    fn take_back(&mut self, _peer: usize, _reference: Reference) {}
-
-    /// Ends a loan that `peer` may yet be reading. The memory is free for any use at once.
-    fn withdraw(&mut self, _peer: usize, _reference: Reference) {}
-
-    /// Where the first `len` bytes that `peer` has lent can be read until the next `view`, if they
-    /// can be mapped. Once the loan is withdrawn they may hold anything, and change, so only
-    /// volatile loads may read them, such as those of [`copy_changing`].
-    fn view(&mut self, _peer: usize, _reference: Reference, _len: usize) -> Option<*const u8> {
-        None
-    }
-
-    /// Whether a loan from `peer` still stands, and so all that was read through it is true.
-    fn is_lent(&mut self, _peer: usize, _reference: Reference) -> bool {
-        false
-    }
-
-    /// Tells all peers that this rank sends and receives no more. Dropping a transport does too,
-    /// but loses its [backlog](Self::has_backlog).
-    fn leave(&mut self);
-
-    /// Drops the backlog of a rank that has left, so that no peer waits for it.
-    fn abandon(&mut self) {}
-}
+impl<T: Frames + RemoteMemory + Liveness + Send + 'static> Transport for T {}
 
 /// A transport on which a rank can sleep until there is something to do.
 ///

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use crate::network::Network;
 use crate::shm::{Heap, NodeSleeper, SharedMemory};
-use crate::{Arrival, ConnectError, Header, Reference, Sleep, Transport};
+use crate::{
+    Arrival, ConnectError, Frames, Header, Liveness, Reference, RemoteMemory, Sleep, Transport,
+};
 
 /// A rank's way to every rank of its job.
 pub struct Router {
@@ -100,18 +102,13 @@ macro_rules! toward {
 }
 
 // SAFETY: a peer always leads to the same transport, whose pointers are passed on.
-unsafe impl Transport for Router {
+unsafe impl Frames for Router {
     fn rank(&self) -> usize {
         self.far.as_ref().map_or(self.near.rank(), |far| far.network.rank())
     }
 
     fn ranks(&self) -> usize {
         self.far.as_ref().map_or(self.near.ranks(), |far| far.network.ranks())
-    }
-
-    #[inline(always)]
-    fn has_network(&self) -> bool {
-        self.far.is_some()
     }
 
     #[inline(always)]
@@ -124,13 +121,9 @@ unsafe impl Transport for Router {
         toward!(self.long_piece_bytes(peer, affordable))
     }
 
-    fn expect(&mut self, peer: usize) {
-        toward!(self.expect(peer))
-    }
-
     #[inline(always)]
-    fn lend(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
-        toward!(self.lend(peer, len))
+    fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
+        toward!(self.reserve(peer, len))
     }
 
     #[inline(always)]
@@ -193,7 +186,10 @@ unsafe impl Transport for Router {
     fn recall(&mut self, peer: usize) {
         toward!(self.recall(peer))
     }
+}
 
+// SAFETY: as for its frames.
+unsafe impl RemoteMemory for Router {
     #[inline(always)]
     fn refer(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
         toward!(self.refer(peer, bytes))
@@ -213,6 +209,17 @@ unsafe impl Transport for Router {
 
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
         toward!(self.is_lent(peer, reference))
+    }
+}
+
+impl Liveness for Router {
+    #[inline(always)]
+    fn has_network(&self) -> bool {
+        self.far.is_some()
+    }
+
+    fn expect(&mut self, peer: usize) {
+        toward!(self.expect(peer))
     }
 
     fn why_unreachable(&self, peer: usize) -> Option<String> {

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 
-use crate::{Arrival, Frame, Header, Reference, Transport};
+use crate::{Arrival, Frame, Frames, Header, Liveness, Reference, RemoteMemory};
 
 /// The payload starts at `bytes[padding]`.
 struct Parcel {
@@ -34,7 +34,7 @@ pub struct Simulated {
     random: fastrand::Rng,
     most_piece_bytes: usize,
     most_parcels: usize,
-    lent: Option<Parcel>,
+    reserved: Option<Parcel>,
     held: Option<Parcel>,
     departure_reported: Vec<bool>,
     loans_made: u64,
@@ -55,7 +55,7 @@ pub fn network(ranks: usize, seed: u64) -> Vec<Simulated> {
         random: random.fork(),
         most_piece_bytes,
         most_parcels,
-        lent: None,
+        reserved: None,
         held: None,
         departure_reported: vec![false; ranks],
         loans_made: 0,
@@ -78,9 +78,8 @@ impl Simulated {
     }
 }
 
-// SAFETY: a lent or held payload is a heap buffer that stays until it is posted or released, and a
-// loan is read only while it stands, since the ranks of a test take turns.
-unsafe impl Transport for Simulated {
+// SAFETY: room or a held payload is a heap buffer that stays until it is posted or released.
+unsafe impl Frames for Simulated {
     fn rank(&self) -> usize {
         self.rank
     }
@@ -93,18 +92,18 @@ unsafe impl Transport for Simulated {
         self.random.usize(1..=self.most_piece_bytes)
     }
 
-    fn lend(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
+    fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
         if self.link(self.rank, peer, |link| link.parcels.len()) >= self.most_parcels {
             return None;
         }
         let padding = self.random.usize(..8);
         let bytes = vec![MaybeUninit::uninit(); padding + len];
-        let parcel = self.lent.insert(Parcel { header: Header::default(), padding, bytes });
+        let parcel = self.reserved.insert(Parcel { header: Header::default(), padding, bytes });
         Some(parcel.bytes[padding..].as_mut_ptr().cast())
     }
 
     unsafe fn post(&mut self, peer: usize, header: &Header, len: usize) {
-        let parcel = Parcel { header: *header, ..self.lent.take().expect("room was lent") };
+        let parcel = Parcel { header: *header, ..self.reserved.take().expect("room was reserved") };
         assert_eq!(parcel.bytes.len(), parcel.padding + len);
         self.link(self.rank, peer, |link| link.parcels.push_back(parcel));
     }
@@ -128,7 +127,10 @@ unsafe impl Transport for Simulated {
     unsafe fn release(&mut self, _peer: usize) {
         self.held.take().expect("a frame was received");
     }
+}
 
+// SAFETY: a loan is read only while it stands, since the ranks of a test take turns.
+unsafe impl RemoteMemory for Simulated {
     fn refer(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
         if !self.may_refer || self.random.bool() {
             return None;
@@ -154,7 +156,9 @@ unsafe impl Transport for Simulated {
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
         self.loan_from(peer, reference, 0).is_some()
     }
+}
 
+impl Liveness for Simulated {
     fn has_died(&self, peer: usize) -> bool {
         self.link(peer, self.rank, |link| link.has_died)
     }

@@ -7,7 +7,8 @@ use rondel_transport::connect::{Kind, Options, connect};
 use rondel_transport::launch::{Launcher, among_threads};
 use rondel_transport::network::TICK;
 use rondel_transport::{
-    Arrival, Header, Router, SMALL_PAYLOAD, Sleep, Sleeper, Transport, shm, simulated,
+    Arrival, Frames, Header, Liveness, Router, SMALL_PAYLOAD, Sleep, Sleeper, Transport, shm,
+    simulated,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -24,8 +25,8 @@ fn eventually<R>(mut attempt: impl FnMut() -> Option<R>) -> R {
 }
 
 fn try_send(end: &mut impl Transport, peer: usize, header: Header, payload: &[u8]) -> Option<()> {
-    let room = end.lend(peer, payload.len())?;
-    // SAFETY: the room was just lent for this length.
+    let room = end.reserve(peer, payload.len())?;
+    // SAFETY: the room was just reserved for this length.
     unsafe {
         end.fill(peer, room, payload.as_ptr(), payload.len());
         end.post(peer, &header, payload.len());
@@ -65,7 +66,7 @@ fn introduce<T: Transport>(first: &mut T, second: &mut T) {
     eventually(|| {
         tend(first);
         tend(second);
-        first.lend(1, 0).and(second.lend(0, 0))
+        first.reserve(1, 0).and(second.reserve(0, 0))
     });
 }
 

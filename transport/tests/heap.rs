@@ -1,8 +1,8 @@
 //! Memory that the ranks of a node share, and loans of it.
 #![cfg(not(loom))]
 
-use rondel_transport::Transport;
 use rondel_transport::shm::{self, Allocation, SharedMemory};
+use rondel_transport::{Liveness, RemoteMemory};
 
 const LEN: usize = 1 << 20;
 

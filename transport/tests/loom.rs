@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use loom::sync::Mutex;
 use loom::thread;
 use rondel_transport::shm::{self, NodeSleeper, SharedMemory};
-use rondel_transport::{Arrival, SMALL_PAYLOAD, Sleep, Sleeper, Transport};
+use rondel_transport::{Arrival, Frames, Liveness, SMALL_PAYLOAD, Sleep, Sleeper};
 
 /// Unless `LOOM_MAX_PREEMPTIONS` is set.
 const PREEMPTIONS: usize = 3;
@@ -41,8 +41,8 @@ enum Heard {
 /// Posts a frame filled with `number`. Even ones fit in their cell, and odd ones do not.
 fn try_post(end: &mut SharedMemory, peer: usize, number: u8) -> Option<()> {
     let len = [8, SMALL_PAYLOAD][usize::from(number % 2)];
-    let room = end.lend(peer, len)?;
-    // SAFETY: the room was just lent for this length.
+    let room = end.reserve(peer, len)?;
+    // SAFETY: the room was just reserved for this length.
     unsafe {
         room.write_bytes(number, len);
         end.post(peer, &[number.into(); 5], len);

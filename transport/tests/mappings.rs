@@ -1,7 +1,7 @@
 //! Alone in its process, since it takes all of the shared allocations that one may have.
 #![cfg(not(loom))]
 
-use rondel_transport::{Transport, shm};
+use rondel_transport::{RemoteMemory, shm};
 
 #[test]
 fn many_allocations_do_not_use_up_the_mappings_of_the_process() {

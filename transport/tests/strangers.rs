@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rondel_transport::network::{Directory, Site};
 use rondel_transport::tcp::{Inbox, Listening, Tcp};
-use rondel_transport::{Arrival, Transport};
+use rondel_transport::{Arrival, Frames, Liveness};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// For the tests that wait until it has passed.
@@ -97,8 +97,8 @@ fn ranks_that_dial_each_other_at_once_keep_one_connection() {
             }
             ends[0].is_open(1) && ends[1].is_open(0)
         });
-        ends[0].lend(1, 0).unwrap();
-        // SAFETY: the room was just lent.
+        ends[0].reserve(1, 0).unwrap();
+        // SAFETY: the room was just reserved.
         unsafe { ends[0].post(1, &[7; 5], 0) };
         ends[0].flush();
         until(|| matches!(ends[1].receive(), Some(Arrival::Frame(it)) if it.header == [7; 5]));

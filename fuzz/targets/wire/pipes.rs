@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::{Arc, Mutex};
 
 use rondel_transport::tcp::Inbox;
-use rondel_transport::{Arrival, Header, Transport};
+use rondel_transport::{Arrival, Frames, Header, Liveness, RemoteMemory};
 
 pub const RANKS: usize = 3;
 
@@ -67,8 +67,8 @@ impl End {
     }
 }
 
-// SAFETY: the room stays until the next `lend`, and a frame's payload is its inbox's.
-unsafe impl Transport for End {
+// SAFETY: the room stays until the next `reserve`, and a frame's payload is its inbox's.
+unsafe impl Frames for End {
     fn rank(&self) -> usize {
         self.rank
     }
@@ -81,7 +81,7 @@ unsafe impl Transport for End {
         self.piece_bytes
     }
 
-    fn lend(&mut self, _peer: usize, len: usize) -> Option<*mut u8> {
+    fn reserve(&mut self, _peer: usize, len: usize) -> Option<*mut u8> {
         self.room = vec![0; len];
         Some(self.room.as_mut_ptr())
     }
@@ -110,7 +110,12 @@ unsafe impl Transport for End {
     fn recall(&mut self, peer: usize) {
         self.inboxes[peer].iter_mut().for_each(Inbox::recall);
     }
+}
 
+// SAFETY: it gives no view.
+unsafe impl RemoteMemory for End {}
+
+impl Liveness for End {
     fn leave(&mut self) {
         let pipes = &mut self.network.lock().unwrap().pipes[self.rank];
         pipes.iter_mut().for_each(|pipe| pipe.is_closed = true);

@@ -33,7 +33,7 @@ impl<T: Transport> Workshop<T> {
                     if link.is_congested || size > transport.piece_bytes(peer) {
                         return None;
                     }
-                    let room = transport.lend(peer, size)?;
+                    let room = transport.reserve(peer, size)?;
                     transport.fill(peer, room, first, size);
                     transport.post(peer, &call.head_for(size).with_route(route).0, size);
                     link.credit = credit_left;

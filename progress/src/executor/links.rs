@@ -174,7 +174,7 @@ impl<T: Transport> Links<T> {
     /// Whether an answer to `peer` would go without waiting.
     pub fn can_tell_at_once(&mut self, peer: usize) -> bool {
         !self.peers[peer].has_control_waiting()
-            && self.transport.lend(peer, size_of::<usize>()).is_some()
+            && self.transport.reserve(peer, size_of::<usize>()).is_some()
     }
 
     pub fn cut_off(&mut self, peer: usize) {
@@ -190,7 +190,7 @@ fn try_post(
     envelope: &Envelope,
     payload: &[u8],
 ) -> bool {
-    let Some(room) = transport.lend(peer, payload.len()) else { return false };
+    let Some(room) = transport.reserve(peer, payload.len()) else { return false };
     // SAFETY: the room was just lent, for this length.
     unsafe {
         room.copy_from_nonoverlapping(payload.as_ptr(), payload.len());

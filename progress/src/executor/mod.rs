@@ -170,7 +170,7 @@ impl<T: Transport> Executor<T> {
     }
 
     /// Does a bounded amount of work, and says whether there was any. Only a turn with none is sure to
-    /// [flush](Transport::flush) what it and earlier turns and starts have posted.
+    /// [flush](rondel_transport::Frames::flush) what it and earlier turns and starts have posted.
     #[inline(always)]
     pub fn turn(&mut self) -> bool {
         let has_own_work = !self.workshop.links.congested.is_empty()
@@ -294,7 +294,7 @@ impl<T: Transport> Executor<T> {
         self.calls.listed() > 0 || !self.workshop.links.congested.is_empty() || self.has_backlog()
     }
 
-    /// See [`Transport::has_backlog`].
+    /// See [`rondel_transport::Frames::has_backlog`].
     #[inline]
     pub(crate) fn has_backlog(&self) -> bool {
         self.workshop.links.transport.has_backlog()

@@ -46,7 +46,7 @@ impl<T: Transport> Workshop<T> {
             self.offer(call, step);
             return Ok(Stepped::Rests);
         };
-        let Some(room) = self.links.transport.lend(peer, len) else {
+        let Some(room) = self.links.transport.reserve(peer, len) else {
             return Ok(Stepped::Blocked(peer));
         };
         let end = done + len;

@@ -12,7 +12,7 @@ use rondel_progress::{
     Stream, Ticket,
 };
 use rondel_schedule::{Collective, Placement, Shape, compile};
-use rondel_transport::Transport;
+use rondel_transport::Frames;
 use rondel_transport::shm::{NodeSleeper, SharedMemory};
 
 /// Longer than any test.

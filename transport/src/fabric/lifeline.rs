@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::peer::Life;
 use super::wire::Note;
 use super::{Fabric, Ready, Stage};
-use crate::{Arrival, Transport};
+use crate::{Arrival, Frames, Liveness};
 
 /// The lifeline costs a system call, so a busy rank looks at it no more often than this.
 const INTERVAL: Duration = Duration::from_millis(1);
@@ -63,9 +63,9 @@ impl Fabric {
             }
             while peer.has_lifeline
                 && let Some(note) = peer.notes.front()
-                && self.lifeline.lend(rank, 0).is_some()
+                && self.lifeline.reserve(rank, 0).is_some()
             {
-                // SAFETY: the room was just lent.
+                // SAFETY: the room was just reserved.
                 unsafe { self.lifeline.post(rank, &note.header(), 0) };
                 peer.notes.pop_front();
             }

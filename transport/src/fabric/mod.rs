@@ -37,7 +37,7 @@ use wire::{Entry, Note, PREFIX_BYTES};
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::tcp::Tcp;
-use crate::{Arrival, Header, Transport};
+use crate::{Arrival, Frames, Header, Liveness, RemoteMemory};
 
 /// The longest sleep when no descriptor is sure to end it. It grows while nothing happens.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
@@ -62,7 +62,7 @@ pub struct Fabric {
 
     /// Short and long send buffers that are free.
     spare: [Vec<BufferId>; 2],
-    lent: Option<BufferId>,
+    reserved: Option<BufferId>,
     /// Peers with queued messages.
     stalled: Vec<usize>,
     /// Peers that hold send buffers.
@@ -93,7 +93,7 @@ impl Fabric {
             directory,
             peers: FxHashMap::default(),
             spare: Default::default(),
-            lent: None,
+            reserved: None,
             stalled: Vec::new(),
             loaded: Vec::new(),
             completions: Vec::new(),
@@ -166,9 +166,9 @@ impl Fabric {
     }
 }
 
-// SAFETY: a lent buffer is neither spare nor the provider's until it is posted, and a delivered
+// SAFETY: a reserved buffer is neither spare nor the provider's until it is posted, and a delivered
 // message is kept until it is released. Buffers never move.
-unsafe impl Transport for Fabric {
+unsafe impl Frames for Fabric {
     fn rank(&self) -> usize {
         self.site.rank
     }
@@ -182,17 +182,13 @@ unsafe impl Transport for Fabric {
         (self.peer(peer).message_bytes - PREFIX_BYTES) / 64 * 64
     }
 
-    fn expect(&mut self, peer: usize) {
-        self.peer(peer);
-    }
-
-    fn lend(&mut self, rank: usize, len: usize) -> Option<*mut u8> {
-        self.lend_buffer(rank, len)
+    fn reserve(&mut self, rank: usize, len: usize) -> Option<*mut u8> {
+        self.reserve_buffer(rank, len)
     }
 
     unsafe fn post(&mut self, rank: usize, header: &Header, len: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.queue_lent(rank, header, len) }
+        unsafe { self.queue_reserved(rank, header, len) }
     }
 
     fn flush(&mut self) {}
@@ -215,6 +211,15 @@ unsafe impl Transport for Fabric {
     unsafe fn release(&mut self, _peer: usize) {
         let delivered = self.delivered.take();
         self.recycle(delivered);
+    }
+}
+
+// SAFETY: it gives no view.
+unsafe impl RemoteMemory for Fabric {}
+
+impl Liveness for Fabric {
+    fn expect(&mut self, peer: usize) {
+        self.peer(peer);
     }
 
     fn why_unreachable(&self, peer: usize) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Frames on their way out: lending send buffers, and queueing those that the provider puts off.
+//! Frames on their way out: reserving send buffers, and queueing those that the provider puts off.
 
 use std::mem;
 use std::time::Instant;
@@ -16,9 +16,9 @@ const WEIGHTS: [usize; 2] = [1, 16];
 const MOST_LOAD: usize = 64;
 
 impl Fabric {
-    /// See [`Transport::lend`](crate::Transport::lend).
-    pub(super) fn lend_buffer(&mut self, rank: usize, len: usize) -> Option<*mut u8> {
-        if let Some(unused) = self.lent.take() {
+    /// See [`Frames::reserve`](crate::Frames::reserve).
+    pub(super) fn reserve_buffer(&mut self, rank: usize, len: usize) -> Option<*mut u8> {
+        if let Some(unused) = self.reserved.take() {
             self.spare[self.class_of(unused)].push(unused);
         }
         let class = usize::from(PREFIX_BYTES + len > SHORT_BYTES);
@@ -29,20 +29,20 @@ impl Fabric {
         }
         let bytes = [SHORT_BYTES, self.endpoint.message_bytes][class];
         match self.spare[class].pop().map_or_else(|| self.endpoint.allocate(bytes), Ok) {
-            Ok(buffer) => self.lent = Some(buffer),
+            Ok(buffer) => self.reserved = Some(buffer),
             // Buffers that are on their way will come back.
             Err(_) if self.is_sending() => {}
             Err(cause) => self.give_up(rank, &cause),
         }
-        Some(self.endpoint.message(self.lent?).wrapping_add(PREFIX_BYTES))
+        Some(self.endpoint.message(self.reserved?).wrapping_add(PREFIX_BYTES))
     }
 
-    /// See [`Transport::post`](crate::Transport::post).
+    /// See [`Frames::post`](crate::Frames::post).
     ///
     /// # Safety
     /// As there.
-    pub(super) unsafe fn queue_lent(&mut self, rank: usize, header: &Header, len: usize) {
-        let buffer = self.lent.take().expect("room was lent");
+    pub(super) unsafe fn queue_reserved(&mut self, rank: usize, header: &Header, len: usize) {
+        let buffer = self.reserved.take().expect("room was reserved");
         let class = self.class_of(buffer);
         if self.stage != Stage::Running {
             return self.spare[class].push(buffer);
@@ -50,7 +50,7 @@ impl Fabric {
         let peer = self.peers.get_mut(&rank).expect("it has been met");
         let (source, sequence) = (self.site.rank as u32, peer.sent as u32);
         let prefix = Prefix { token: self.token, source, sequence, header: *header };
-        // SAFETY: the buffer is lent, and begins with aligned room for a prefix.
+        // SAFETY: the buffer is reserved, and begins with aligned room for a prefix.
         unsafe { self.endpoint.message(buffer).cast::<Prefix>().write(prefix) };
         if peer.sent == 0 {
             peer.notes.push_back(Note::Hello);
@@ -105,7 +105,7 @@ impl Fabric {
                 self.unload(rank, buffer);
                 continue;
             }
-            // SAFETY: `queue_lent` wrote the message, and the buffer is not spare until it completes. A
+            // SAFETY: `queue_reserved` wrote the message, and the buffer is not spare until it completes. A
             // peer whose address was refused is not present.
             match unsafe { self.endpoint.send(buffer, len, rank, handle) } {
                 Ok(true) => {}

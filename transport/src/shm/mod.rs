@@ -25,7 +25,7 @@ use std::time::Duration;
 use crate::Reference;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicU32, fence};
-use crate::{Arrival, ConnectError, Frame, Header, Sleep, Transport};
+use crate::{Arrival, ConnectError, Frame, Frames, Header, Liveness, RemoteMemory, Sleep};
 use copier::Copier;
 #[cfg(not(loom))]
 pub use heap::{Allocation, Heap};
@@ -189,9 +189,8 @@ impl SharedMemory {
     }
 }
 
-// SAFETY: payloads lie in the rings, which follow the rules in `ring.rs`, and views in mappings
-// that only a later view removes.
-unsafe impl Transport for SharedMemory {
+// SAFETY: payloads lie in the rings, which follow the rules in `ring.rs`.
+unsafe impl Frames for SharedMemory {
     fn rank(&self) -> usize {
         self.rank
     }
@@ -211,13 +210,13 @@ unsafe impl Transport for SharedMemory {
     }
 
     #[inline(always)]
-    fn lend(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
-        self.links[peer].writer.lend(len)
+    fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
+        self.links[peer].writer.reserve(len)
     }
 
     #[inline(always)]
     unsafe fn fill(&mut self, peer: usize, room: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: the caller's promise; the ring lends large payloads whole cache lines.
+        // SAFETY: the caller's promise; the ring gives large payloads whole cache lines.
         unsafe {
             if len < copier::LEAST_BYTES {
                 return crate::copy(room, from, len);
@@ -272,7 +271,10 @@ unsafe impl Transport for SharedMemory {
             self.wake_now_or_at_flush(peer);
         }
     }
+}
 
+// SAFETY: views lie in mappings that only a later view removes.
+unsafe impl RemoteMemory for SharedMemory {
     #[cfg(not(loom))]
     #[inline(always)]
     fn refer(&mut self, _peer: usize, bytes: *const [u8]) -> Option<Reference> {
@@ -298,7 +300,9 @@ unsafe impl Transport for SharedMemory {
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
         self.loans.stands(peer, reference)
     }
+}
 
+impl Liveness for SharedMemory {
     fn has_died(&self, peer: usize) -> bool {
         self.node.presence(peer).died.load(Relaxed)
     }

@@ -143,7 +143,7 @@ impl Writer {
 
     /// Room for the next frame's payload, unless the ring is full.
     #[inline(always)]
-    pub fn lend(&mut self, len: usize) -> Option<*mut u8> {
+    pub fn reserve(&mut self, len: usize) -> Option<*mut u8> {
         let (start, end) = if len <= INLINE_BYTES {
             (0, self.next.bytes)
         } else {
@@ -167,11 +167,11 @@ impl Writer {
     /// Hands the frame to the reader.
     ///
     /// # Safety
-    /// `lend(len)` has just succeeded.
+    /// `reserve(len)` has just succeeded.
     #[inline(always)]
     pub unsafe fn post(&mut self, header: &Header, len: usize) {
         let cell = self.ring.cell(self.next.frames);
-        // SAFETY: rule 1; `lend` saw that the reader has freed this cell.
+        // SAFETY: rule 1; `reserve` saw that the reader has freed this cell.
         cell.body.with_mut(|body| unsafe {
             let body = body.cast::<Body>();
             (*body).len = len as u32;

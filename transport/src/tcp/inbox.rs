@@ -75,7 +75,7 @@ impl Inbox {
     }
 
     /// # Safety
-    /// As for [`Transport::land`](crate::Transport::land).
+    /// As for [`Frames::land`](crate::Frames::land).
     pub unsafe fn land(&mut self, to: *mut u8) {
         let head = self.head().expect("a heading was given");
         let so_far = &self.buffer[self.start + HEAD_BYTES..self.end];

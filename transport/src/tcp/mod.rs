@@ -1,6 +1,6 @@
 //! TCP, with one connection to each peer that a rank talks to.
 //!
-//! Nothing is lent until the connection is open, and nothing while the kernel has refused bytes. So
+//! There is no room until the connection is open, and none while the kernel has refused bytes. So
 //! a frame that has been posted and flushed is in the kernel, but for the rest of the last one.
 //! Sockets report edges: a connection stays in `ready` until a read has come up short.
 
@@ -24,7 +24,7 @@ use rustc_hash::FxHashMap;
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::process::Uninherited;
-use crate::{Arrival, Header, Transport};
+use crate::{Arrival, Frames, Header, Liveness, RemoteMemory};
 use connection::Connection;
 use doors::Doors;
 pub use inbox::Inbox;
@@ -225,9 +225,9 @@ impl Tcp {
     }
 }
 
-// SAFETY: room lies in an outbox, which grows only in `lend`. A payload lies where it has landed or
+// SAFETY: room lies in an outbox, which grows only in `reserve`. A payload lies where it has landed or
 // in an inbox, which changes only in `receive`, and in `recall` if the payload has landed.
-unsafe impl Transport for Tcp {
+unsafe impl Frames for Tcp {
     fn rank(&self) -> usize {
         self.site.rank
     }
@@ -240,16 +240,9 @@ unsafe impl Transport for Tcp {
         PIECE_BYTES
     }
 
-    fn expect(&mut self, peer: usize) {
-        if let Some(doors) = &mut self.doors {
-            let theirs = || addresses_in(self.directory.entry(peer));
-            doors.dial(peer, || interfaces::worth_trying(theirs(), &self.interfaces));
-        }
-    }
-
-    fn lend(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
+    fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
         match self.open.get_mut(&peer) {
-            Some(connection) => self.doors.as_ref().and_then(|_| connection.outbox.lend(len)),
+            Some(connection) => self.doors.as_ref().and_then(|_| connection.outbox.reserve(len)),
             None => {
                 self.expect(peer);
                 None
@@ -312,6 +305,18 @@ unsafe impl Transport for Tcp {
     fn recall(&mut self, peer: usize) {
         if let Some(connection) = self.open.get_mut(&peer) {
             connection.inbox.recall();
+        }
+    }
+}
+
+// SAFETY: it gives no view.
+unsafe impl RemoteMemory for Tcp {}
+
+impl Liveness for Tcp {
+    fn expect(&mut self, peer: usize) {
+        if let Some(doors) = &mut self.doors {
+            let theirs = || addresses_in(self.directory.entry(peer));
+            doors.dial(peer, || interfaces::worth_trying(theirs(), &self.interfaces));
         }
     }
 

@@ -17,7 +17,7 @@ const GATHERED_BYTES: usize = 32 << 10;
 pub struct Outbox {
     /// What the kernel has yet to take. Payloads may have padding.
     bytes: Vec<MaybeUninit<u8>>,
-    /// Where the payload of the frame in the making lies, if not in the lent room.
+    /// Where the payload of the frame in the making lies, if not in the reserved room.
     elsewhere: Option<*const u8>,
     /// Whether to wait for word that the socket has room again.
     pub is_blocked: bool,
@@ -31,7 +31,7 @@ impl Outbox {
         self.bytes.is_empty()
     }
 
-    pub fn lend(&mut self, len: usize) -> Option<*mut u8> {
+    pub fn reserve(&mut self, len: usize) -> Option<*mut u8> {
         (!self.is_blocked).then(|| {
             self.bytes.reserve(HEAD_BYTES + len);
             self.bytes.spare_capacity_mut()[HEAD_BYTES..].as_mut_ptr().cast()
@@ -39,7 +39,7 @@ impl Outbox {
     }
 
     /// # Safety
-    /// As for [`Transport::fill`](crate::Transport::fill).
+    /// As for [`Frames::fill`](crate::Frames::fill).
     pub unsafe fn fill(&mut self, room: *mut u8, from: *const u8, len: usize) {
         if len >= DIRECT_BYTES {
             self.elsewhere = Some(from);
@@ -50,10 +50,10 @@ impl Outbox {
     }
 
     /// # Safety
-    /// As for [`Transport::post`](crate::Transport::post).
+    /// As for [`Frames::post`](crate::Frames::post).
     pub unsafe fn post(&mut self, socket: RawFd, header: &Header, len: usize) -> io::Result<()> {
         let (start, elsewhere) = (self.bytes.len(), self.elsewhere.take());
-        // SAFETY: `lend` reserved room for the head and the payload, and `fill` was promised that
+        // SAFETY: `reserve` reserved room for the head and the payload, and `fill` was promised that
         // the payload can be read until now.
         let payload = unsafe {
             let head = Head { len: len as u64, header: *header };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rondel_transport::fabric::{Fabric, Library, Listening, Needs};
 use rondel_transport::network::Site;
-use rondel_transport::{Arrival, Transport, tcp};
+use rondel_transport::{Arrival, Frames, Liveness, tcp};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const LINK_TIMEOUT: Duration = Duration::from_millis(400);
@@ -99,8 +99,8 @@ impl End {
     }
 
     fn try_send(&mut self, peer: usize, payload: &[u8]) -> bool {
-        let Some(room) = self.fabric.lend(peer, payload.len()) else { return false };
-        // SAFETY: the room was just lent for this length.
+        let Some(room) = self.fabric.reserve(peer, payload.len()) else { return false };
+        // SAFETY: the room was just reserved for this length.
         unsafe {
             room.copy_from(payload.as_ptr(), payload.len());
             self.fabric.post(peer, &[0; 5], payload.len());
@@ -243,7 +243,7 @@ fn a_sender_that_can_register_no_more_memory_waits_for_its_buffers_and_leaks_non
 fn a_first_send_to_a_peer_that_sleeps_past_the_link_timeout_neither_blocks_nor_fails() {
     let mut ends = real::<2>();
     // The lifeline is open by then, and the provider has yet to connect.
-    drive_until(&mut ends, |ends| ends[0].fabric.lend(1, 0).is_some());
+    drive_until(&mut ends, |ends| ends[0].fabric.reserve(1, 0).is_some());
     let began = Instant::now();
     assert!(ends[0].try_send(1, b"wake up"));
     assert!(began.elapsed() < Duration::from_secs(1));

@@ -1,0 +1,126 @@
+//! Frames: how data goes from one rank to another.
+//!
+//! Between two ranks, frames arrive whole, once and in the order of posting, until either departs.
+//! No method blocks. Not promised: any order between different peers, room to send before the peer
+//! receives, the alignment of a payload, or that anything moves while nobody calls `receive`.
+
+use crate::copying::copy;
+
+/// The words that a frame carries beside its payload. The transport does not read them.
+pub type Header = [u64; 5];
+
+/// A payload of this many bytes fits in a frame of any transport.
+pub const SMALL_PAYLOAD: usize = 1024;
+
+/// A frame that has arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    /// The rank that sent it.
+    pub peer: usize,
+    /// What the sender gave to [`Frames::post`].
+    pub header: Header,
+    /// Readable for `len` bytes until [`Frames::release`].
+    pub payload: *const u8,
+    /// The length of the payload.
+    pub len: usize,
+}
+
+/// What [`Frames::receive`] finds.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrival {
+    /// A frame, to be released before the next `receive`.
+    Frame(Frame),
+    /// A large frame has begun to arrive, and its payload is null. Until the next `receive`, the
+    /// caller may say where the payload should [land](Frames::land).
+    Heading(Frame),
+    /// Nothing to deliver, but the transport has moved on: a way that was full may have room.
+    Movement,
+    /// This peer has left or died. Reported once, after the last of its frames.
+    Departure(usize),
+}
+
+/// One rank's way to send frames to every rank of its job, itself included, and to receive theirs.
+///
+/// # Safety
+/// The pointers that an implementation returns must be valid as each method describes.
+pub unsafe trait Frames {
+    /// This rank.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks in the job.
+    fn ranks(&self) -> usize;
+
+    /// The most that the next frame to `peer` should carry.
+    fn piece_bytes(&mut self, peer: usize) -> usize;
+
+    /// The same for a message that loses nothing by going in pieces of up to `affordable` bytes.
+    #[inline]
+    fn long_piece_bytes(&mut self, peer: usize, _affordable: usize) -> usize {
+        self.piece_bytes(peer)
+    }
+
+    /// Reserves room for the payload of the next frame to `peer`, writable until it is posted.
+    ///
+    /// `len` is at most [`long_piece_bytes`](Self::long_piece_bytes) or [`SMALL_PAYLOAD`]. `None` means that
+    /// the way is full, or not yet open, until the peer receives.
+    fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8>;
+
+    /// Copies a whole payload into reserved room, in the way that is fastest for `peer`.
+    ///
+    /// # Safety
+    /// `room` was just reserved for `peer` and `len`, and as many bytes can be read at `from` until the
+    /// frame is posted. Nothing else writes the room.
+    #[inline]
+    unsafe fn fill(&mut self, _peer: usize, room: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { copy(room, from, len) }
+    }
+
+    /// Sends the frame whose payload has been written.
+    ///
+    /// # Safety
+    /// The last call of [`reserve`](Self::reserve) had these arguments, succeeded, and is not yet posted.
+    unsafe fn post(&mut self, peer: usize, header: &Header, len: usize);
+
+    /// Makes sure that peers learn of every post and release so far, even if they sleep.
+    fn flush(&mut self);
+
+    /// Like [`flush`](Self::flush) but cheaper: a peer that is just falling asleep may hear only at
+    /// the next flush.
+    #[inline]
+    fn send_off(&mut self) {
+        self.flush();
+    }
+
+    /// Whether something that was posted, or this rank's leaving, gets no further unless
+    /// [`receive`](Self::receive) is called.
+    #[inline]
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
+    /// Whether the backlog may hold something for `peer`.
+    fn has_backlog_toward(&self, _peer: usize) -> bool {
+        self.has_backlog()
+    }
+
+    /// The next arrival from any peer.
+    fn receive(&mut self) -> Option<Arrival>;
+
+    /// Gives back the frame that [`receive`](Self::receive) last returned.
+    ///
+    /// # Safety
+    /// That frame came from `peer`, and is not yet released.
+    unsafe fn release(&mut self, peer: usize);
+
+    /// Has the payload of the frame whose [heading](Arrival::Heading) just came from `peer` written
+    /// at `to`, which the frame then names as its payload.
+    ///
+    /// # Safety
+    /// The whole payload can be written there until the frame arrives, the peer departs, or the
+    /// landing is [recalled](Self::recall).
+    unsafe fn land(&mut self, _peer: usize, _to: *mut u8) {}
+
+    /// Takes a payload that is landing from `peer`, if one is, back into the transport's memory.
+    fn recall(&mut self, _peer: usize) {}
+}

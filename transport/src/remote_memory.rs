@@ -1,0 +1,39 @@
+//! Loans: reading a peer's memory in place.
+//!
+//! What was read through a view is true if the loan still stands afterwards. Not promised: that
+//! anything is lent, that a loan can be viewed, or that its memory holds still once it is withdrawn.
+//! Frames must serve in each case. The default methods lend nothing.
+
+/// Names memory that a rank has lent to a peer. Only the transport that made it reads its words.
+pub type Reference = [u64; 4];
+
+/// One rank's way to lend memory to its peers, and to read what they lend.
+///
+/// # Safety
+/// A [view](Self::view) must be readable for as long as that method says.
+pub unsafe trait RemoteMemory {
+    /// Lends `bytes` to `peer`, if it is better off reading them in place. The loan lasts until it
+    /// is [taken back](Self::take_back) or [withdrawn](Self::withdraw).
+    #[inline]
+    fn refer(&mut self, _peer: usize, _bytes: *const [u8]) -> Option<Reference> {
+        None
+    }
+
+    /// Ends a loan that `peer` has said it reads no more.
+    fn take_back(&mut self, _peer: usize, _reference: Reference) {}
+
+    /// Ends a loan that `peer` may yet be reading. The memory is free for any use at once.
+    fn withdraw(&mut self, _peer: usize, _reference: Reference) {}
+
+    /// Where the first `len` bytes that `peer` has lent can be read until the next `view`, if they
+    /// can be mapped. Once the loan is withdrawn they may hold anything, and change, so only
+    /// volatile loads may read them, such as those of [`crate::copy_changing`].
+    fn view(&mut self, _peer: usize, _reference: Reference, _len: usize) -> Option<*const u8> {
+        None
+    }
+
+    /// Whether a loan from `peer` still stands, and so all that was read through it is true.
+    fn is_lent(&mut self, _peer: usize, _reference: Reference) -> bool {
+        false
+    }
+}
