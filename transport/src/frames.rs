@@ -123,4 +123,10 @@ pub unsafe trait Frames {
 
     /// Takes a payload that is landing from `peer`, if one is, back into the transport's memory.
     fn recall(&mut self, _peer: usize) {}
+
+    /// The debug lines that have been kept since the last call. A transport is called under a lock,
+    /// where a subscriber must not run, so it logs nothing between being opened and being dropped.
+    fn take_log(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }

@@ -115,10 +115,3 @@ pub(crate) fn failed_to<E: Into<io::Error>>(
 ) -> impl FnOnce(E) -> ConnectError {
     move |error| ConnectError::System { action, source: error.into() }
 }
-
-/// Logs while calls may be in flight. A subscriber's panic must not unwind one that borrows.
-#[cfg(not(loom))]
-pub(crate) fn log(event: impl FnOnce()) {
-    // What a panic carries may itself panic when dropped.
-    std::mem::forget(std::panic::catch_unwind(std::panic::AssertUnwindSafe(event)));
-}

@@ -186,6 +186,10 @@ unsafe impl Frames for Router {
     fn recall(&mut self, peer: usize) {
         toward!(self.recall(peer))
     }
+
+    fn take_log(&mut self) -> Vec<String> {
+        self.far.as_mut().map_or_else(Vec::new, |far| far.network.take_log())
+    }
 }
 
 // SAFETY: as for its frames.

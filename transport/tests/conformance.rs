@@ -367,6 +367,16 @@ fn awake<T, S>(ends: Vec<(T, S)>) -> Vec<T> {
     ends.into_iter().map(|(transport, _)| transport).collect()
 }
 
+#[test]
+fn a_network_keeps_its_log_until_it_is_taken_even_after_leaving() {
+    let [mut first, mut second] = awake(tcp(2)).try_into().ok().unwrap();
+    introduce(&mut first, &mut second);
+    first.leave();
+    let [line] = first.take_log().try_into().unwrap();
+    assert!(line.starts_with("connected to rank 1 at "), "{line}");
+    assert!(first.take_log().is_empty());
+}
+
 conformance!(between_threads, |ranks| awake(threads(ranks)), sleeps: threads);
 conformance!(between_processes, |ranks| awake(joined(ranks)), sleeps: joined);
 conformance!(simulated_network, |ranks| simulated::network(ranks, ranks as u64));

@@ -149,7 +149,12 @@ impl Fabric {
         for completion in completions.drain(..) {
             self.last_completion = now;
             match completion {
-                Completion::Received { buffer, len } => self.accept(buffer, len),
+                Completion::Received { buffer, len: Ok(len) } => self.accept(buffer, len),
+                // A stranger's message was too long, or a sender died. A live one learns on its lifeline.
+                Completion::Received { buffer, len: Err(cause) } => {
+                    self.lifeline.log(format!("a libfabric receive failed: {cause}"));
+                    self.endpoint.receive_into(buffer);
+                }
                 Completion::Sent { buffer, peer, result } => {
                     self.unload(peer, buffer);
                     if let (Err(cause), true) = (result, self.peer(peer).is_present()) {
@@ -211,6 +216,10 @@ unsafe impl Frames for Fabric {
     unsafe fn release(&mut self, _peer: usize) {
         let delivered = self.delivered.take();
         self.recycle(delivered);
+    }
+
+    fn take_log(&mut self) -> Vec<String> {
+        self.lifeline.take_log()
     }
 }
 

@@ -24,9 +24,6 @@ impl Fabric {
         let is_peer = |rank| rank < self.site.ranks && rank != self.site.rank;
         let Some(prefix) = prefix.filter(|p| p.token == self.token && is_peer(p.source as usize))
         else {
-            crate::log(|| {
-                tracing::debug!(len, "dropped a libfabric message that is not of this job")
-            });
             return self.endpoint.receive_into(buffer);
         };
         let rank = prefix.source as usize;

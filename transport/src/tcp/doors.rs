@@ -198,9 +198,8 @@ impl Doors {
         let Handshake { stream, dialled, since, has_asked, .. } = self.handshakes.remove(key);
         match (dialled, heard) {
             (None, Ok((peer, Word::Ask))) => self.admit(peer, stream),
-            (None, heard) => {
-                crate::log(|| tracing::debug!(?heard, "dropped a stranger's connection"))
-            }
+            // A stranger. If it is a rank of another job, its own error says where it dialled.
+            (None, _) => {}
             (Some((peer, _)), Ok((from, Word::Accept))) if from == peer => {
                 self.settle(peer, Ok(stream))
             }

@@ -45,6 +45,9 @@ const READS_PER_LOOK: u32 = 32;
 /// No event tells a rank that is leaving when its last bytes have been delivered.
 const LEAVING_NAP: Duration = Duration::from_millis(2);
 
+/// Further lines are dropped until the log is taken.
+const MOST_LOG_LINES: usize = 256;
+
 /// One rank's end of a job's TCP connections.
 pub struct Tcp {
     site: Site,
@@ -64,6 +67,7 @@ pub struct Tcp {
     reads: u32,
     last_patrol: Instant,
     last_checkup: Instant,
+    log: Vec<String>,
 }
 
 impl Tcp {
@@ -84,6 +88,7 @@ impl Tcp {
             reads: 0,
             last_patrol: Instant::now(),
             last_checkup: Instant::now(),
+            log: Vec::new(),
         })
     }
 
@@ -103,6 +108,13 @@ impl Tcp {
         own.iter().map(|it| it.address.addr()).collect()
     }
 
+    /// Keeps a line for [`Frames::take_log`].
+    pub(crate) fn log(&mut self, line: String) {
+        if self.log.len() < MOST_LOG_LINES {
+            self.log.push(line);
+        }
+    }
+
     fn connection(&mut self, peer: usize) -> &mut Connection {
         self.open.get_mut(&peer).expect("a connection closes only in `receive`")
     }
@@ -113,9 +125,9 @@ impl Tcp {
         // This also reports what has come since the greeting.
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().reregister(&mut *stream, Token(peer), interest)?;
-        crate::log(
-            || tracing::debug!(rank = self.site.rank, peer, address = ?stream.peer_addr(), "connected"),
-        );
+        if let Ok(address) = stream.peer_addr() {
+            self.log(format!("connected to rank {peer} at {address}"));
+        }
         self.open.insert(peer, Box::new(Connection::new(stream)));
         Ok(())
     }
@@ -306,6 +318,10 @@ unsafe impl Frames for Tcp {
         if let Some(connection) = self.open.get_mut(&peer) {
             connection.inbox.recall();
         }
+    }
+
+    fn take_log(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.log)
     }
 }
 

@@ -9,10 +9,10 @@ use crate::fabric::abi::*;
 
 /// What the provider has finished with.
 pub enum Completion {
-    /// The buffer holds a message, until it is [given back](Endpoint::receive_into).
+    /// The buffer holds a message, if any came, until it is [given back](Endpoint::receive_into).
     Received {
         buffer: BufferId,
-        len: usize,
+        len: Result<usize, String>,
     },
     Sent {
         buffer: BufferId,
@@ -141,14 +141,8 @@ impl Endpoint {
                 self.sends_left += 1;
                 Some(Completion::Sent { buffer, peer, result: result.map(drop) })
             }
-            (None, Ok(len)) => {
-                Some(Completion::Received { buffer, len: len.min(self.message_bytes) })
-            }
-            // A stranger's message was too long, or a sender died. A live one learns on its lifeline.
-            (None, Err(cause)) => {
-                crate::log(|| tracing::debug!(cause, "a libfabric receive failed"));
-                self.receive_into(buffer);
-                None
+            (None, len) => {
+                Some(Completion::Received { buffer, len: len.map(|it| it.min(self.message_bytes)) })
             }
         }
     }
