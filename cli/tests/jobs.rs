@@ -19,7 +19,7 @@ mod joining;
 mod limits;
 #[path = "jobs/load.rs"]
 mod load;
-#[path = "../../transport/tests/launch/ports.rs"]
+#[path = "../../launch/tests/launch/ports.rs"]
 mod ports;
 #[path = "jobs/process.rs"]
 mod process;

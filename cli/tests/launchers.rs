@@ -5,7 +5,7 @@
 mod harness;
 #[path = "launchers/nesting.rs"]
 mod nesting;
-#[path = "../../transport/tests/launch/ports.rs"]
+#[path = "../../launch/tests/launch/ports.rs"]
 mod ports;
 #[path = "jobs/seccomp.rs"]
 #[expect(dead_code, reason = "the tests of jobs use the rest")]
@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use harness::{Finished, Launcher, RONDEL, finish, piped};
 use ports::Ports;
-use rondel_transport::launch::{self, MOST_ENTRY_BYTES};
+use rondel_launch::{self as launch, MOST_ENTRY_BYTES};
 
 const BENCH: [&str; 6] = ["bench", "allreduce", "blocking", "8", "--format", "tsv"];
 

@@ -1,7 +1,7 @@
 //! Whatever a PMI server says is either a successful reply to the command, or an error.
 #![no_main]
 
-use rondel_transport::launch::pmi::Reply;
+use rondel_launch::pmi::Reply;
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     for command in ["response_to_init", "maxes", "my_kvsname", "get_result", "barrier_out"] {

@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rondel_launch::{self as launch, Launcher};
 use rondel_progress::{Group, Linger};
 use rondel_transport::connect::{self, Connected};
-use rondel_transport::launch::{self, Launcher};
 use rondel_transport::{Frames, shm};
 
 use crate::error::clean_up;

@@ -1,4 +1,4 @@
-//! Moving bytes between ranks, and finding them. Internal to `rondel`: no item here is stable.
+//! Moving bytes between ranks, and connecting them. Internal to `rondel`: no item here is stable.
 //!
 //! A transport is [`Frames`], [`RemoteMemory`] and [`Liveness`], and knows nothing of collectives.
 //! `tests/conformance.rs` holds what every transport must do.
@@ -11,10 +11,8 @@ pub mod fabric;
 #[cfg(not(loom))]
 pub mod filter;
 mod frames;
-#[cfg(not(loom))]
 pub mod launch;
 mod liveness;
-#[cfg(not(loom))]
 pub mod network;
 pub mod process;
 mod remote_memory;
@@ -109,9 +107,6 @@ pub enum ConnectError {
 }
 
 /// Names the action that a system call failed in.
-#[cfg(not(loom))]
-pub(crate) fn failed_to<E: Into<io::Error>>(
-    action: &'static str,
-) -> impl FnOnce(E) -> ConnectError {
+pub fn failed_to<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> ConnectError {
     move |error| ConnectError::System { action, source: error.into() }
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rondel_transport::{Sleep, connect, launch};
+use rondel_launch as launch;
+use rondel_transport::{Sleep, connect};
 use rustix::process::Signal;
 
 use crate::harness::{Launcher, RONDEL, finish, piped, stdout_of};

@@ -22,8 +22,7 @@ use socket2::{SockAddr, Socket};
 
 use super::node::{Contact, Node, new_doorbell, new_segment};
 use super::{NodeSleeper, SharedMemory, check_size};
-use crate::launch::Deadline;
-use crate::process::{Uninherited, is_same_user, sign_of_life, sockets};
+use crate::process::{Deadline, Uninherited, is_same_user, sign_of_life, sockets};
 use crate::{ConnectError, failed_to};
 
 /// Joins the `ranks` processes of this node that name the same `job`, with no launcher. A process

@@ -1,6 +1,6 @@
 //! The environment that a launcher leaves for a rank.
 
-use crate::ConnectError;
+use rondel_transport::ConnectError;
 
 /// Looks a variable up by its name.
 #[derive(Clone, Copy)]

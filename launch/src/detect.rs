@@ -7,12 +7,13 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
+use rondel_transport::ConnectError;
+use rondel_transport::process::make_room_for_descriptors;
+
 use super::claim::{Claim, Way};
 use super::lineage::Lineage;
 use super::variables::Variables;
 use super::{Launcher, among_threads, master, pmi, pmix, run};
-use crate::ConnectError;
-use crate::process::make_room_for_descriptors;
 
 /// More than it takes to reach any launcher.
 const LAUNCHER_DESCRIPTORS: usize = 32;

@@ -5,20 +5,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use rondel_transport::ConnectError;
+use rondel_transport::network::Directory;
+use rondel_transport::process::{
+    Deadline, Uninherited, is_out_of_descriptors, make_room_for_descriptors,
+    naming_descriptor_limit, sockets,
+};
 use rustix::event::{PollFd, PollFlags};
 use socket2::Socket;
 
 use super::seat::two_claims;
 use super::wire::{self, GAVE_UP, GO_ON, Hello, LOST};
 use super::{Meeting, Seat, TICK, Venue, failure};
-use crate::ConnectError;
-use crate::launch::deadline::Deadline;
-use crate::launch::line::Line;
-use crate::launch::{Launcher, MOST_ENTRY_BYTES};
-use crate::network::Directory;
-use crate::process::{
-    Uninherited, is_out_of_descriptors, make_room_for_descriptors, naming_descriptor_limit, sockets,
-};
+use crate::line::Line;
+use crate::{Launcher, MOST_ENTRY_BYTES};
 
 /// Past this many connections that have not said hello, the oldest is dropped. A rank comes again.
 const MOST_WAITING: usize = 128;

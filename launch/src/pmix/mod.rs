@@ -9,12 +9,12 @@ use std::io;
 use std::time::Duration;
 
 use client::Client;
+use rondel_transport::ConnectError;
+use rondel_transport::network::Directory;
+use rondel_transport::process::Deadline;
 
-use super::deadline::Deadline;
 use super::variables::{Place, Variables};
 use super::{Launcher, server_failure};
-use crate::ConnectError;
-use crate::network::Directory;
 
 struct Pmix {
     client: Client,

@@ -6,14 +6,13 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
+use rondel_transport::process::{Deadline, is_out_of_descriptors, sockets};
 use socket2::SockAddr;
 
 use super::seat::two_claims;
 use super::wire::{self, GREETING_BYTES};
 use super::{Meeting, Seat, TICK, Venue};
-use crate::launch::deadline::Deadline;
-use crate::launch::line::Line;
-use crate::process::{is_out_of_descriptors, sockets};
+use crate::line::Line;
 
 /// How long a stranger is left in peace, and how long a connection may take to open.
 const RETRY: Duration = Duration::from_secs(2);

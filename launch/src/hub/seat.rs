@@ -4,11 +4,11 @@
 
 use std::io;
 
+use rondel_transport::process::{Uninherited, is_same_user, sockets};
 use socket2::{SockAddr, Socket};
 
 use super::Meeting;
 use super::token::digest;
-use crate::process::{Uninherited, is_same_user, sockets};
 
 /// An abstract socket that is named after a rank. Whoever finds it taken tells its holder.
 pub struct Seat {

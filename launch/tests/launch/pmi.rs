@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
-use rondel_transport::launch::pmi::Reply;
+use rondel_launch::pmi::Reply;
 
 use crate::{LONG, Rank, SHORT};
 

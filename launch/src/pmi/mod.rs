@@ -11,15 +11,14 @@ use std::os::fd::{FromRawFd, RawFd};
 use std::time::Duration;
 
 pub use reply::Reply;
+use rondel_transport::network::Directory;
+use rondel_transport::process::{Deadline, Uninherited, is_out_of_descriptors};
+use rondel_transport::{ConnectError, failed_to};
 use socket2::Socket;
 
-use super::deadline::Deadline;
 use super::line::{Line, resolve};
 use super::variables::{Place, Variables};
 use super::{Launcher, MOST_ENTRY_BYTES, server_failure};
-use crate::network::Directory;
-use crate::process::{Uninherited, is_out_of_descriptors};
-use crate::{ConnectError, failed_to};
 
 /// Servers read a command into a buffer of this size, whatever they allow of a value.
 const COMMAND_BYTES: usize = 1024;

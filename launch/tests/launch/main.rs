@@ -1,5 +1,4 @@
 //! Launchers, with ranks that are threads and variables that are made up.
-#![cfg(not(loom))]
 
 mod detection;
 mod hub;
@@ -10,8 +9,8 @@ use std::collections::HashMap;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rondel_launch::{Launcher, MOST_ENTRY_BYTES};
 use rondel_transport::ConnectError;
-use rondel_transport::launch::{self, Launcher, MOST_ENTRY_BYTES};
 
 /// Every wait of a launcher ends by itself, so these are the tests' deadlines.
 const LONG: Duration = Duration::from_secs(20);
@@ -21,7 +20,7 @@ const SHORT: Duration = Duration::from_millis(700);
 fn connect(variables: &str, patience: Duration) -> Result<Option<Box<dyn Launcher>>, ConnectError> {
     let pairs = variables.split_whitespace().map(|word| word.split_once('=').unwrap());
     let variables: HashMap<_, _> = pairs.collect();
-    launch::from_variables(&|name| variables.get(name).map(ToString::to_string), patience)
+    rondel_launch::from_variables(&|name| variables.get(name).map(ToString::to_string), patience)
 }
 
 /// Exchanges entries of sizes from none to the most, checks them, and gives the rank and the size.

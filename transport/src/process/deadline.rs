@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, Timespec, poll};
 
-use crate::process::without_signals;
+use super::without_signals;
 
+/// When a wait began, and how long it may last.
 #[derive(Clone, Copy)]
-pub(crate) struct Deadline {
+pub struct Deadline {
     began: Instant,
     patience: Duration,
 }
 
 impl Deadline {
+    /// For a wait that begins now.
     pub fn after(patience: Duration) -> Self {
         Self { began: Instant::now(), patience }
     }
@@ -24,22 +26,27 @@ impl Deadline {
         Self::after(patience.saturating_add(Duration::from_secs(1)))
     }
 
+    /// How long the whole wait may last.
     pub fn patience(self) -> Duration {
         self.patience
     }
 
+    /// How long the wait has lasted.
     pub fn elapsed(self) -> Duration {
         self.began.elapsed()
     }
 
+    /// How much longer it may.
     pub fn left(self) -> Duration {
         self.patience.saturating_sub(self.elapsed())
     }
 
+    /// Whether no time is left.
     pub fn has_passed(self) -> bool {
         self.left().is_zero()
     }
 
+    /// The error of a wait that it has ended.
     pub fn timed_out(self) -> io::Error {
         io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {:?}", self.patience))
     }

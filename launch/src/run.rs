@@ -3,14 +3,13 @@
 use std::io;
 use std::time::Duration;
 
+use rondel_transport::ConnectError;
+use rondel_transport::process::{Deadline, Uninherited, is_same_user, sockets};
 use socket2::{SockAddr, Socket};
 
 use super::Launcher;
-use super::deadline::Deadline;
 use super::hub::{Meeting, Token, Venue};
 use super::variables::Variables;
-use crate::ConnectError;
-use crate::process::{Uninherited, is_same_user, sockets};
 
 struct AbstractSocket {
     job: String,

@@ -6,10 +6,10 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
+use rondel_transport::process::Deadline;
 
 use super::{Meeting, Token};
-use crate::launch::deadline::Deadline;
-use crate::launch::line::Line;
+use crate::line::Line;
 
 const VERSION: u32 = 1;
 const BYTE_ORDER: [u8; 4] = 0x0102_0304_u32.to_ne_bytes();

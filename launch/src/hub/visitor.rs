@@ -2,14 +2,15 @@
 
 use std::io;
 
+use rondel_transport::ConnectError;
+use rondel_transport::network::Directory;
+use rondel_transport::process::Deadline;
+
 use super::search::Search;
 use super::wire::{self, GO_ON, Hello, LOST};
 use super::{Meeting, Seat, Venue, failure};
-use crate::ConnectError;
-use crate::launch::deadline::Deadline;
-use crate::launch::line::Line;
-use crate::launch::{Launcher, MOST_ENTRY_BYTES};
-use crate::network::Directory;
+use crate::line::Line;
+use crate::{Launcher, MOST_ENTRY_BYTES};
 
 struct Visitor {
     meeting: Meeting,

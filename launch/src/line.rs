@@ -3,13 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 
+use rondel_transport::process::{Deadline, Uninherited};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::Socket;
-
-use super::deadline::Deadline;
-use crate::process::Uninherited;
 
 pub(super) struct Line {
     pub socket: Uninherited<Socket>,

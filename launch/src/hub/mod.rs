@@ -13,13 +13,12 @@ mod wire;
 use std::io;
 use std::time::Duration;
 
+use rondel_transport::ConnectError;
+use rondel_transport::process::{Deadline, Uninherited, naming_descriptor_limit};
 use socket2::{SockAddr, Socket};
 
 use super::Launcher;
-use super::deadline::Deadline;
 use super::variables::Place;
-use crate::ConnectError;
-use crate::process::{Uninherited, naming_descriptor_limit};
 use seat::Seat;
 pub(super) use token::Token;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL};
 
 use super::abi::Functions;
-use crate::launch::variables::Variables;
+use crate::variables::Variables;
 
 const NAME: &str = "libpmix.so.2";
 /// Open MPI 4 builds its own copy of PMIx into this plugin, unless it uses the system's.

@@ -5,8 +5,9 @@ use std::io;
 use std::ptr::{null, null_mut};
 use std::sync::mpsc::{Sender, channel};
 
+use rondel_transport::process::Deadline;
+
 use super::abi::{self, ByteObject, Data, Functions, Info, Proc, Status, Value};
-use crate::launch::deadline::Deadline;
 
 /// A process that has initialised PMIx.
 #[derive(Clone, Copy)]

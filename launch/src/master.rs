@@ -5,15 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use rondel_transport::ConnectError;
+use rondel_transport::process::{Deadline, Uninherited, is_out_of_descriptors, sockets};
 use socket2::{SockAddr, Socket};
 
 use super::Launcher;
-use super::deadline::Deadline;
 use super::hub::{Meeting, Token, Venue};
 use super::line::resolve;
 use super::variables::Variables;
-use crate::ConnectError;
-use crate::process::{Uninherited, is_out_of_descriptors, sockets};
 
 pub(super) const VARIABLES: [&str; 4] = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
 /// Only torchrun sets it.

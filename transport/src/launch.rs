@@ -1,10 +1,29 @@
-//! The launcher of ranks that are threads of one process.
+//! What start-up needs of a launcher, and the one for threads. `rondel-launch` has the others.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use super::Launcher;
 use crate::ConnectError;
 use crate::network::Directory;
+
+/// The most that a rank gives to one exchange.
+pub const MOST_ENTRY_BYTES: usize = 4096;
+
+/// A rank's line to the others during start-up. Dropping it ends that line.
+pub trait Launcher {
+    /// This rank.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks in the job.
+    fn ranks(&self) -> usize;
+
+    /// How many of the ranks are in this process.
+    fn ranks_in_process(&self) -> usize {
+        1
+    }
+
+    /// Gives every rank the entries of all. Ranks call it equally often.
+    fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError>;
+}
 
 struct Thread {
     rank: usize,
