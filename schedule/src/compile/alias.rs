@@ -1,9 +1,7 @@
 //! Rewrites a schedule for two buffers into one for a single buffer.
 //!
 //! A read of the input must still see what the caller passed, so a region of it is saved to scratch
-//! just before it is first overwritten, if and only if it is read afterwards.
-
-use std::collections::hash_map::Entry::{Occupied, Vacant};
+//! before it is first overwritten, if and only if it is read afterwards.
 
 use rustc_hash::FxHashMap;
 
@@ -113,23 +111,69 @@ fn divert_early_overwriters(draft: &mut Draft, stale: &[StaleRead]) -> Result<bo
     Ok(!recvs.is_empty())
 }
 
-fn save(draft: &mut Draft, stale: &[StaleRead]) {
-    let mut saved = FxHashMap::default();
-    let mut saves = Vec::new();
+/// A region of the input that must be saved, and the steps that read the saved copy.
+struct Save {
+    region: Region,
+    overwriter: usize,
+    readers: Vec<usize>,
+}
+
+fn plan_saves(entries: &[Entry], stale: &[StaleRead]) -> Vec<Save> {
+    let (mut saves, mut by_region) = (Vec::new(), FxHashMap::default());
     for &StaleRead { reader, region, overwriter } in stale {
-        let scratch = match saved.entry(region) {
-            Occupied(known) => *known.get(),
-            Vacant(unknown) => {
-                let to = *unknown.insert(draft.buffers.add_scratch(region));
-                let step = Step::Copy { to, from: region };
-                saves.push((overwriter, Entry { step, ..draft.entries[overwriter] }));
+        let at = *by_region.entry(region).or_insert_with(|| {
+            saves.push(Save { region, overwriter, readers: Vec::new() });
+            saves.len() - 1
+        });
+        saves[at].readers.push(reader);
+    }
+    // A recv that waited for a send of its round would be diverted, to a second scratch buffer.
+    for (index, Entry { round, step }) in entries.iter().enumerate() {
+        let Step::Send { from, .. } = step else { continue };
+        let Some(save) = by_region.get(from).map(|&at| &mut saves[at]) else { continue };
+        let overwriter = &entries[save.overwriter];
+        if index < save.overwriter && *round == overwriter.round && overwriter.step.peer().is_some()
+        {
+            save.readers.push(index);
+        }
+    }
+    saves.iter_mut().for_each(|save| save.readers.sort_unstable());
+    saves
+}
+
+/// If the last reader is a reduce that fills new scratch, the region is saved there and takes no
+/// memory of its own.
+fn save(draft: &mut Draft, stale: &[StaleRead]) {
+    let before_message = copies::precedes_a_message(&draft.entries);
+    let mut users = copies::users_of_scratch(draft);
+    let mut additions = Vec::new();
+    for Save { region, overwriter, readers } in plan_saves(&draft.entries, stale) {
+        let (&last, others) = readers.split_last().expect("a saved region has a reader");
+        let Entry { round, step } = draft.entries[last];
+        // The reduce will wait for the other readers, which must hold up no message of their round.
+        let may_wait =
+            !before_message[last] || others.iter().all(|&at| draft.entries[at].round < round);
+        let scratch = match step {
+            Step::Reduce { to: to @ Region { buffer: Buffer::Scratch(index), .. }, .. }
+                if may_wait
+                    && copies::is_entire(to)
+                    && users[index as usize].iter().filter(|&&at| at <= last).count() == 1 =>
+            {
+                // The other operand cannot be saved there too.
+                users[index as usize].clear();
                 to
             }
+            _ => draft.buffers.add_scratch(region),
         };
-        let operands = regions_mut(&mut draft.entries[reader].step);
-        operands.filter(|operand| **operand == region).for_each(|operand| *operand = scratch);
+        let first = overwriter.min(readers[0]);
+        let step = Step::Copy { to: scratch, from: region };
+        additions.push((first, Entry { step, ..draft.entries[first] }));
+        for reader in readers {
+            let operands = regions_mut(&mut draft.entries[reader].step);
+            operands.filter(|operand| **operand == region).for_each(|operand| *operand = scratch);
+        }
     }
-    draft.insert(saves);
+    draft.insert(additions);
 }
 
 /// Builds the output in scratch. The dependency pass holds the final copy back until the input has

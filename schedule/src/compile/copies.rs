@@ -70,7 +70,7 @@ fn whole_scratch_copy(step: &Step) -> Option<(usize, Region)> {
     is_entire(from).then_some((scratch as usize, to))
 }
 
-fn is_entire(region: Region) -> bool {
+pub(super) fn is_entire(region: Region) -> bool {
     region.is_whole() && region.blocks.list.is_none()
 }
 
@@ -81,7 +81,7 @@ fn updates(step: &Step, scratch: usize, destination: Region) -> bool {
 }
 
 /// For each step, whether it or a later step of its round is a send or a recv.
-fn precedes_a_message(entries: &[Entry]) -> Vec<bool> {
+pub(super) fn precedes_a_message(entries: &[Entry]) -> Vec<bool> {
     let mut round_of_next_message = None;
     let mut precedes = vec![false; entries.len()];
     for (index, entry) in entries.iter().enumerate().rev() {
@@ -93,7 +93,7 @@ fn precedes_a_message(entries: &[Entry]) -> Vec<bool> {
     precedes
 }
 
-fn users_of_scratch(draft: &Draft) -> Vec<SmallVec<[usize; 4]>> {
+pub(super) fn users_of_scratch(draft: &Draft) -> Vec<SmallVec<[usize; 4]>> {
     let mut users = vec![SmallVec::new(); draft.buffers.scratch.len()];
     for (index, entry) in draft.entries.iter().enumerate() {
         for region in regions(&entry.step) {

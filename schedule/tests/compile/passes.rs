@@ -111,6 +111,38 @@ fn pairwise_alltoall_in_place_saves_only_what_it_must() {
 }
 
 #[test]
+fn the_input_is_saved_once_for_a_send_of_the_round_and_a_reduce_into_new_scratch() {
+    let listing = steps(Exscan, InPlace, |s| {
+        s.send(2, s.input());
+        s.recv(0, s.output());
+        let longer = s.scratch_like(s.input());
+        s.reduce(longer, s.output(), s.input());
+        s.round();
+        s.send(3, longer);
+    });
+    let expected = [
+        "copy tmp0 = out",
+        "send tmp0 to 2 ~0",
+        "recv out from 0 ~0",
+        "reduce tmp0 = out ∘ tmp0 ~0 ~1 ~2",
+        "send tmp0 to 3 ~3",
+    ];
+    assert_eq!(listing, expected);
+}
+
+#[test]
+fn sharing_the_saved_input_makes_no_send_wait_for_another_of_its_round() {
+    let listing = steps(Exscan, InPlace, |s| {
+        s.send(2, s.input());
+        s.recv(0, s.output());
+        let longer = s.scratch_like(s.input());
+        s.reduce(longer, s.output(), s.input());
+        s.send(3, longer);
+    });
+    assert_eq!(listing[3..], ["reduce tmp1 = out ∘ tmp0 ~0 ~2", "send tmp1 to 3 ~3"]);
+}
+
+#[test]
 fn a_single_block_in_place_is_found_inside_the_other_buffer() {
     let listing = steps(Allgather, InPlace, |s| {
         s.copy(s.output().block(1), s.input());
