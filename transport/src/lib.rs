@@ -6,9 +6,7 @@
 #[cfg(not(loom))]
 pub mod connect;
 mod copying;
-#[cfg(not(loom))]
 pub mod fabric;
-#[cfg(not(loom))]
 pub mod filter;
 mod frames;
 pub mod launch;
@@ -16,13 +14,11 @@ mod liveness;
 pub mod network;
 pub mod process;
 mod remote_memory;
-#[cfg(not(loom))]
 mod router;
 pub mod shm;
 #[cfg(feature = "simulated")]
 pub mod simulated;
 pub mod sync;
-#[cfg(not(loom))]
 pub mod tcp;
 
 use std::io;
@@ -32,7 +28,6 @@ pub use copying::{copy, copy_changing};
 pub use frames::{Arrival, Frame, Frames, Header, SMALL_PAYLOAD};
 pub use liveness::Liveness;
 pub use remote_memory::{Reference, RemoteMemory};
-#[cfg(not(loom))]
 pub use router::Router;
 
 /// Changes with the layout of shared memory or the meaning of a frame.

@@ -83,7 +83,8 @@ impl Router {
         self.near.heap()
     }
 
-    pub(crate) fn set_crowded(&mut self, is_crowded: bool) {
+    /// Overrules shared memory, which knows only of its own ranks.
+    pub fn set_crowded(&mut self, is_crowded: bool) {
         self.is_crowded = is_crowded;
     }
 }

@@ -1,4 +1,4 @@
-//! The rings and doorbells of shared memory, in every order that loom can find.
+//! The router over shared memory's rings, doorbells and loans, in every order that loom can find.
 //!
 //! A lost wake-up shows as a deadlock. Threads hand their ends back rather than drop them, since a
 //! departure would wake the peer and hide it. `docs/concurrency.md` says how to run this.
@@ -8,9 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use loom::sync::Mutex;
+use loom::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use loom::thread;
-use rondel_transport::shm::{self, NodeSleeper, SharedMemory};
-use rondel_transport::{Arrival, Frames, Liveness, SMALL_PAYLOAD, Sleep, Sleeper};
+use rondel_transport::shm::{self, NodeSleeper};
+use rondel_transport::{
+    Arrival, Frames, Liveness, Reference, RemoteMemory, Router, SMALL_PAYLOAD, Sleep, Sleeper,
+};
 
 /// Unless `LOOM_MAX_PREEMPTIONS` is set.
 const PREEMPTIONS: usize = 3;
@@ -25,7 +28,7 @@ fn model<const RANKS: usize>(scenario: fn([End; RANKS])) {
     builder.preemption_bound.get_or_insert(PREEMPTIONS);
     builder.check(move || {
         assert!(Instant::now() < deadline, "the model is past its deadline");
-        let mut ends = shm::threads(RANKS).unwrap().into_iter();
+        let mut ends = shm::threads(RANKS).unwrap().into_iter().map(Router::within);
         scenario(std::array::from_fn(|_| {
             ends.next().map(|(end, sleeper)| End(end, sleeper)).unwrap()
         }));
@@ -39,7 +42,7 @@ enum Heard {
 }
 
 /// Posts a frame filled with `number`. Even ones fit in their cell, and odd ones do not.
-fn try_post(end: &mut SharedMemory, peer: usize, number: u8) -> Option<()> {
+fn try_post(end: &mut Router, peer: usize, number: u8) -> Option<()> {
     let len = [8, SMALL_PAYLOAD][usize::from(number % 2)];
     let room = end.reserve(peer, len)?;
     // SAFETY: the room was just reserved for this length.
@@ -50,7 +53,7 @@ fn try_post(end: &mut SharedMemory, peer: usize, number: u8) -> Option<()> {
     Some(())
 }
 
-fn try_hear(end: &mut SharedMemory) -> Option<Heard> {
+fn try_hear(end: &mut Router) -> Option<Heard> {
     Some(match end.receive()? {
         Arrival::Heading(_) | Arrival::Movement => unreachable!("rings deliver whole frames"),
         Arrival::Departure(peer) => Heard::Departure(peer),
@@ -65,11 +68,11 @@ fn try_hear(end: &mut SharedMemory) -> Option<Heard> {
     })
 }
 
-struct End(SharedMemory, NodeSleeper);
+struct End(Router, NodeSleeper);
 
 impl End {
     /// Retries without sleeping or flushing, whose fences would hide a weak ordering in the ring.
-    fn spin<R>(&mut self, mut attempt: impl FnMut(&mut SharedMemory) -> Option<R>) -> R {
+    fn spin<R>(&mut self, mut attempt: impl FnMut(&mut Router) -> Option<R>) -> R {
         loop {
             match attempt(&mut self.0) {
                 Some(result) => return result,
@@ -79,7 +82,7 @@ impl End {
     }
 
     /// Retries, sleeping as [`Sleep`] prescribes, and then flushes.
-    fn block<R>(&mut self, mut attempt: impl FnMut(&mut SharedMemory) -> Option<R>) -> R {
+    fn block<R>(&mut self, mut attempt: impl FnMut(&mut Router) -> Option<R>) -> R {
         let mut result = attempt(&mut self.0);
         while result.is_none() {
             self.0.announce_sleep();
@@ -126,7 +129,7 @@ fn a_cell_is_reused_only_once_it_is_read() {
 }
 
 #[test]
-fn a_full_ring_lends_nothing_until_a_frame_is_released() {
+fn a_full_ring_has_no_room_until_a_frame_is_released() {
     model(|[mut writer, reader]| {
         (0..CELLS).for_each(|number| try_post(&mut writer.0, 1, number).unwrap());
         assert_eq!(try_post(&mut writer.0, 1, CELLS), None);
@@ -237,7 +240,6 @@ fn another_thread_of_the_rank_can_interrupt_its_sleep() {
 
 #[test]
 fn a_reader_that_sees_a_write_after_a_withdrawal_knows_of_the_withdrawal() {
-    use loom::sync::atomic::{AtomicU8, Ordering::Relaxed};
     use shm::ledger::{Ledger, Withdrawals};
 
     loom::model(|| {
@@ -249,6 +251,33 @@ fn a_reader_that_sees_a_write_after_a_withdrawal_knows_of_the_withdrawal() {
         shared.1.store(2, Relaxed);
         assert_ne!(reader.join().unwrap(), (2, true));
     });
+}
+
+/// Rank 0 ends a loan and reuses its memory while rank 1 reads. `byte` stands for that memory, which
+/// loom cannot see.
+fn read_while_the_loan_ends([mut lender, reader]: [End; 2], end_loan: fn(&mut Router, Reference)) {
+    let memory = lender.0.heap().allocate(shm::LEAST_SHARED_BYTES).unwrap();
+    let loan = lender.0.refer(1, memory.bytes().as_ptr()).unwrap();
+    assert!(lender.0.is_lent(0, loan));
+    let byte = Arc::new(AtomicU8::new(1));
+    let viewed = byte.clone();
+    let reader = reader.spawn(move |reader| {
+        reader.0.view(0, loan, 1).unwrap();
+        assert_ne!((viewed.load(Relaxed), reader.0.is_lent(0, loan)), (2, true));
+    });
+    end_loan(&mut lender.0, loan);
+    byte.store(2, Relaxed);
+    reader.join().unwrap();
+}
+
+#[test]
+fn a_withdrawn_loan_is_not_trusted() {
+    model(|ends| read_while_the_loan_ends(ends, |lender, loan| lender.withdraw(1, loan)));
+}
+
+#[test]
+fn a_dead_ranks_loan_is_not_trusted() {
+    model(|ends| read_while_the_loan_ends(ends, |lender, _| lender.announce_death()));
 }
 
 #[test]

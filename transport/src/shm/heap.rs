@@ -47,6 +47,7 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// # Safety
     /// `bytes` are a whole mapping, which nothing else unmaps.
+    #[cfg(not(loom))]
     pub unsafe fn from_raw(bytes: NonNull<[u8]>) -> Self {
         Self(bytes)
     }

@@ -7,8 +7,9 @@
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicU32, fence};
 
-/// The most loans of one rank at a time. Further messages are copied.
-const PLACES: usize = u32::BITS as usize;
+/// The most loans of one rank at a time. Further messages are copied. loom has few, since each
+/// of its fences visits every atomic.
+const PLACES: usize = if cfg!(loom) { 2 } else { u32::BITS as usize };
 
 /// For each place, how many loans were withdrawn from it. It lies in shared memory.
 #[derive(Default)]

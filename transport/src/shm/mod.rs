@@ -6,12 +6,10 @@
 //! suffices, and again at the next flush.
 
 mod copier;
-#[cfg(not(loom))]
 mod heap;
 #[cfg(not(loom))]
 mod join;
 pub mod ledger;
-#[cfg(not(loom))]
 mod loans;
 #[cfg_attr(loom, path = "node_for_loom.rs")]
 mod node;
@@ -21,13 +19,12 @@ mod ring;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(not(loom))]
-use crate::Reference;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicU32, fence};
-use crate::{Arrival, ConnectError, Frame, Frames, Header, Liveness, RemoteMemory, Sleep};
+use crate::{
+    Arrival, ConnectError, Frame, Frames, Header, Liveness, Reference, RemoteMemory, Sleep,
+};
 use copier::Copier;
-#[cfg(not(loom))]
 pub use heap::{Allocation, Heap};
 #[cfg(not(loom))]
 pub use join::join;
@@ -56,7 +53,6 @@ struct Presence {
     died: AtomicBool,
     /// Changes whenever a peer leaves, so that polling watches one word.
     departures: AtomicU32,
-    #[cfg(not(loom))]
     withdrawals: ledger::Withdrawals,
 }
 
@@ -99,7 +95,6 @@ pub struct SharedMemory {
     last_heard: usize,
     departures_seen: u32,
     has_left: bool,
-    #[cfg(not(loom))]
     loans: loans::Loans,
     node: Arc<Node>,
 }
@@ -143,7 +138,6 @@ impl SharedMemory {
             last_heard: rank,
             departures_seen: 0,
             has_left: false,
-            #[cfg(not(loom))]
             loans: loans::Loans::new(node.clone(), rank),
             node: node.clone(),
         };
@@ -151,7 +145,6 @@ impl SharedMemory {
     }
 
     /// Where this rank allocates memory that the others can map.
-    #[cfg(not(loom))]
     pub fn heap(&self) -> Heap {
         self.loans.heap.clone()
     }
@@ -275,28 +268,23 @@ unsafe impl Frames for SharedMemory {
 
 // SAFETY: views lie in mappings that only a later view removes.
 unsafe impl RemoteMemory for SharedMemory {
-    #[cfg(not(loom))]
     #[inline(always)]
     fn refer(&mut self, _peer: usize, bytes: *const [u8]) -> Option<Reference> {
         (bytes.len() >= LEAST_SHARED_BYTES).then(|| self.loans.lend(bytes))?
     }
 
-    #[cfg(not(loom))]
     fn take_back(&mut self, _peer: usize, reference: Reference) {
         self.loans.take_back(reference);
     }
 
-    #[cfg(not(loom))]
     fn withdraw(&mut self, _peer: usize, reference: Reference) {
         self.loans.withdraw(reference);
     }
 
-    #[cfg(not(loom))]
     fn view(&mut self, _peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
         self.loans.view(reference, len)
     }
 
-    #[cfg(not(loom))]
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
         self.loans.stands(peer, reference)
     }

@@ -3,17 +3,27 @@
 //! Rings have two cells, so that a model fills and reuses them within a few steps.
 
 use std::mem::MaybeUninit;
+use std::os::fd::{OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::fs::{MemfdFlags, memfd_create};
+
 use super::Presence;
 use super::ring::{Cell, Freed, Geometry, Ring};
+use crate::process::Uninherited;
 use crate::sync::atomic::{AtomicU32, AtomicU64};
 use crate::sync::{Condvar, Mutex, UnsafeCell};
 use crate::{ConnectError, SMALL_PAYLOAD, Sleeper};
 
 const GEOMETRY: Geometry = Geometry { cells: 2, data_bytes: 4 * SMALL_PAYLOAD as u32 };
+
+thread_local! {
+    /// A real one, for the heaps alone. A model's runs share it, which spares each two system calls.
+    static SEGMENT: Arc<Uninherited<OwnedFd>> =
+        Arc::new(Uninherited::new(memfd_create("rondel", MemfdFlags::CLOEXEC).unwrap()));
+}
 
 /// In this order, the data starts on a cache line as it does in a segment.
 #[repr(C)]
@@ -33,6 +43,7 @@ pub struct Node {
     presences: Vec<Presence>,
     rings: Vec<RingMemory>,
     doorbells: Vec<Doorbell>,
+    pub(super) segment: Arc<Uninherited<OwnedFd>>,
 }
 
 // SAFETY: a shared node hands out only atomics, and rings that are unsafe to use.
@@ -51,6 +62,7 @@ impl Node {
             presences: (0..ranks).map(|_| Presence::default()).collect(),
             rings: (0..ranks * ranks).map(ring).collect(),
             doorbells: (0..ranks).map(|_| Doorbell::default()).collect(),
+            segment: SEGMENT.with(Arc::clone),
         })
     }
 
@@ -87,6 +99,10 @@ pub struct NodeSleeper {
 impl NodeSleeper {
     pub(super) fn new(node: Arc<Node>, rank: usize) -> Result<Self, ConnectError> {
         Ok(Self { node, rank })
+    }
+
+    pub(crate) fn watch(&self, _descriptor: RawFd) -> Result<(), ConnectError> {
+        panic!("loom has no networks")
     }
 }
 
