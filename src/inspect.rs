@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rondel_algorithms::Choice;
-use rondel_schedule::{Nodes, Placement, compile, dump};
+use rondel_inspect::show;
+use rondel_schedule::{Nodes, Placement, dump};
 
 use crate::{Collective, Comm, Error, Result};
 
@@ -66,17 +67,15 @@ impl Dump {
             .map(|rank| self.choice.sample_on(self.nodes.as_ref(), stage, self.ranks, rank, 0))
             .collect();
         match format {
-            DumpFormat::Text => Ok(dump::text(&name, &schedules)),
+            DumpFormat::Text => Ok(show::text(&name, &schedules)),
             DumpFormat::Ron => dump::ron(&name, reorders, &schedules).map_err(Error::of_algorithm),
             DumpFormat::Svg => {
-                dump::svg(&name, &schedules, dump::View::Rounds).map_err(Error::of_algorithm)
+                show::svg(&name, &schedules, show::View::Rounds).map_err(Error::of_algorithm)
             }
             DumpFormat::Dot => {
-                let plans = schedules.iter().map(|schedule| compile(schedule, Placement::Apart));
-                Ok(dump::dot(
-                    &name,
-                    &plans.collect::<Result<Vec<_>, _>>().map_err(Error::of_algorithm)?,
-                ))
+                let plans =
+                    show::plans(&schedules, Placement::Apart).map_err(Error::of_algorithm)?;
+                Ok(show::dot(&name, &plans))
             }
         }
     }

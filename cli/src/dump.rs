@@ -10,6 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use rondel_algorithms::{Choice, Facts};
+use rondel_inspect::show;
 use rondel_schedule::dump::{self, ScheduleFile};
 use rondel_schedule::{Collective, Nodes, Placement, Schedule, Stage};
 
@@ -111,10 +112,10 @@ fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
     );
     let placement = if args.in_place { Placement::InPlace } else { Placement::Apart };
     Ok(match (args.format, view) {
-        (Format::Text, View::Rounds) => dump::text(algorithm, schedules),
-        (Format::Text, View::Passes) => dump::passes(algorithm, schedules, placement)?,
+        (Format::Text, View::Rounds) => show::text(algorithm, schedules),
+        (Format::Text, View::Passes) => show::passes(algorithm, schedules, placement)?,
         (Format::Ron, View::Rounds) => dump::ron(algorithm, *needs_commutative, schedules)?,
-        (Format::Dot, View::Dag) => dump::dot(algorithm, &dump::plans(schedules, placement)?),
+        (Format::Dot, View::Dag) => show::dot(algorithm, &show::plans(schedules, placement)?),
         (Format::Svg, _) => {
             let steps: usize = schedules.iter().map(Schedule::step_count).sum();
             ensure!(
@@ -122,11 +123,11 @@ fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
                 "a picture is limited to {MAX_STEPS_DRAWN} steps, and this has {steps}"
             );
             let view = match view {
-                View::Rounds => dump::View::Rounds,
-                View::Dag => dump::View::Dag(placement),
-                View::Passes => dump::View::Passes(placement),
+                View::Rounds => show::View::Rounds,
+                View::Dag => show::View::Dag(placement),
+                View::Passes => show::View::Passes(placement),
             };
-            dump::svg(algorithm, schedules, view)?
+            show::svg(algorithm, schedules, view)?
         }
         (_, View::Rounds) => bail!("--view rounds needs --format text, ron or svg"),
         (_, View::Dag) => bail!("--view dag needs --format svg or dot"),

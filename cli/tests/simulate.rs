@@ -4,7 +4,7 @@ mod command;
 
 use command::save;
 use rondel_algorithms::{Choice, algorithms};
-use rondel_schedule::simulate::{Machine, Program, ProgramError, predict};
+use rondel_inspect::simulate::{Machine, Program, ProgramError, predict};
 use rondel_schedule::{Builder, Collective, Placement, Shape, compile};
 
 const SAMPLE: &str = include_str!("machines/version-1.ron");

@@ -1,7 +1,7 @@
 //! A machine file is refused, or places any number of ranks that it has room for.
 #![no_main]
 
-use rondel_schedule::simulate::Machine;
+use rondel_inspect::simulate::Machine;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let read = Machine::read("machine.ron", text).map_err(|error| error.to_string());

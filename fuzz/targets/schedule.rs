@@ -2,7 +2,8 @@
 #![no_main]
 
 use rondel_algorithms::prove;
-use rondel_schedule::dump::{read_ron, ron, text};
+use rondel_inspect::show::text;
+use rondel_schedule::dump::{read_ron, ron};
 use rondel_schedule::{Operands, Placement, compile};
 
 libfuzzer_sys::fuzz_target!(|source: &str| {

@@ -25,14 +25,13 @@ mod plan;
 mod region;
 mod schedule;
 mod shape;
-pub mod simulate;
 mod verify;
 pub mod words;
 
 pub use builder::{Builder, doublings};
 pub use cache::PlanCache;
 pub use collective::{Collective, SharedSize, UnknownCollective};
-pub use compile::{CompileError, Flaw, Location, compile, compile_staged};
+pub use compile::{CompileError, Flaw, Location, PASSES, Pass, compile, compile_staged, snapshots};
 pub use datatype::{Datatype, DatatypeError, Member, Nested, Order, Parts, Pattern};
 pub use grid::{Grid, GridError};
 pub use layout::{Layout, LayoutBlock};

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rondel_inspect::trace::clock::{Exchange, Reading};
+use rondel_inspect::trace::events;
 use rondel_transport::process::without_signals;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::clock::{self, Exchange, Reading};
-use super::events;
 use crate::{Comm, Error, ErrorKind, Result, wait_any};
 
 /// Tags. A request is one word: one of those below, or the length of a text that follows.
@@ -27,13 +28,19 @@ const END: u64 = u64::MAX - 1;
 
 const EXCHANGES_PER_READING: usize = 8;
 
+/// The same for all processes of a host.
+pub fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 pub fn read_clock(comm: &Comm) -> Result<Reading> {
     let (mut exchanges, mut answer) = (Vec::new(), [0; 2]);
     for _ in 0..EXCHANGES_PER_READING {
-        let asked = clock::now();
+        let asked = now();
         comm.send([TIME], 0, REQUEST)?;
         comm.recv(&mut answer, 0, ANSWER)?;
-        exchanges.push(Exchange { asked, theirs: answer[0], answered: clock::now() });
+        exchanges.push(Exchange { asked, theirs: answer[0], answered: now() });
     }
     Ok(Reading::of(&exchanges, answer[1]))
 }
@@ -50,7 +57,7 @@ pub fn send_end(comm: &Comm) -> Result<()> {
 
 /// The thread ends when every rank has handed in or is gone, or the engine of `comm` is closed.
 pub fn spawn(comm: Arc<Comm>, file: File) -> io::Result<JoinHandle<()>> {
-    let collector = Collector { comm, file, origin: clock::now() };
+    let collector = Collector { comm, file, origin: now() };
     let collect = move || {
         if let Err(cause) = collector.run() {
             tracing::warn!("RONDEL_TRACE: cannot finish the file: {cause}");
@@ -102,7 +109,7 @@ impl Collector {
     /// Says whether the rank will ask again.
     fn serve(&mut self, rank: usize, request: u64) -> Result<bool> {
         match request {
-            TIME => self.comm.send([clock::now(), self.origin], rank, ANSWER)?,
+            TIME => self.comm.send([now(), self.origin], rank, ANSWER)?,
             END => self.comm.send([0_u8; 0], rank, ANSWER)?,
             length => {
                 let mut text = vec![0_u8; length as usize];

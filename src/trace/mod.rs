@@ -3,10 +3,7 @@
 //! Each rank records its own, and hands it in when it leaves. That goes through a second job of the
 //! same ranks, so that peers hear of a departure or a panic at once, as they do with no trace.
 
-mod clock;
 mod collector;
-mod events;
-mod lanes;
 
 use std::fs::File;
 use std::io::Write;
@@ -16,11 +13,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rondel_inspect::trace::clock::{Alignment, Reading};
+use rondel_inspect::trace::events;
 use rondel_progress::{Recorder, Timeline};
 use rondel_transport::process::without_signals;
 
+use crate::planner::algorithm_name;
+use crate::recorder::communicator_name;
 use crate::{Comm, Engine, Error, ErrorKind, Result};
-use clock::{Alignment, Reading};
 
 /// How many calls and steps a rank keeps, unless `RONDEL_TRACE_EVENTS` says otherwise.
 pub(crate) const DEFAULT_EVENTS: u32 = 250_000;
@@ -71,7 +71,7 @@ impl Trace {
         let first_reading = collector::read_clock(&comm)?;
         // The program may change its working directory.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        traced.record(Recorder::new(clock::now, events));
+        traced.record(Recorder::new(collector::now, events));
         let link = Mutex::new(Some(Link { comm, path, first_reading, collector }));
         Ok(Self { traced: traced.clone(), link })
     }
@@ -111,7 +111,8 @@ impl Link {
         let (rank, ranks) = (self.comm.rank(), self.comm.ranks());
         let last_reading = collector::read_clock(&self.comm).unwrap_or(self.first_reading);
         let alignment = Alignment::between(self.first_reading, last_reading);
-        let process = events::Process { rank, ranks, timeline, alignment };
+        let process =
+            events::Process { rank, ranks, timeline, alignment, communicator_name, algorithm_name };
         let sent = process.write(|text| collector::send_text(&self.comm, text));
         let Err(cause) = sent.and_then(|()| collector::send_end(&self.comm)) else { return };
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rondel_algorithms::{Choice, Facts, Selector};
+use rondel_inspect::tuning::{Case, Contest};
 use rondel_schedule::{Nodes, Schedule};
 
 use super::Tuner;
-use super::standings::{Case, Contest};
 use super::trial;
 use crate::{Collective, Comm, Grid, Max, Result};
 
@@ -24,7 +24,7 @@ pub(super) struct Part {
 
 /// 2, 3, 4, 6, 8, 12, … and all ranks, filling node after node. On several nodes, also the whole
 /// first node, and as many ranks with a node each.
-pub(super) fn member_lists(ranks: usize, nodes: Option<&Nodes>) -> Vec<Vec<usize>> {
+fn member_lists(ranks: usize, nodes: Option<&Nodes>) -> Vec<Vec<usize>> {
     let counts = |most: usize| {
         let steps = (0..usize::BITS - 2).flat_map(|bits| [2 << bits, 3 << bits]);
         steps.take_while(move |&count| count < most).chain([most])
@@ -168,5 +168,20 @@ impl Organizer<'_> {
             }
         }
         Ok(groups.iter().map(|group| group.iter().map(|&it| choices[it]).collect()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_fill_nodes_in_turn_and_also_span_them() {
+        let sizes: Vec<_> = member_lists(13, None).iter().map(Vec::len).collect();
+        assert_eq!(sizes, [2, 3, 4, 6, 8, 12, 13]);
+        let nodes = Nodes::of([0, 1, 0, 1]);
+        let expected = [&[0, 2][..], &[0, 1], &[0, 1, 2], &[0, 1, 2, 3]];
+        assert_eq!(member_lists(4, nodes.as_deref()), expected);
+        assert!(member_lists(1, None).is_empty());
     }
 }

@@ -5,13 +5,7 @@
 
 mod contest;
 mod files;
-mod plot;
 mod race;
-mod report;
-mod rules;
-mod standings;
-#[cfg(test)]
-mod tests;
 mod trial;
 
 use std::ops::{ControlFlow, RangeInclusive};
@@ -19,10 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rondel_algorithms::Rules;
+use rondel_inspect::tuning::{self, Contest};
 use rondel_schedule::file::Size;
 
 pub use self::files::TuningFiles;
-use self::standings::Contest;
 pub use self::trial::{Rival, RivalError, Trial};
 use crate::{Collective, Comm, Error, ErrorKind, Result};
 
@@ -148,23 +142,22 @@ impl Tuning {
     /// How many cases have been measured, and how many were planned. A case is a collective at one
     /// size on one communicator, where two or more candidates differ.
     pub fn cases(&self) -> (usize, usize) {
-        let measured = self.contests.iter().flat_map(Contest::measured).count();
-        (measured, self.contests.iter().map(|contest| contest.cases.len()).sum())
+        tuning::cases(&self.contests)
     }
 
     /// The text of a rules file, for [`Settings::tuning`](crate::Settings::tuning).
     pub fn rules(&self) -> String {
-        rules::write(self)
+        tuning::rules(&self.contests)
     }
 
     /// An SVG picture of each candidate's time against size.
     pub fn plot(&self) -> String {
-        plot::draw(&self.contests)
+        tuning::plot(&self.contests)
     }
 
     /// A table of how much longer the choices in force took than the best candidates.
     pub fn report(&self) -> String {
-        report::write(&self.contests)
+        tuning::report(&self.contests)
     }
 }
 

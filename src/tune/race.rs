@@ -4,9 +4,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use rondel_algorithms::Choice;
+use rondel_inspect::tuning::{Contest, coarse_to_fine, order};
 
 use super::contest::{Organizer, Part, forcing};
-use super::standings::{Contest, order};
 use super::trial::{self, Pages, Rival, RivalError, Trial};
 use super::{Tuner, Tuning};
 use crate::{Comm, Error, ErrorKind, Max, Result};
@@ -46,25 +46,6 @@ struct Races<'a, 'r> {
     began: Instant,
     budget_seconds: f64,
     batch_seconds: f64,
-}
-
-/// The contest and the case of each visit of a pass: first the smallest size of every contest, and
-/// then ever finer steps up to the largest.
-pub(super) fn coarse_to_fine(contests: &[Contest]) -> Vec<(usize, usize)> {
-    let mut visits = Vec::new();
-    for (index, contest) in contests.iter().enumerate() {
-        let last = contest.cases.len() - 1;
-        let fineness = |case: usize| match case {
-            0 => 0,
-            _ if case == last => usize::BITS - last.ilog2() + 1,
-            _ => usize::BITS - case.trailing_zeros(),
-        };
-        let mut cases: Vec<_> = (0..=last).collect();
-        cases.sort_by_key(|&case| fineness(case));
-        visits.extend(cases.into_iter().enumerate().map(|(turn, case)| (turn, index, case)));
-    }
-    visits.sort_unstable();
-    visits.into_iter().map(|(_, contest, case)| (contest, case)).collect()
 }
 
 /// The doubles in a block of a case, and in its input and output.

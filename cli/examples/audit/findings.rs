@@ -1,8 +1,8 @@
 //! The regret and the cliffs of one collective's rules, over all layouts.
 
 use rondel_algorithms::Selector;
+use rondel_inspect::simulate::Machine;
 use rondel_schedule::Collective;
-use rondel_schedule::simulate::Machine;
 
 use crate::grid::{Call, Grid, Layout, Sheet};
 use crate::race::{self, Race};

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::Parser;
 use rondel_algorithms::{Rules, Selector, algorithms};
-use rondel_schedule::simulate::Machine;
+use rondel_inspect::simulate::Machine;
 use rondel_schedule::{Collective, file};
 
 use findings::{Finding, Findings, STEEP, worst};

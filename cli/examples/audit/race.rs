@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rondel_algorithms::Choice;
-use rondel_schedule::simulate::{Machine, Program, predict};
+use rondel_inspect::simulate::{Machine, Program, predict};
 use rondel_schedule::{Nodes, Placement, Plan, compile};
 
 use crate::grid::{Call, Sheet};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rondel_algorithms::{Rules, Selector};
+use rondel_inspect::simulate::Machine;
 use rondel_schedule::Collective;
-use rondel_schedule::simulate::Machine;
 
 use crate::contested;
 use crate::findings::{Findings, worst};

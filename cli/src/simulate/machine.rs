@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use rondel_inspect::simulate::{Link, Machine, Rate, Time};
 use rondel_schedule::file::{self, Size};
-use rondel_schedule::simulate::{Link, Machine, Rate, Time};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The machine")]

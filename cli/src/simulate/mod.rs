@@ -10,9 +10,9 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::builder::RangedU64ValueParser;
 use rondel_algorithms::{Choice, Facts, Selector};
+use rondel_inspect::simulate::Time;
 use rondel_schedule::Collective;
 use rondel_schedule::file::Size;
-use rondel_schedule::simulate::Time;
 
 use machine::MachineArgs;
 use trial::{Trial, Verdict};

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use rondel_algorithms::{Choice, Facts};
+use rondel_inspect::simulate::{Machine, Prediction};
 use rondel_schedule::Collective;
-use rondel_schedule::simulate::{Machine, Prediction};
 use rondel_schedule::words::counted;
 
 use super::trial::{Row, Trial, Verdict};

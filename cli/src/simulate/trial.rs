@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use rondel_algorithms::{Choice, Facts};
-use rondel_schedule::simulate::{
+use rondel_inspect::simulate::{
     MAX_STEPS, Machine, PIECE_BUDGET, Prediction, Program, ProgramError, Time, predict,
 };
 use rondel_schedule::{Nodes, Placement, Schedule, Stage, compile};

@@ -62,13 +62,16 @@ pub(crate) fn well_formed(schedule: &Schedule) -> Result<(), CompileError> {
 }
 
 /// A pass that rewrites steps.
-pub(crate) struct Pass {
+pub struct Pass {
+    /// What dumps call it.
     pub name: &'static str,
+    /// What it does, in a few words.
     pub purpose: &'static str,
     run: fn(&mut Draft) -> Result<(), Flaw>,
 }
 
-pub(crate) const PASSES: [Pass; 6] = [
+/// In the order in which they run.
+pub const PASSES: [Pass; 6] = [
     Pass {
         name: "idle steps",
         purpose: "drops local steps that do nothing",
@@ -129,7 +132,7 @@ fn flatten(draft: Draft) -> Result<Plan, Flaw> {
 
 /// The steps as written, and after each of the first `passes` of [`PASSES`]. These plans are for
 /// people to look at: only the one after the last pass may run.
-pub(crate) fn snapshots(
+pub fn snapshots(
     schedule: &Schedule,
     placement: Placement,
     passes: usize,

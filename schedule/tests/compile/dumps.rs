@@ -1,48 +1,10 @@
-//! Text, RON and DOT, and what reading a file refuses.
-
-use std::io::Write;
-use std::process::{Command, Stdio};
+//! Schedule files, and what reading one refuses.
 
 use fastrand::Rng;
 use rondel_schedule::dump::{self, ScheduleFile, read_ron};
 use rondel_schedule::file::MAX_FILE_BYTES;
-use rondel_schedule::{Builder, Collective, Placement, Plan, Schedule, Shape, compile};
 
-use crate::generate;
-
-fn chain() -> [Schedule; 2] {
-    [0, 1].map(|rank| {
-        Builder::build(Shape::new(Collective::Scan, 2, rank), |s| {
-            s.cut(2);
-            if rank == 0 {
-                s.send(1, s.input().wrapping(1, 2));
-                s.copy(s.output(), s.input());
-            } else {
-                let (input, output) = (s.input().wrapping(1, 2), s.output().wrapping(1, 2));
-                let earlier = s.scratch_like(input);
-                s.recv(0, earlier);
-                s.round();
-                s.reduce(output, earlier, input);
-            }
-        })
-    })
-}
-
-const CHAIN_TEXT: &str = "\
-scan chain: 2 ranks, 2 blocks
-
-rank 0
-  round 0
-    send in[1..2, 0..1] to 1
-    copy out = in
-
-rank 1
-  tmp0 sized like in[1..2, 0..1]
-  round 0
-    recv tmp0 from 0
-  round 1
-    reduce out[1..2, 0..1] = tmp0 ∘ in[1..2, 0..1]
-";
+use crate::generate::{self, chain};
 
 const CHAIN_RON: &str = r#"(
     version: 1,
@@ -79,8 +41,7 @@ const CHAIN_RON: &str = r#"(
 "#;
 
 #[test]
-fn text_and_ron_show_a_step_a_line_and_omit_defaults() {
-    assert_eq!(dump::text("chain", &chain()), CHAIN_TEXT);
+fn ron_shows_a_step_a_line_and_omits_defaults() {
     assert_eq!(dump::ron("chain", false, &chain()).unwrap(), CHAIN_RON);
 }
 
@@ -171,35 +132,4 @@ fn a_garbled_file_is_read_or_refused_but_never_panics() {
             assert!((1..=text.lines().count() + 1).contains(&error.line), "{error}");
         }
     }
-}
-
-/// A name that would end a label or be read as an escape.
-const AWKWARD_NAME: &str = "\"]; \\N &lt;\n\\";
-
-fn chain_plans() -> [Plan; 2] {
-    chain().map(|schedule| compile(&schedule, Placement::InPlace).unwrap())
-}
-
-#[test]
-fn dot_shows_ranks_messages_and_streams() {
-    let plans = chain_plans();
-    let graph = dump::dot(AWKWARD_NAME, &plans);
-    for line in ["cluster_1", "r0s0 -> r1s0 [color=blue]", "r1s0 -> r1s1 [style=\"dashed,bold\"]"] {
-        assert!(graph.contains(line), "{graph}");
-    }
-    assert!(!dump::dot("chain", &plans[..1]).contains("r1s0"));
-}
-
-#[test]
-#[ignore = "needs Graphviz"]
-fn graphviz_draws_a_graph_with_its_name_as_text() {
-    let mut dot = Command::new("dot");
-    dot.arg("-Tsvg").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut dot = dot.spawn().expect("Graphviz is installed");
-    let graph = dump::dot(AWKWARD_NAME, &chain_plans());
-    dot.stdin.take().unwrap().write_all(graph.as_bytes()).unwrap();
-    let output = dot.wait_with_output().unwrap();
-    let picture = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success());
-    assert!(picture.contains("scan &quot;]; \\N &amp;lt; \\: 2"), "{picture}");
 }

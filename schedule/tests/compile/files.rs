@@ -2,7 +2,6 @@
 
 use rondel_schedule::dump::read_ron;
 use rondel_schedule::file::{self, FileError, Located, Size, Version};
-use rondel_schedule::simulate::Machine;
 use rondel_schedule::{Operands, Placement, compile, verify};
 use serde::Deserialize;
 
@@ -65,13 +64,6 @@ fn strings_and_comments_are_never_respelled() {
         let read = sample(&format!("/* \" /* ∘ */ */ // \"\nNAME: {written}, Size: 1K")).unwrap();
         assert_eq!((&*read.name.value, read.size), (name, Some(Size(1024))));
     }
-}
-
-#[test]
-fn a_rate_needs_no_quotes_and_the_name_of_a_struct_has_any_letter_case() {
-    let quoted = Machine::read("m.ron", r#"(version: 1, copy: "12GB/s", reduce: "8Gbit/s")"#);
-    let bare = Machine::read("m.ron", "MACHINE(version: 1, copy: 12GB/s, reduce: 8 Gbit/s// c\n)");
-    assert_eq!(bare, Ok(quoted.unwrap()));
 }
 
 #[test]

@@ -1,12 +1,32 @@
-//! Random one-rank schedules of every collective.
+//! Random one-rank schedules of every collective, and a fixed one of two ranks.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use rondel_schedule::{
-    Blocks, Buffer, Buffers, Collective, Neighbors, Region, Schedule, Shape, SharedSize, Step,
+    Blocks, Buffer, Buffers, Builder, Collective, Neighbors, Region, Schedule, Shape, SharedSize,
+    Step,
 };
+
+/// A scan whose regions wrap.
+pub fn chain() -> [Schedule; 2] {
+    [0, 1].map(|rank| {
+        Builder::build(Shape::new(Collective::Scan, 2, rank), |s| {
+            s.cut(2);
+            if rank == 0 {
+                s.send(1, s.input().wrapping(1, 2));
+                s.copy(s.output(), s.input());
+            } else {
+                let (input, output) = (s.input().wrapping(1, 2), s.output().wrapping(1, 2));
+                let earlier = s.scratch_like(input);
+                s.recv(0, earlier);
+                s.round();
+                s.reduce(output, earlier, input);
+            }
+        })
+    })
+}
 
 /// Each block of a region, in order.
 pub fn blocks(buffers: &Buffers, region: Region) -> Vec<(Buffer, usize)> {

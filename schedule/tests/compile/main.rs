@@ -1,4 +1,4 @@
-//! Tests of the compiler and the dumps, through the crate's interface.
+//! Tests of the compiler and schedule files, through the crate's interface.
 
 mod dumps;
 mod files;
@@ -6,5 +6,4 @@ mod generate;
 mod interpret;
 mod malformed;
 mod passes;
-mod pictures;
 mod properties;

@@ -17,7 +17,7 @@ fn for_each_plan(mut holds: impl FnMut(&Schedule, &Plan) -> bool) {
             assert!(
                 holds(&schedule, &plan),
                 "seed {seed}, {placement:?}\n{}\n{:#?}",
-                dump::text("random", &[schedule]),
+                dump::ron("random", false, &[schedule]).unwrap(),
                 crate::passes::listing(&plan),
             );
         }

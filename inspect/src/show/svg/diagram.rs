@@ -1,9 +1,9 @@
 //! What a panel shows: the column of each step, and the arrows between steps.
 
+use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
 use rustc_hash::FxHashMap;
 
-use crate::dump::passes::Change;
-use crate::{Placement, Plan, PlanStep, Step, Wait};
+use crate::show::passes::Change;
 
 pub(super) struct Diagram {
     /// The lines of each lane's label.

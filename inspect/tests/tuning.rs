@@ -3,13 +3,8 @@
 use std::sync::Arc;
 
 use rondel_algorithms::{Choice, Facts, Reason, Rules, Selector, Source};
-use rondel_schedule::Nodes;
-
-use super::Tuning;
-use super::contest::member_lists;
-use super::race::coarse_to_fine;
-use super::standings::{Case, Contest, order};
-use crate::Collective::{self, *};
+use rondel_inspect::tuning::{Case, Contest, cases, coarse_to_fine, order, report, rules};
+use rondel_schedule::Collective::{self, *};
 
 /// The first is the default.
 const NAMES: [&str; 3] = ["recursive_doubling", "ring", "rabenseifner"];
@@ -53,14 +48,10 @@ fn always(winner: usize, ranks: usize, nodes: usize) -> Contest {
     }
 }
 
-fn tuning(contests: impl Into<Vec<Contest>>) -> Tuning {
-    Tuning { contests: contests.into(), progress: 1.0 }
-}
-
 /// What the rules choose when they are read back, or `-` if none of them fits.
-fn chosen(tuning: &Tuning, facts: Facts) -> String {
+fn chosen(tuning: &[Contest], facts: Facts) -> String {
     let mut selector = Selector::default();
-    selector.tuning = Arc::new(Rules::parse("tuned", &tuning.rules()).unwrap());
+    selector.tuning = Arc::new(Rules::parse("tuned", &rules(tuning)).unwrap());
     match selector.decide(&facts).unwrap() {
         (choice, Reason::Rule(rule)) if rule.place().starts_with("tuned") => {
             assert_eq!(rule.source, Source::Measured);
@@ -70,26 +61,26 @@ fn chosen(tuning: &Tuning, facts: Facts) -> String {
     }
 }
 
-fn by_size<const N: usize>(tuning: &Tuning, sizes: [usize; N]) -> [String; N] {
+fn by_size<const N: usize>(tuning: &[Contest], sizes: [usize; N]) -> [String; N] {
     sizes.map(|bytes| chosen(tuning, Facts::new(Allreduce, 4, bytes)))
 }
 
-fn rule_count(tuning: &Tuning) -> usize {
-    tuning.rules().matches("source: measured").count()
+fn rule_count(tuning: &[Contest]) -> usize {
+    rules(tuning).matches("source: measured").count()
 }
 
 #[test]
 fn neighbouring_sizes_merge_and_limits_fall_between_them() {
     let time = |it: usize, bytes| [1.0, if bytes > 4096 { 0.5 } else { 2.0 }, 3.0][it];
-    let tuning = tuning([contest(Allreduce, &NAMES, time)]);
+    let tuning = [contest(Allreduce, &NAMES, time)];
     assert_eq!(rule_count(&tuning), 2);
     assert_eq!(by_size(&tuning, [0, 6144, 6145, 1 << 40]), [NAMES[0], NAMES[0], "ring", "ring"]);
-    assert!(tuning.rules().contains("2.00 times as fast as the default"));
+    assert!(rules(&tuning).contains("2.00 times as fast as the default"));
 }
 
 #[test]
 fn the_default_stays_unless_it_is_clearly_beaten() {
-    let close = tuning([contest(Allreduce, &NAMES, |it, _| [1.0, 0.97, 0.99][it])]);
+    let close = [contest(Allreduce, &NAMES, |it, _| [1.0, 0.97, 0.99][it])];
     assert_eq!((rule_count(&close), by_size(&close, [64])), (1, [NAMES[0].to_owned()]));
 }
 
@@ -98,10 +89,10 @@ fn drift_picks_no_winner_and_hides_none() {
     for drift in [0.7, 0.9, 1.1, 1.5] {
         for (costs, winner) in [([1.0, 1.0, 1.0], NAMES[0]), ([1.0, 1.0, 0.3], NAMES[2])] {
             let mut pace = 1.0;
-            let tuning = tuning([contest(Allreduce, &NAMES, |it, _| {
+            let tuning = [contest(Allreduce, &NAMES, |it, _| {
                 pace *= drift;
                 costs[it] * pace
-            })]);
+            })];
             assert_eq!((rule_count(&tuning), &*by_size(&tuning, [64])[0]), (1, winner), "{drift}");
         }
     }
@@ -110,17 +101,17 @@ fn drift_picks_no_winner_and_hides_none() {
 #[test]
 fn stalls_and_near_ties_do_not_cut_a_range_up() {
     let (mut random, mut batches) = (fastrand::Rng::with_seed(1), 0);
-    let tuning = tuning([contest(Allreduce, &NAMES, |it, _| {
+    let tuning = [contest(Allreduce, &NAMES, |it, _| {
         batches += 1;
         let stall = if batches % 23 == 0 { 100.0 } else { 1.0 };
         [2.0, 1.0, 1.0][it] * stall * (1.0 + 0.03 * random.f64())
-    })]);
-    assert_eq!(rule_count(&tuning), 1, "{}", tuning.rules());
+    })];
+    assert_eq!(rule_count(&tuning), 1, "{}", rules(&tuning));
 }
 
 #[test]
 fn rules_reach_between_measured_rank_counts_but_no_further() {
-    let tuning = tuning([always(1, 4, 1), always(2, 8, 1), always(1, 8, 2)]);
+    let tuning = [always(1, 4, 1), always(2, 8, 1), always(1, 8, 2)];
     let on = |(ranks, nodes)| chosen(&tuning, Facts { nodes, ..Facts::new(Allreduce, ranks, 8) });
     let places = [(3, 1), (5, 1), (6, 1), (8, 1), (9, 1), (8, 2), (4, 2), (8, 3)];
     assert_eq!(places.map(on), ["-", "ring", NAMES[2], NAMES[2], "-", "ring", "-", "-"]);
@@ -130,16 +121,16 @@ fn rules_reach_between_measured_rank_counts_but_no_further() {
 fn sizes_far_from_any_that_was_measured_are_left_to_the_defaults() {
     let mut contest = always(1, 4, 1);
     contest.cases.iter_mut().filter(|case| case.bytes != 4096).for_each(|case| case.rounds.clear());
-    let tuning = tuning([contest]);
+    let tuning = [contest];
     assert_eq!(by_size(&tuning, [2048, 4000, 5000, 8192]), ["-", "ring", "ring", "-"]);
-    assert_eq!(tuning.cases(), (1, 20));
-    assert_eq!(by_size(&self::tuning([]), [8]), ["-"]);
+    assert_eq!(cases(&tuning), (1, 20));
+    assert_eq!(by_size(&[], [8]), ["-"]);
 }
 
 #[test]
 fn a_collective_with_no_shared_size_gets_the_best_over_all_sizes() {
     let time = |it: usize, bytes| [1.0, if bytes < 64 { 1.5 } else { 0.5 }][it];
-    let tuning = tuning([contest(Alltoallv, &["linear:8", "pairwise"], time)]);
+    let tuning = [contest(Alltoallv, &["linear:8", "pairwise"], time)];
     assert_eq!(rule_count(&tuning), 1);
     assert_eq!(chosen(&tuning, Facts::new(Alltoallv, 4, 0)), "pairwise");
 }
@@ -147,7 +138,7 @@ fn a_collective_with_no_shared_size_gets_the_best_over_all_sizes() {
 #[test]
 fn the_report_has_the_mean_and_the_worst_ratio() {
     let time = |it: usize, bytes| [1.0, if bytes > 4096 { 0.25 } else { 2.0 }, 3.0][it];
-    let report = tuning([contest(Allreduce, &NAMES, time)]).report();
+    let report = report(&[contest(Allreduce, &NAMES, time)]);
     let last: Vec<_> = report.lines().last().unwrap().split_whitespace().collect();
     assert_eq!(last[..4], ["all", "20", "2.00", "4.00"]);
     assert!(report.contains("recursive_doubling against ring"), "{report}");
@@ -160,14 +151,4 @@ fn every_contest_is_covered_coarsely_before_any_is_refined() {
     let mut early: Vec<_> = visits[..8].iter().filter(|it| it.0 == 1).map(|it| it.1).collect();
     early.sort_unstable();
     assert_eq!((early, visits.len()), (vec![0, 8, 16, 19], 40));
-}
-
-#[test]
-fn parts_fill_nodes_in_turn_and_also_span_them() {
-    let sizes: Vec<_> = member_lists(13, None).iter().map(Vec::len).collect();
-    assert_eq!(sizes, [2, 3, 4, 6, 8, 12, 13]);
-    let nodes = Nodes::of([0, 1, 0, 1]);
-    let expected = [&[0, 2][..], &[0, 1], &[0, 1, 2], &[0, 1, 2, 3]];
-    assert_eq!(member_lists(4, nodes.as_deref()), expected);
-    assert!(member_lists(1, None).is_empty());
 }

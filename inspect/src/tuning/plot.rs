@@ -1,9 +1,9 @@
 //! The picture: a panel for each contest, with time against size on logarithmic axes.
 
-use rondel_schedule::dump::escape;
 use rondel_schedule::file::Size;
 
 use super::standings::{Contest, typical};
+use crate::show::escape;
 
 const COLUMNS: usize = 3;
 const PANEL_WIDTH: f64 = 500.0;
@@ -49,7 +49,8 @@ impl Axis {
     }
 }
 
-pub(super) fn draw(contests: &[Contest]) -> String {
+/// An SVG picture of the contests that were measured.
+pub fn plot(contests: &[Contest]) -> String {
     let contests: Vec<_> = contests.iter().filter(|it| it.measured().count() > 0).collect();
     let width = PANEL_WIDTH * contests.len().clamp(2, COLUMNS) as f64;
     let height = HEADING + PANEL_HEIGHT * contests.len().div_ceil(COLUMNS) as f64;

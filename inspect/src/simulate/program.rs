@@ -7,7 +7,7 @@ use std::borrow::Borrow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{CompileError, Nodes, Plan, SharedSize, Stage, Step, Wait};
+use rondel_schedule::{CompileError, Nodes, Plan, SharedSize, Stage, Step, Wait};
 
 /// The most steps of all ranks together. With their edges, they take about 1 GiB to play.
 pub const MAX_STEPS: usize = 12_000_000;
@@ -92,7 +92,7 @@ pub struct Program {
 impl Program {
     /// Takes the plan of each rank in order, for a call whose blocks all have one size.
     ///
-    /// `bytes` is the [shared size](crate::Collective::shared_size): the vector, one block, or the
+    /// `bytes` is the [shared size](rondel_schedule::Collective::shared_size): the vector, one block, or the
     /// sum of the counts. Where ranks share none, it is one block.
     ///
     /// # Errors

@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Write};
 
+use rondel_schedule::{Buffer, Schedule};
+
 use super::{heading, render};
-use crate::{Buffer, Schedule};
 
 /// Shows some ranks' schedules of one call, under the name of their `algorithm`.
 pub fn text(algorithm: &str, schedules: &[Schedule]) -> String {

@@ -21,7 +21,8 @@ fn gaps(contest: &Contest) -> impl Iterator<Item = Gap<'_>> {
     })
 }
 
-pub(super) fn write(contests: &[Contest]) -> String {
+/// A table with a row for each collective.
+pub fn report(contests: &[Contest]) -> String {
     let gaps: Vec<_> = contests.iter().flat_map(gaps).collect();
     let mut text =
         format!("{:<21}{:>6}{:>7}{:>7}  worst case\n", "collective", "cases", "mean", "worst");

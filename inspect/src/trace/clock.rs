@@ -1,18 +1,13 @@
 //! From a rank's clock to the trace's, which is rank 0's and starts with the job. All in nanoseconds.
 
-use rustix::time::{ClockId, clock_gettime};
-
-/// The same for all processes of a host.
-pub fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 /// Rank 0's clock showed `theirs` at some time between `asked` and `answered` on this rank's.
 #[derive(Clone, Copy)]
 pub struct Exchange {
+    /// When this rank asked.
     pub asked: u64,
+    /// The answer.
     pub theirs: u64,
+    /// When it came.
     pub answered: u64,
 }
 
@@ -46,13 +41,14 @@ pub struct Alignment {
 }
 
 impl Alignment {
+    /// `first` was taken before `last`.
     pub fn between(first: Reading, last: Reading) -> Self {
         let drift = (last.offset - first.offset) as f64 / (last.at - first.at).max(1) as f64;
         // No clock drifts by more, so the rest is the error of a short job's readings.
         Self { first, drift: drift.clamp(-1e-3, 1e-3) }
     }
 
-    pub fn apply(self, time: u64) -> u64 {
+    pub(super) fn apply(self, time: u64) -> u64 {
         let drifted = (time as i64 - self.first.at as i64) as f64 * self.drift;
         time.saturating_add_signed(self.first.offset + drifted.round() as i64)
     }

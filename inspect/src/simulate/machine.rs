@@ -4,12 +4,12 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use rondel_schedule::Nodes;
+use rondel_schedule::file::{self, FileError, Size, Version};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::{Rate, Time};
-use crate::Nodes;
-use crate::file::{self, FileError, Size, Version};
 
 /// The LogGP parameters of a way between ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -9,11 +9,10 @@ use std::path::Path;
 
 use json_writer::{JSONObjectWriter as Object, JSONWriterValue};
 use rondel_progress::{CallFacts, Pair, TimedCall, TimedStep, Timeline};
+use rondel_schedule::Collective;
 
 use super::clock::Alignment;
 use super::lanes::Lanes;
-use crate::planner::algorithm_name;
-use crate::recorder::communicator_name;
 
 /// About how much text is passed on at a time.
 const TEXT_BYTES: usize = 256 << 10;
@@ -78,7 +77,7 @@ pub fn close(file: &mut File, missing: &[(usize, &str)]) -> io::Result<()> {
 }
 
 /// What tells a call from the others.
-fn identify(args: &mut Object<'_>, facts: &CallFacts) {
+fn identify(args: &mut Object<'_>, facts: &CallFacts, communicator_name: fn(u64) -> String) {
     let CallFacts { communicator, stream, number, pair, .. } = *facts;
     args.value("communicator", &communicator_name(communicator));
     // A persistent collective numbers its calls by itself.
@@ -99,10 +98,18 @@ fn call_name(facts: &CallFacts) -> String {
 
 /// One rank of the trace.
 pub struct Process<'a> {
+    /// Its number in the job.
     pub rank: usize,
+    /// The size of the job.
     pub ranks: usize,
+    /// What it recorded.
     pub timeline: &'a Timeline,
+    /// From its clock to the trace's.
     pub alignment: Alignment,
+    /// Names a communicator by its id.
+    pub communicator_name: fn(u64) -> String,
+    /// Names an algorithm by its id.
+    pub algorithm_name: fn(Collective, u32) -> String,
 }
 
 impl Process<'_> {
@@ -189,13 +196,13 @@ impl Process<'_> {
     fn call(&self, text: &mut String, call: &TimedCall, end: u64, track: usize) {
         let TimedCall { facts, start, fault, .. } = call;
         let chosen = facts.plan.filter(|_| facts.pair.is_none());
-        let algorithm = chosen.map(|(id, _)| algorithm_name(facts.collective, id));
+        let algorithm = chosen.map(|(id, _)| (self.algorithm_name)(facts.collective, id));
         let mut name = call_name(facts);
         name.extend(algorithm.iter().map(|algorithm| format!(" ({algorithm})")));
         name.extend(fault.as_ref().map(|_| " FAILED"));
         let mut slice = self.slice(text, "call", &name, track, [start.0, end]);
         let args = &mut slice.object("args");
-        identify(args, facts);
+        identify(args, facts, self.communicator_name);
         optional(args, "algorithm", algorithm.as_deref());
         optional(args, "bytes", facts.plan.map(|(_, bytes)| bytes as u64));
         args.value("started_by", self.thread(start.1));
@@ -208,7 +215,7 @@ impl Process<'_> {
         let mut slice = self.slice(text, "step", step.facts.action, track, [step.start, step.end]);
         let args = &mut slice.object("args");
         args.value("call", &call_name(call));
-        identify(args, call);
+        identify(args, call, self.communicator_name);
         args.value("step", step.facts.index);
         args.value("round", step.facts.round);
         optional(args, "peer", step.facts.peer);

@@ -5,8 +5,9 @@
 use std::collections::BTreeSet;
 use std::fmt::{Arguments, Write};
 
+use rondel_schedule::Step;
+
 use super::diagram::{Link, Mark};
-use crate::Step;
 
 pub(super) const MARGIN: usize = 12;
 const LINE: usize = 22;

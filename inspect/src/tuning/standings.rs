@@ -4,8 +4,7 @@
 //! turn. A machine that slows down or speeds up thus favours no candidate.
 
 use rondel_algorithms::{Choice, Facts};
-
-use crate::Collective;
+use rondel_schedule::Collective;
 
 /// A challenger must be this many times as fast as the default …
 const MARGIN: f64 = 1.05;
@@ -14,9 +13,12 @@ const CONSISTENCY: f64 = 0.75;
 
 /// One collective on one communicator.
 #[derive(Clone, Debug)]
-pub(super) struct Contest {
+pub struct Contest {
+    /// What is timed.
     pub collective: Collective,
+    /// How many ranks take part.
     pub ranks: usize,
+    /// How many nodes they are on.
     pub nodes: usize,
     /// Each is the choices that have one schedule here, of which the first is timed.
     pub candidates: Vec<Vec<Choice>>,
@@ -26,7 +28,8 @@ pub(super) struct Contest {
 
 /// One size of a contest.
 #[derive(Clone, Debug)]
-pub(super) struct Case {
+pub struct Case {
+    /// The size that rules choose by or, where the ranks share none, that of a block.
     pub bytes: usize,
     /// What the default rules choose.
     pub default: Choice,
@@ -36,8 +39,33 @@ pub(super) struct Case {
     pub rounds: Vec<Vec<f64>>,
 }
 
+/// How many cases have been measured, and how many there are.
+pub fn cases(contests: &[Contest]) -> (usize, usize) {
+    let measured = contests.iter().flat_map(Contest::measured).count();
+    (measured, contests.iter().map(|contest| contest.cases.len()).sum())
+}
+
+/// The contest and the case of each visit of a pass: first the smallest size of every contest, and
+/// then ever finer steps up to the largest.
+pub fn coarse_to_fine(contests: &[Contest]) -> Vec<(usize, usize)> {
+    let mut visits = Vec::new();
+    for (index, contest) in contests.iter().enumerate() {
+        let last = contest.cases.len() - 1;
+        let fineness = |case: usize| match case {
+            0 => 0,
+            _ if case == last => usize::BITS - last.ilog2() + 1,
+            _ => usize::BITS - case.trailing_zeros(),
+        };
+        let mut cases: Vec<_> = (0..=last).collect();
+        cases.sort_by_key(|&case| fineness(case));
+        visits.extend(cases.into_iter().enumerate().map(|(turn, case)| (turn, index, case)));
+    }
+    visits.sort_unstable();
+    visits.into_iter().map(|(_, contest, case)| (contest, case)).collect()
+}
+
 /// The order in which a round times its candidates. Each pair of rounds begins with another.
-pub(super) fn order(round: usize, candidates: usize) -> impl Iterator<Item = usize> {
+pub fn order(round: usize, candidates: usize) -> impl Iterator<Item = usize> {
     (0..candidates).map(move |turn| {
         let turn = if round.is_multiple_of(2) { turn } else { candidates - 1 - turn };
         (turn + round / 2) % candidates
@@ -87,16 +115,16 @@ pub(super) struct Verdict<'a> {
 }
 
 impl Contest {
-    pub fn measured(&self) -> impl Iterator<Item = &Case> {
+    pub(super) fn measured(&self) -> impl Iterator<Item = &Case> {
         self.cases.iter().filter(|case| !case.rounds.is_empty())
     }
 
-    pub fn candidate_of(&self, choice: Choice) -> Option<usize> {
+    pub(super) fn candidate_of(&self, choice: Choice) -> Option<usize> {
         self.candidates.iter().position(|alike| alike.contains(&choice))
     }
 
     /// One for each case that was measured.
-    pub fn verdicts(&self) -> Vec<Verdict<'_>> {
+    pub(super) fn verdicts(&self) -> Vec<Verdict<'_>> {
         let overall = self.overall_rounds();
         let mut before = None;
         let verdicts = self.measured().map(|case| {
@@ -122,7 +150,7 @@ impl Contest {
     }
 
     /// For example `allreduce, 8 ranks on 2 nodes`.
-    pub fn title(&self) -> String {
+    pub(super) fn title(&self) -> String {
         let Self { collective, ranks, nodes, .. } = self;
         let nodes = if *nodes == 1 { String::new() } else { format!(" on {nodes} nodes") };
         format!("{collective}, {ranks} ranks{nodes}")

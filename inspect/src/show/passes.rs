@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Write};
 
+use rondel_schedule::{
+    CompileError, PASSES, Pass, Placement, Plan, PlanStep, Schedule, Wait, compile, snapshots,
+};
 use rustc_hash::FxHashMap;
 
 use super::{heading, render};
-use crate::compile::{PASSES, Pass, snapshots};
-use crate::{CompileError, Placement, Plan, PlanStep, Schedule, Wait, compile};
 
 /// `wanted`, unless this rank has no in-place form, as off the root of a gather.
 fn possible(wanted: Placement, schedule: &Schedule) -> Placement {

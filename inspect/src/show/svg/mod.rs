@@ -6,11 +6,11 @@ mod canvas;
 mod diagram;
 mod panel;
 
-pub use self::canvas::escape;
+use rondel_schedule::{CompileError, PASSES, Placement, Schedule};
+
+pub(crate) use self::canvas::escape;
 use super::heading;
 use super::passes::{Change, history, plans, summary, summary_of_edges};
-use crate::compile::PASSES;
-use crate::{CompileError, Placement, Schedule};
 use canvas::Canvas;
 use diagram::Diagram;
 

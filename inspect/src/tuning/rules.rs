@@ -3,21 +3,21 @@
 use rondel_algorithms::Facts;
 use rondel_schedule::file::Size;
 
-use super::Tuning;
-use super::standings::{Contest, Verdict, geometric_mean};
+use super::standings::{Contest, Verdict, cases, geometric_mean};
 
 /// A size this small stands for all below it: latency is all that matters there.
 const SMALL_BYTES: usize = 64;
 /// A size this large stands for all above it: bandwidth is all that matters there.
 const LARGE_BYTES: usize = 3 << 20;
 
-pub(super) fn write(tuning: &Tuning) -> String {
-    let (measured, planned) = tuning.cases();
+/// The text of a rules file. `contests` are by collective, then nodes, then ranks.
+pub fn rules(contests: &[Contest]) -> String {
+    let (measured, planned) = cases(contests);
     let mut text = format!(
         "// Rules measured by rondel's tuner, in {measured} of {planned} cases. Name this file in RONDEL_TUNING.\n\
          // Calls that no rule here fits get the default rules.\n(\n    version: 1,\n    rules: [\n"
     );
-    let contests: Vec<_> = tuning.contests.iter().filter(|it| it.measured().count() > 0).collect();
+    let contests: Vec<_> = contests.iter().filter(|it| it.measured().count() > 0).collect();
     let mut sections = Vec::new();
     for family in contests.chunk_by(|a, b| (a.collective, a.nodes) == (b.collective, b.nodes)) {
         // A count between two that were measured goes with the nearer, or else the larger.

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Write};
 
+use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
 use rustc_hash::FxHashMap;
 
 use super::{heading, render};
-use crate::{Placement, Plan, PlanStep, Step, Wait};
 
 const LEGEND: &str = "solid: waits for the whole step    dashed: streams    \
     bold: fused with the reduce    blue: message";
