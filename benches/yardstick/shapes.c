@@ -10,22 +10,20 @@
  * Columns: op, form, bytes; microseconds per call (back to back, slowest rank, median batch).
  * ISOLATED=1 times each call alone, on buffers that were just used.
  */
-#include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
+
+#include "timing.h"
 
 enum op { STRIDED, VARYING, OPS };
 enum form { BLOCKING, NONBLOCKING, FORMS };
 static const char *const op_names[OPS] = {"strided", "varying"};
 static const char *const form_names[FORMS] = {"blocking", "nonblocking"};
 
-enum { BATCHES = 7, STRIDED_BYTES = 4 << 20 };
+enum { STRIDED_BYTES = 4 << 20 };
 static const double BATCH_SECONDS = 0.004;
 
-static int rank, ranks, isolated;
+static int isolated;
 
 struct shape {
     enum op op;
@@ -37,16 +35,6 @@ struct shape {
     uint64_t seed;
     long count, calls_per_batch;
 };
-
-static double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + t.tv_nsec * 1e-9;
-}
-
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
 
 /* A random count from the lower half, then its mirror image in the upper half. No count follows
  * itself, and every batch moves the same bytes per call. `rondel bench` has the same sequence. */
@@ -104,13 +92,12 @@ static double batch(struct shape *s) {
     double seconds = 0;
     for (long made = 0; made < s->calls_per_batch; made += in_a_row) {
         if (isolated) use_buffers(s);
-        MPI_Barrier(MPI_COMM_WORLD);
+        meet();
         double start = now();
         for (long i = 0; i < in_a_row; i++) call(s);
         seconds += now() - start;
     }
-    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    return seconds / s->calls_per_batch;
+    return slowest(seconds) / s->calls_per_batch;
 }
 
 static void measure(enum op op, enum form form, long bytes) {
@@ -134,20 +121,11 @@ static void measure(enum op op, enum form form, long bytes) {
     double samples[BATCHES];
     for (int b = 0; b < BATCHES; b++) samples[b] = batch(&s) * 1e6;
     check(&s);
-    qsort(samples, BATCHES, sizeof *samples, ascending);
-    if (rank == 0)
-        printf("%s\t%s\t%ld\t%.3f\n", op_names[op], form_names[form], bytes, samples[BATCHES / 2]);
+    if (rank == 0) printf("%s\t%s\t%ld\t%.3f\n", op_names[op], form_names[form], bytes, median(samples));
 
     if (op == STRIDED) MPI_Type_free(&s.vector);
     free(s.in);
     free(s.out);
-}
-
-static int listed(const char *list, const char *name) {
-    size_t n = strlen(name);
-    for (const char *at = list; (at = strstr(at, name)); at += n)
-        if ((at == list || at[-1] == ',') && (at[n] == ',' || at[n] == 0)) return 1;
-    return 0;
 }
 
 int main(int argc, char **argv) {
