@@ -1,18 +1,24 @@
-//! Turning rondel's failures into MPI's error codes, and raising them.
+//! Turning rondel's failures into MPI's error codes.
 
 use std::ffi::{CString, c_int};
+use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
 use rondel_progress::{Blame, Failure, Fault};
 use rustc_hash::FxHashMap;
 
-use crate::communicators::Communicator;
-use crate::host::{SUCCESS, pmpi, text_of};
-use crate::job::{Job, serving_job};
-use crate::report;
+use crate::host::{Host, SUCCESS, pmpi};
 
-/// What is wrong with a call's arguments: an error class of MPI, and why.
-pub struct Invalid(pub c_int, pub String);
+/// What is wrong with a call's arguments: an error class of MPI, and why. Boxed, so that a `Result`
+/// fits in registers.
+pub struct Invalid(pub Box<(c_int, String)>);
+
+impl Invalid {
+    #[cold]
+    pub fn new(class: c_int, why: impl Display) -> Self {
+        Self(Box::new((class, why.to_string())))
+    }
+}
 
 /// A host has room for few codes, so each class reuses this many, and only that many of its latest
 /// errors keep their text.
@@ -39,70 +45,30 @@ impl ErrorCodes {
         classes().entry(class).or_default().0.push(code);
         Some(code)
     }
-}
 
-impl Job {
     /// A code of `class` for which `MPI_Error_string` gives `message`.
     #[cold]
-    pub fn error_code(&self, class: c_int, message: impl std::fmt::Display) -> c_int {
+    pub fn of(&self, host: &Host, class: c_int, message: impl Display) -> c_int {
         let mut text = format!("rondel: {message}").replace('\0', " ");
-        while text.len() >= self.host.max_error_string {
+        while text.len() >= host.max_error_string {
             text.pop();
         }
         let text = CString::new(text).expect("it has no NUL");
-        let Some(code) = self.error_codes.next(class) else { return class };
+        let Some(code) = self.next(class) else { return class };
         // SAFETY: the code is one that was added, and the text is short enough.
         unsafe { pmpi!(Add_error_string(code, text.as_ptr())) };
         code
     }
 
     #[cold]
-    pub fn code_of(&self, failure: &Failure) -> c_int {
+    pub fn of_failure(&self, host: &Host, failure: &Failure) -> c_int {
         let class = match (failure.fault.blame(), &failure.fault) {
             // The one disagreement that a host would notice, so programs expect its class.
-            (_, fault) if fault.is_about_size() => self.host.err_truncate,
-            (Blame::Disagreement, _) | (_, Fault::Invalid(_)) => self.host.err_arg,
-            (_, Fault::OutOfMemory(_)) => self.host.err_no_mem,
-            _ => self.host.err_other,
+            (_, fault) if fault.is_about_size() => host.err_truncate,
+            (Blame::Disagreement, _) | (_, Fault::Invalid(_)) => host.err_arg,
+            (_, Fault::OutOfMemory(_)) => host.err_no_mem,
+            _ => host.err_other,
         };
-        self.error_code(class, failure)
-    }
-
-    /// Calls the error handler of `communicator`. If that has been freed, another stands in for it.
-    #[cold]
-    pub fn raise(&self, communicator: &Communicator, code: c_int) -> c_int {
-        // SAFETY: each handle is alive.
-        unsafe {
-            let comm = communicator.handle().unwrap_or_else(|| match communicator.last_handler() {
-                Some(handler) if serving_job().is_some() => {
-                    pmpi!(Comm_set_errhandler(self.quiet, handler));
-                    self.quiet
-                }
-                _ => self.host.comm_world,
-            });
-            if self.is_forked() {
-                self.raise_in_child(comm, code);
-            } else {
-                pmpi!(Comm_call_errhandler(comm, code));
-            }
-        }
-        code
-    }
-
-    /// Any handler but `MPI_ERRORS_RETURN` might abort the parent's job, so the child ends alone.
-    ///
-    /// # Safety
-    /// `comm` is alive.
-    pub unsafe fn raise_in_child(&self, comm: usize, code: c_int) {
-        let (mut handler, mut text, mut len) = (0usize, vec![0; self.host.max_error_string], 0);
-        // SAFETY: the caller's promise, and each answer has its place. None of it sends anything.
-        unsafe {
-            pmpi!(Comm_get_errhandler(comm, &raw mut handler));
-            if handler != self.host.errors_return {
-                pmpi!(Error_string(code, text.as_mut_ptr(), &raw mut len));
-                report::warn(format_args!("ending a forked child: {}", text_of(&text)));
-                libc::_exit(1);
-            }
-        }
+        self.of(host, class, failure)
     }
 }

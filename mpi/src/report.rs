@@ -29,9 +29,11 @@ pub fn stand_aside(reason: String) {
 }
 
 #[inline(always)]
-pub fn count_served() {
-    if IS_WANTED.load(Relaxed) {
-        SERVED.fetch_add(1, Relaxed);
+pub fn count_served(has_threads: bool) {
+    match IS_WANTED.load(Relaxed) {
+        true if has_threads => _ = SERVED.fetch_add(1, Relaxed),
+        true => SERVED.store(SERVED.load(Relaxed) + 1, Relaxed),
+        false => {}
     }
 }
 

@@ -10,8 +10,7 @@ use smallvec::SmallVec;
 
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles};
-use crate::job::Job;
-use crate::types::Type;
+use crate::types::{CallTypes, Type};
 
 /// An array of counts or displacements: `int`s, or the wide ones of the `_c` forms.
 #[derive(Clone, Copy)]
@@ -134,120 +133,114 @@ impl Arguments {
     }
 }
 
-impl Job {
-    #[cold]
-    fn bad_count(&self, count: i64) -> Invalid {
-        Invalid(self.host.err_count, format!("a count is {count}"))
-    }
+#[cold]
+fn bad_count(types: &CallTypes, count: i64) -> Invalid {
+    Invalid::new(types.host.err_count, format!("a count is {count}"))
+}
 
-    /// The view of a buffer of `blocks` blocks, on `rank`.
-    ///
-    /// # Safety
-    /// MPI's rules hold for the buffer's arguments.
-    #[inline(always)]
-    pub unsafe fn view(
-        &self,
-        buffer: &Buffer,
-        blocks: usize,
-        rank: usize,
-    ) -> Result<View, Invalid> {
-        let view = match buffer.blocks {
-            Blocks::Equal(count, datatype) => self.view_of_equal(count, datatype, blocks),
+/// The view of a buffer of `blocks` blocks, on `rank`.
+///
+/// # Safety
+/// MPI's rules hold for the buffer's arguments.
+#[inline(always)]
+pub unsafe fn view(
+    types: &CallTypes,
+    buffer: &Buffer,
+    blocks: usize,
+    rank: usize,
+) -> Result<View, Invalid> {
+    let view = match buffer.blocks {
+        Blocks::Equal(count, datatype) => view_of_equal(types, count, datatype, blocks),
+        // SAFETY: the caller's promise.
+        given => unsafe { view_of_given(types, given, blocks, rank) },
+    }?;
+    // With a layout, a null base is `MPI_BOTTOM`.
+    let address = buffer.base.addr();
+    if view.bytes > 0 && (address == types.host.in_place || (address == 0 && view.layout.is_none()))
+    {
+        let cause = "a buffer is null, or MPI_IN_PLACE where that is not allowed";
+        return Err(Invalid::new(types.host.err_buffer, cause));
+    }
+    Ok(view)
+}
+
+#[inline(always)]
+fn view_of_equal(
+    types: &CallTypes,
+    count: i64,
+    datatype: Handle,
+    blocks: usize,
+) -> Result<View, Invalid> {
+    let elements = usize::try_from(count).ok().and_then(|count| count.checked_mul(blocks));
+    let elements = elements.ok_or_else(|| bad_count(types, count))?;
+    if elements == 0 {
+        return Ok(View { unit: 1, ..View::default() });
+    }
+    let of = types.find(datatype)?;
+    let bytes = elements.checked_mul(of.size).ok_or_else(|| bad_count(types, count))?;
+    let layout = if of.is_plain { None } else { Some(repeated(types, &of, elements)?) };
+    Ok(View { bytes, layout, basic: of.moved_as, unit: 1, is_staged: false })
+}
+
+#[inline(never)]
+fn repeated(types: &CallTypes, of: &Type, elements: usize) -> Result<Layout, Invalid> {
+    Layout::repeated(&of.datatype, elements, 0)
+        .map_err(|cause| Invalid::new(types.host.err_count, cause))
+}
+
+/// # Safety
+/// As for [`view`].
+#[inline(never)]
+unsafe fn view_of_given(
+    types: &CallTypes,
+    given: Blocks,
+    blocks: usize,
+    rank: usize,
+) -> Result<View, Invalid> {
+    let (counts, displacements, datatypes) = match given {
+        Blocks::Equal(count, datatype) => return view_of_equal(types, count, datatype, blocks),
+        Blocks::Own(counts, datatype) | Blocks::Varying(counts, None, datatype) => {
+            (counts, None, Ok(datatype))
+        }
+        Blocks::Varying(counts, displacements, datatype) => (counts, displacements, Ok(datatype)),
+        Blocks::Mixed(counts, displacements, datatypes) => {
+            (counts, Some(displacements), Err(datatypes))
+        }
+    };
+    let is_null = counts.is_null()
+        || displacements.is_some_and(Numbers::is_null)
+        || datatypes.is_err_and(|it| it.0.is_null());
+    if is_null && blocks > 0 {
+        let cause = "an array of counts, displacements or types is null";
+        return Err(Invalid::new(types.host.err_arg, cause));
+    }
+    if let Blocks::Own(_, datatype) = given {
+        // SAFETY: the caller's promise.
+        return view_of_equal(types, unsafe { counts.get(rank) }, datatype, 1);
+    }
+    let nothing = types.find(Handle(types.host.byte))?;
+    let (mut parts, mut next, mut shared) =
+        (SmallVec::<[_; 16]>::with_capacity(blocks), 0i64, None);
+    for block in 0..blocks {
+        // SAFETY: the caller's promise.
+        let (count, displacement) =
+            unsafe { (counts.get(block), displacements.map_or(next, |it| it.get(block))) };
+        let elements = usize::try_from(count).map_err(|_| bad_count(types, count))?;
+        next = displacement.saturating_add(count);
+        let (of, unit) = match datatypes {
+            _ if elements == 0 => (nothing.clone(), 0),
             // SAFETY: the caller's promise.
-            given => unsafe { self.view_of_given(given, blocks, rank) },
-        }?;
-        // With a layout, a null base is `MPI_BOTTOM`.
-        let address = buffer.base.addr();
-        if view.bytes > 0
-            && (address == self.host.in_place || (address == 0 && view.layout.is_none()))
-        {
-            return Err(Invalid(
-                self.host.err_buffer,
-                "a buffer is null, or MPI_IN_PLACE where that is not allowed".to_owned(),
-            ));
-        }
-        Ok(view)
-    }
-
-    #[inline(always)]
-    fn view_of_equal(&self, count: i64, datatype: Handle, blocks: usize) -> Result<View, Invalid> {
-        let elements = usize::try_from(count).ok().and_then(|count| count.checked_mul(blocks));
-        let elements = elements.ok_or_else(|| self.bad_count(count))?;
-        if elements == 0 {
-            return Ok(View { unit: 1, ..View::default() });
-        }
-        let of = self.datatype(datatype)?;
-        let bytes = elements.checked_mul(of.size).ok_or_else(|| self.bad_count(count))?;
-        let layout = if of.is_plain { None } else { Some(self.repeated(&of, elements)?) };
-        Ok(View { bytes, layout, basic: of.moved_as, unit: 1, is_staged: false })
-    }
-
-    #[inline(never)]
-    fn repeated(&self, of: &Type, elements: usize) -> Result<Layout, Invalid> {
-        Layout::repeated(&of.datatype, elements, 0)
-            .map_err(|cause| Invalid(self.host.err_count, cause.to_string()))
-    }
-
-    /// # Safety
-    /// As for [`view`](Self::view).
-    #[inline(never)]
-    unsafe fn view_of_given(
-        &self,
-        given: Blocks,
-        blocks: usize,
-        rank: usize,
-    ) -> Result<View, Invalid> {
-        let (counts, displacements, datatypes) = match given {
-            Blocks::Equal(count, datatype) => return self.view_of_equal(count, datatype, blocks),
-            Blocks::Own(counts, datatype) | Blocks::Varying(counts, None, datatype) => {
-                (counts, None, Ok(datatype))
-            }
-            Blocks::Varying(counts, displacements, datatype) => {
-                (counts, displacements, Ok(datatype))
-            }
-            Blocks::Mixed(counts, displacements, datatypes) => {
-                (counts, Some(displacements), Err(datatypes))
+            Err(datatypes) => (types.find(unsafe { types.host.read(datatypes, block) })?, 1),
+            Ok(datatype) => {
+                let of = shared.take().map_or_else(|| types.find(datatype), Ok)?;
+                (shared.insert(of.clone()).clone(), of.datatype.extent())
             }
         };
-        let is_null = counts.is_null()
-            || displacements.is_some_and(Numbers::is_null)
-            || datatypes.is_err_and(|it| it.0.is_null());
-        if is_null && blocks > 0 {
-            return Err(Invalid(
-                self.host.err_arg,
-                "an array of counts, displacements or types is null".to_owned(),
-            ));
-        }
-        if let Blocks::Own(_, datatype) = given {
-            // SAFETY: the caller's promise.
-            return self.view_of_equal(unsafe { counts.get(rank) }, datatype, 1);
-        }
-        let nothing = self.datatype(Handle(self.host.byte))?;
-        let (mut parts, mut next, mut shared) =
-            (SmallVec::<[_; 16]>::with_capacity(blocks), 0i64, None);
-        for block in 0..blocks {
-            // SAFETY: the caller's promise.
-            let (count, displacement) =
-                unsafe { (counts.get(block), displacements.map_or(next, |it| it.get(block))) };
-            let elements = usize::try_from(count).map_err(|_| self.bad_count(count))?;
-            next = displacement.saturating_add(count);
-            let (of, unit) = match datatypes {
-                _ if elements == 0 => (nothing.clone(), 0),
-                // SAFETY: the caller's promise.
-                Err(datatypes) => (self.datatype(unsafe { self.host.read(datatypes, block) })?, 1),
-                Ok(datatype) => {
-                    let of = shared.take().map_or_else(|| self.datatype(datatype), Ok)?;
-                    (shared.insert(of.clone()).clone(), of.datatype.extent())
-                }
-            };
-            parts.push((elements, (displacement as isize).saturating_mul(unit), of));
-        }
-        let layout = Layout::cut(parts.iter().map(|(count, at, of)| (*count, *at, &of.datatype)));
-        let layout = layout.map_err(|cause| Invalid(self.host.err_count, cause.to_string()))?;
-        let basic = parts
-            .iter()
-            .find(|part| part.0 > 0 && datatypes.is_ok())
-            .and_then(|part| part.2.moved_as);
-        Ok(View { bytes: layout.bytes(), layout: Some(layout), basic, unit: 1, is_staged: false })
+        parts.push((elements, (displacement as isize).saturating_mul(unit), of));
     }
+    let layout = Layout::cut(parts.iter().map(|(count, at, of)| (*count, *at, &of.datatype)));
+    let layout = layout.map_err(|cause| Invalid::new(types.host.err_count, cause))?;
+    let basic =
+        parts.iter().find(|part| part.0 > 0 && datatypes.is_ok()).and_then(|part| part.2.moved_as);
+    Ok(View { bytes: layout.bytes(), layout: Some(layout), basic, unit: 1, is_staged: false })
 }

@@ -4,20 +4,12 @@ use rondel::raw::View;
 use rondel_progress::{Description, Difference, Mistake, Operands, shortened};
 use rondel_schedule::{Collective, Shape, Staged};
 
-use super::blocks::{blocks_of, layout_of};
-use super::overlap::{Distance, Suspects, Verdict, judge};
-use super::snapshot::Snapshot;
+use super::overlap::{Distance, Verdict, judge};
+use crate::blocks::{blocks_of, layout_of};
 use crate::errors::Invalid;
-use crate::job::Job;
+use crate::host::Host;
 use crate::mistakes::{warn_of_difference, warn_of_overlap};
-
-/// What keeps a call from overwriting its own input.
-#[derive(Default)]
-pub struct Precautions {
-    /// Where a like call with other addresses has to be examined anew.
-    pub suspects: Suspects,
-    pub snapshot: Option<Box<Snapshot>>,
-}
+use crate::snapshot::Snapshot;
 
 fn warn_of_own_block(shape: &Shape, difference: Difference) {
     let (collective, ranks) = (shape.collective, [shape.rank; 2]);
@@ -44,48 +36,44 @@ pub fn is_roomy_allgather(shape: &Shape, input: &View, output: &View) -> bool {
         && input.bytes.saturating_mul(shape.ranks) < output.bytes
 }
 
-impl Job {
-    /// Cuts each block of `output` down to the `sent` bytes of this rank, which all must then send.
-    #[cold]
-    pub(super) fn shorten_blocks(
-        &self,
-        shape: &Shape,
-        sent: usize,
-        output: &mut View,
-    ) -> Result<(), Invalid> {
-        let blocks = blocks_of(output.layout.as_ref(), output.bytes, shape.ranks);
-        let layout = layout_of(&blocks).and_then(|it| shortened(&it, |_| sent));
-        let layout = layout.map_err(|cause| Invalid(self.host.err_type, cause.to_string()))?;
-        warn_of_own_block(shape, Difference::Sizes([output.bytes / shape.ranks, sent]));
-        (output.bytes, output.layout) = (layout.bytes(), Some(layout));
-        Ok(())
-    }
+/// Cuts each block of `output` down to the `sent` bytes of this rank, which all must then send.
+#[cold]
+pub fn shorten_blocks(
+    host: &Host,
+    shape: &Shape,
+    sent: usize,
+    output: &mut View,
+) -> Result<(), Invalid> {
+    let blocks = blocks_of(output.layout.as_ref(), output.bytes, shape.ranks);
+    let layout = layout_of(&blocks).and_then(|it| shortened(&it, |_| sent));
+    let layout = layout.map_err(|cause| Invalid::new(host.err_type, cause))?;
+    warn_of_own_block(shape, Difference::Sizes([output.bytes / shape.ranks, sent]));
+    (output.bytes, output.layout) = (layout.bytes(), Some(layout));
+    Ok(())
+}
 
-    /// For a call whose buffers' bounds meet: clears it, or has it read a snapshot of its input.
-    #[inline(never)]
-    pub(super) fn separate_buffers(
-        &self,
-        shape: &Shape,
-        description: &mut Description,
-        operands: &mut Operands,
-        distance: Distance,
-    ) -> Result<Precautions, Invalid> {
-        let is_on_device = description.staged != Staged::NONE;
-        match (judge(shape, description, distance), is_on_device) {
-            (Verdict::Apart, _) | (Verdict::Unknown, true) => {
-                return Ok(Precautions { suspects: Suspects::all_but(distance), snapshot: None });
-            }
-            (Verdict::Overlapping, true) => {
-                let cause = "the send and receive buffers overlap on a device; use MPI_IN_PLACE";
-                return Err(Invalid(self.host.err_buffer, cause.to_owned()));
-            }
-            (Verdict::Overlapping, false) => warn_of_overlap(shape),
-            (Verdict::Unknown, false) => {}
+/// For a call whose buffers' bounds meet: clears it, or has it read a snapshot of its input.
+#[inline(never)]
+pub fn separate_buffers(
+    host: &Host,
+    shape: &Shape,
+    description: &mut Description,
+    operands: &mut Operands,
+    distance: Distance,
+) -> Result<Option<Box<Snapshot>>, Invalid> {
+    let is_on_device = description.staged != Staged::NONE;
+    match (judge(shape, description, distance), is_on_device) {
+        (Verdict::Apart, _) | (Verdict::Unknown, true) => return Ok(None),
+        (Verdict::Overlapping, true) => {
+            let cause = "the send and receive buffers overlap on a device; use MPI_IN_PLACE";
+            return Err(Invalid::new(host.err_buffer, cause));
         }
-        let snapshot = Snapshot::substitute(shape, description, operands).ok_or_else(|| {
-            let cause = "the send and receive buffers overlap, and there is no memory for a copy";
-            Invalid(self.host.err_no_mem, cause.to_owned())
-        })?;
-        Ok(Precautions { snapshot: Some(snapshot), ..Precautions::default() })
+        (Verdict::Overlapping, false) => warn_of_overlap(shape),
+        (Verdict::Unknown, false) => {}
     }
+    let snapshot = Snapshot::substitute(shape, description, operands).ok_or_else(|| {
+        let cause = "the send and receive buffers overlap, and there is no memory for a copy";
+        Invalid::new(host.err_no_mem, cause)
+    })?;
+    Ok(Some(snapshot))
 }

@@ -1,13 +1,10 @@
 //! The exported collectives: each in three forms, with `int` counts and with large ones.
 
 mod arguments;
-mod blocks;
 mod describe;
 mod lenient;
 mod overlap;
-mod recent;
 mod serve;
-mod snapshot;
 
 use std::ffi::{c_int, c_void};
 
@@ -15,9 +12,7 @@ use rondel_schedule::Collective;
 
 use crate::host::{Handle, Handles, pmpi};
 use arguments::{Arguments, Blocks, Buffer};
-pub use recent::forget_recent_calls;
 use serve::{Form, serve};
-pub use snapshot::Snapshot;
 
 type Base = *mut c_void;
 

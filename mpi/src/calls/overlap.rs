@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rondel_progress::Description;
 use rondel_schedule::{Layout, LayoutBlock, Neighbors, Shape};
 
-use super::blocks::{blocks_in_use, layout_of};
+use crate::blocks::{blocks_in_use, layout_of};
 
 /// How far the input's address lies past the output's. It wraps.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,36 +24,17 @@ impl Distance {
     }
 }
 
-/// The distances at which the buffers of a call may overlap. By default there is none.
-#[derive(Clone, Copy, Default)]
-pub struct Suspects {
-    first: usize,
-    count: usize,
-}
-
-impl Suspects {
-    /// Those at which the bounds of the input and the output meet.
-    #[inline(always)]
-    pub fn of(description: &Description) -> Self {
-        let Description { input_bytes, output_bytes, layouts: [input, output], .. } = description;
-        if *input_bytes == 0 || *output_bytes == 0 {
-            return Self::default();
-        }
-        let input = input.as_ref().map_or(0..*input_bytes as isize, Layout::bounds);
-        let output = output.as_ref().map_or(0..*output_bytes as isize, Layout::bounds);
-        let first = output.start.wrapping_sub(input.end).wrapping_add(1) as usize;
-        let last = output.end.wrapping_sub(input.start).wrapping_sub(1) as usize;
-        Self { first, count: last.wrapping_sub(first).wrapping_add(1) }
-    }
-
-    pub fn all_but(cleared: Distance) -> Self {
-        Self { first: cleared.0.wrapping_add(1), count: usize::MAX }
-    }
-
-    #[inline(always)]
-    pub fn include(self, distance: Distance) -> bool {
-        distance.0.wrapping_sub(self.first) < self.count
-    }
+/// Whether the bounds of the input and the output meet.
+#[inline(always)]
+pub fn bounds_meet(description: &Description, distance: Distance) -> bool {
+    let Description { input_bytes, output_bytes, layouts: [input, output], .. } = description;
+    let input = input.as_ref().map_or(0..*input_bytes as isize, Layout::bounds);
+    let output = output.as_ref().map_or(0..*output_bytes as isize, Layout::bounds);
+    let first = output.start.wrapping_sub(input.end).wrapping_add(1) as usize;
+    let past = output.end.wrapping_sub(input.start) as usize;
+    *input_bytes > 0
+        && *output_bytes > 0
+        && distance.0.wrapping_sub(first) < past.wrapping_sub(first)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

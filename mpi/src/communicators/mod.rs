@@ -1,21 +1,18 @@
 //! The host's communicators that rondel serves: those whose making it saw, within the world.
 
-mod constructors;
 mod topology;
 
-use std::borrow::Cow;
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use rondel::{Comm, raw};
 use rondel_progress::Group;
 use rustc_hash::FxHashMap;
 
-use crate::calls::forget_recent_calls;
-use crate::host::{Handle, Host, SUCCESS, do_not_copy, pmpi};
-use crate::job::{Job, job, serving_job};
+use crate::host::{COPIED_KEY, Handle, Host, OnDelete, new_key, pmpi};
+use crate::threads::{Counted, Guarded};
 
 /// A communicator of the host, and rondel's twin of it. Pending calls keep it past its freeing.
 pub struct Communicator {
@@ -27,7 +24,7 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    pub fn new(comm: Comm, handle: usize) -> Self {
+    fn new(comm: Comm, handle: usize) -> Self {
         Self { comm, handle, is_freed: AtomicBool::new(false), last_handler: OnceLock::new() }
     }
 
@@ -52,23 +49,28 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        if let Some(mut handler) = self.last_handler().filter(|_| serving_job().is_some()) {
-            // SAFETY: the reference is this library's, and only the program's threads hold twins.
-            unsafe { pmpi!(Errhandler_free(&raw mut handler)) };
+        let Some(mut handler) = self.last_handler() else { return };
+        let mut has_finalized = 0;
+        // SAFETY: the reference is this library's, and only the program's threads hold twins.
+        unsafe {
+            pmpi!(Finalized(&raw mut has_finalized));
+            if has_finalized == 0 {
+                pmpi!(Errhandler_free(&raw mut handler));
+            }
         }
     }
 }
 
-/// Keeps a twin alive. The world's lasts for good, so holding it takes no atomic operation.
-pub type Twin = Cow<'static, Arc<Communicator>>;
+pub type Twin = Counted<Communicator>;
 
 /// A communicator that is served, or why it is not.
-type Entry = Result<Arc<Communicator>, &'static str>;
+type Entry = Result<Twin, &'static str>;
 
 pub struct Communicators {
+    world: Twin,
     /// All but the world.
-    known: RwLock<FxHashMap<usize, Entry>>,
-    /// The attribute through which the host says that one is freed, even from Fortran.
+    known: Guarded<FxHashMap<usize, Entry>>,
+    /// Every known one has this attribute, since nothing else tells of a free through `PMPI_`.
     keyval: c_int,
     /// How many new communicators this rank has named, as their first rank.
     named: AtomicU64,
@@ -79,135 +81,139 @@ fn identity(world_rank: usize, number: u64) -> u64 {
     [world_rank as u64, number].into_iter().fold(u64::MAX / 3, raw::derived_id)
 }
 
-extern "C" fn on_free(_: Handle, _: c_int, id: usize, _: usize) -> c_int {
-    if let Some(job) = job() {
-        job.communicators.forget(id, None);
-    }
-    SUCCESS
-}
-
 impl Communicators {
-    pub fn new(host: &Host, world: &Communicator) -> Self {
-        let (mut keyval, rank) = (0, world.comm.rank());
+    /// `on_free` calls [`forget`](Self::forget).
+    pub fn new(host: &Host, world: Comm, on_free: OnDelete) -> Self {
         // SAFETY: the callbacks have MPI's signatures.
-        unsafe {
-            pmpi!(Comm_create_keyval(
-                do_not_copy as *const (),
-                on_free as *const (),
-                &raw mut keyval,
-                0usize
-            ))
-        };
+        let keyval =
+            new_key(|copy, key| unsafe { pmpi!(Comm_create_keyval(copy, on_free, key, 0usize)) });
+        let (id, group) = (identity(world.rank(), 0), Group::new(0, [world.rank()]));
         // SAFETY: this rank is in the job.
-        let alone =
-            unsafe { raw::child(&world.comm, identity(rank, 0), Group::new(0, [rank]), None) };
-        let known = [(host.comm_self, Ok(Arc::new(Communicator::new(alone, host.comm_self))))];
-        Self { known: RwLock::new(known.into_iter().collect()), keyval, named: AtomicU64::new(1) }
+        let alone = unsafe { raw::child(&world, id, group, None) };
+        let world = Counted::lasting(Communicator::new(world, host.comm_world));
+        let this = Self { world, known: Guarded::new(host), keyval, named: AtomicU64::new(1) };
+        [host.comm_world, host.comm_self].into_iter().for_each(|id| this.watch(id));
+        this.insert(host, host.comm_self, Ok(alone));
+        this
     }
 
-    fn insert(&self, id: usize, entry: Entry) {
-        forget_recent_calls();
-        let stale = self.known.write().unwrap_or_else(PoisonError::into_inner).insert(id, entry);
-        // Outside the lock, since dropping a twin takes the engine's.
-        drop(stale);
+    #[inline(always)]
+    fn with<R>(&self, visit: impl FnOnce(&mut FxHashMap<usize, Entry>) -> R) -> R {
+        // SAFETY: no visitor drops a twin or calls the host.
+        unsafe { self.known.with(visit) }
     }
 
-    /// Forgets `id` if it is still `expected`, or whatever it is if that is `None`.
-    fn forget(&self, id: usize, expected: Option<&Arc<Communicator>>) {
-        forget_recent_calls();
-        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-        let now = known.get(&id).and_then(|entry| entry.as_ref().ok());
-        if expected.is_none_or(|expected| now.is_some_and(|now| Arc::ptr_eq(now, expected)))
-            && let Some(Ok(freed)) = known.remove(&id)
-        {
-            drop(known);
+    pub fn world(&self) -> &Twin {
+        &self.world
+    }
+
+    /// The twin of `handle`, or why it has none.
+    #[inline(always)]
+    pub fn find(&self, host: &Host, handle: Handle) -> Entry {
+        match host.id(handle) {
+            id if id == host.comm_world => Ok(self.world.clone()),
+            id => self.find_other(id),
+        }
+    }
+
+    #[inline(never)]
+    fn find_other(&self, id: usize) -> Entry {
+        let unknown = Err("an inter-communicator, or one whose making was not seen");
+        self.with(|known| known.get(&id).cloned()).unwrap_or(unknown)
+    }
+
+    fn watch(&self, id: usize) {
+        // SAFETY: the communicator is alive, and the attribute is this library's.
+        unsafe { pmpi!(Comm_set_attr(id, self.keyval, 0usize)) };
+    }
+
+    fn insert(&self, host: &Host, id: usize, comm: Result<Comm, &'static str>) {
+        let entry = comm.map(|comm| Counted::new(Communicator::new(comm, id), host));
+        self.with(|known| known.insert(id, entry));
+    }
+
+    /// Follows the host's freeing of a communicator, which has yet to give up its handle.
+    pub fn forget(&self, id: usize) {
+        if let Some(Ok(freed)) = self.with(|known| known.remove(&id)) {
             freed.is_freed.store(true, Relaxed);
         }
     }
-}
 
-impl Job {
-    /// The twin of `handle`, or why it has none.
-    #[inline(always)]
-    pub fn communicator(&self, handle: Handle) -> Result<Cow<'_, Arc<Communicator>>, &'static str> {
-        match self.host.id(handle) {
-            id if id == self.host.comm_world => Ok(Cow::Borrowed(&self.world)),
-            id => self.other_communicator(id).map(Cow::Owned),
+    /// Comes before a free. The result is held until that is over, so that the engine's lock is not
+    /// taken within the host's.
+    pub fn prepare_to_free(&self, id: usize) -> Option<Twin> {
+        let twin = self.find_other(id).ok()?;
+        // The table is one holder, so any third is a call.
+        if twin.holders() > 2 {
+            twin.keep_handler();
         }
-    }
-
-    fn other_communicator(&self, id: usize) -> Entry {
-        let known = self.communicators.known.read().unwrap_or_else(PoisonError::into_inner);
-        known
-            .get(&id)
-            .cloned()
-            .unwrap_or(Err("an inter-communicator, or one whose making was not seen"))
+        Some(twin)
     }
 
     /// Gives a twin to a communicator that all of its ranks have just made.
-    fn adopt(&self, id: usize) {
-        let entry = self.members_of(id).map(|(rank, members)| {
-            let number = if rank == 0 { self.communicators.named.fetch_add(1, Relaxed) } else { 0 };
-            let mut stream = identity(members[0], number);
+    pub fn adopt(&self, host: &Host, id: usize) {
+        let comm = members_of(host, id).map(|(rank, members)| {
+            let number = if rank == 0 { self.named.fetch_add(1, Relaxed) } else { 0 };
+            let (mut stream, bytes) = (identity(members[0], number), size_of::<u64>() as c_int);
             // SAFETY: all of its ranks are here, since all find that they are within the world.
-            unsafe {
-                pmpi!(Bcast(
-                    &raw mut stream,
-                    size_of::<u64>() as c_int,
-                    self.host.byte,
-                    0 as c_int,
-                    id
-                ))
-            };
-            let neighbors = topology::neighbors_in(&self.host, id, rank);
-            let group = Group::new(rank, members);
+            unsafe { pmpi!(Bcast(&raw mut stream, bytes, host.byte, 0 as c_int, id)) };
+            let neighbors = topology::neighbors_in(host, id, rank);
             // SAFETY: the host has given the members as ranks of the world, and their neighbours.
-            let comm = unsafe { raw::child(&self.world.comm, stream, group, neighbors) };
-            Arc::new(Communicator::new(comm, id))
+            unsafe { raw::child(&self.world.comm, stream, Group::new(rank, members), neighbors) }
         });
-        // SAFETY: the communicator is alive, and the attribute is this library's.
-        unsafe { pmpi!(Comm_set_attr(id, self.communicators.keyval, id)) };
-        self.communicators.insert(id, entry);
+        self.watch(id);
+        self.insert(host, id, comm);
     }
 
-    /// This rank's number in an intra-communicator, and the world ranks of all.
-    fn members_of(&self, id: usize) -> Result<(usize, Vec<usize>), &'static str> {
-        let (mut is_inter, mut rank, mut ranks, mut groups) = (0, 0, 0, [0usize; 2]);
-        // SAFETY: the communicator is alive, and each answer has its place.
-        let members = unsafe {
-            pmpi!(Comm_test_inter(id, &raw mut is_inter));
-            if is_inter != 0 {
-                return Err("an inter-communicator");
+    /// Has the host `make` a duplicate of `parent`, and gives that a twin with no exchange.
+    pub fn duplicate(
+        &self,
+        host: &Host,
+        parent: Handle,
+        is_blocking: bool,
+        make: impl FnOnce() -> Option<usize>,
+    ) {
+        // First, so that a rank on which the host fails still counts its streams as the others do.
+        let comm = self.find(host, parent).ok().and_then(|parent| parent.comm.dup().ok());
+        // One that is still being made can get the attribute only as a copy of its parent's.
+        let outer = COPIED_KEY.replace((!is_blocking).then_some(self.keyval));
+        let made = make();
+        COPIED_KEY.set(outer);
+        match (made, comm) {
+            (Some(id), Some(comm)) => {
+                if is_blocking {
+                    self.watch(id);
+                }
+                self.insert(host, id, Ok(comm));
             }
-            pmpi!(Comm_rank(id, &raw mut rank));
-            pmpi!(Comm_size(id, &raw mut ranks));
-            pmpi!(Comm_group(id, &raw mut groups[0]));
-            pmpi!(Comm_group(self.host.comm_world, &raw mut groups[1]));
-            let (own, mut members): (Vec<c_int>, Vec<c_int>) =
-                ((0..ranks).collect(), vec![-1; ranks as usize]);
-            pmpi!(Group_translate_ranks(
-                groups[0],
-                ranks,
-                own.as_ptr(),
-                groups[1],
-                members.as_mut_ptr()
-            ));
-            for group in &mut groups {
-                pmpi!(Group_free(std::ptr::from_mut(group)));
-            }
-            members
-        };
-        let members =
-            members.into_iter().map(|member| usize::try_from(member).ok()).collect::<Option<_>>();
-        Ok((rank as usize, members.ok_or("a communicator that reaches outside the world")?))
+            (Some(id), None) if is_blocking => self.adopt(host, id),
+            _ => {}
+        }
     }
+}
 
-    /// Gives a twin to the duplicate of `parent` that is still being made, with no exchange.
-    fn adopt_duplicate(&self, parent: Handle, id: usize) {
-        let entry = self.communicator(parent).and_then(|parent| {
-            let twin = parent.comm.dup().map_err(|_| "a communicator of a forked child")?;
-            Ok(Arc::new(Communicator::new(twin, id)))
-        });
-        self.communicators.insert(id, entry);
-    }
+/// This rank's number in an intra-communicator, and the world ranks of all.
+fn members_of(host: &Host, id: usize) -> Result<(usize, Vec<usize>), &'static str> {
+    let (mut is_inter, mut rank, mut ranks, mut groups) = (0, 0, 0, [0usize; 2]);
+    // SAFETY: the communicator is alive, and each answer has its place.
+    let members = unsafe {
+        pmpi!(Comm_test_inter(id, &raw mut is_inter));
+        if is_inter != 0 {
+            return Err("an inter-communicator");
+        }
+        pmpi!(Comm_rank(id, &raw mut rank));
+        pmpi!(Comm_size(id, &raw mut ranks));
+        pmpi!(Comm_group(id, &raw mut groups[0]));
+        pmpi!(Comm_group(host.comm_world, &raw mut groups[1]));
+        let (own, mut members) = (Vec::<c_int>::from_iter(0..ranks), vec![-1i32; ranks as usize]);
+        let (from, to) = (own.as_ptr(), members.as_mut_ptr());
+        pmpi!(Group_translate_ranks(groups[0], ranks, from, groups[1], to));
+        for group in &mut groups {
+            pmpi!(Group_free(std::ptr::from_mut(group)));
+        }
+        members
+    };
+    let members =
+        members.into_iter().map(|member| usize::try_from(member).ok()).collect::<Option<_>>();
+    Ok((rank as usize, members.ok_or("a communicator that reaches outside the world")?))
 }

@@ -28,13 +28,8 @@ pub fn neighbors_in(host: &Host, id: usize, rank: usize) -> Option<Arc<Neighbors
         if kind == host.cart {
             pmpi!(Cartdim_get(id, &raw mut len));
             let [mut dims, mut periods, mut coordinates] = [len; 3].map(room);
-            pmpi!(Cart_get(
-                id,
-                len,
-                dims.as_mut_ptr(),
-                periods.as_mut_ptr(),
-                coordinates.as_mut_ptr()
-            ));
+            let [d, p, c] = [&mut dims, &mut periods, &mut coordinates].map(|it| it.as_mut_ptr());
+            pmpi!(Cart_get(id, len, d, p, c));
             let dims: Vec<_> = dims.iter().map(|&len| len as usize).collect();
             let periodic: Vec<_> = periods.iter().map(|&period| period != 0).collect();
             return Some(Arc::new(Grid::new(&dims, &periodic).ok()?.neighbors(rank)));
@@ -44,23 +39,12 @@ pub fn neighbors_in(host: &Host, id: usize, rank: usize) -> Option<Arc<Neighbors
             pmpi!(Graph_neighbors(id, rank as c_int, len, both.as_mut_ptr()));
             (both.clone(), both)
         } else if kind == host.dist_graph {
-            pmpi!(Dist_graph_neighbors_count(
-                id,
-                &raw mut len,
-                &raw mut other_len,
-                &raw mut is_weighted
-            ));
-            let [mut sources, mut in_weights, mut destinations, mut out_weights] =
-                [len, len, other_len, other_len].map(room);
-            pmpi!(Dist_graph_neighbors(
-                id,
-                len,
-                sources.as_mut_ptr(),
-                in_weights.as_mut_ptr(),
-                other_len,
-                destinations.as_mut_ptr(),
-                out_weights.as_mut_ptr()
-            ));
+            let [ins, outs, weighted] = [&raw mut len, &raw mut other_len, &raw mut is_weighted];
+            pmpi!(Dist_graph_neighbors_count(id, ins, outs, weighted));
+            let mut lists = [len, other_len, len, other_len].map(room);
+            let [from, to, from_weights, to_weights] = lists.each_mut().map(|it| it.as_mut_ptr());
+            pmpi!(Dist_graph_neighbors(id, len, from, from_weights, other_len, to, to_weights));
+            let [sources, destinations, ..] = lists;
             (sources, destinations)
         } else {
             return None;

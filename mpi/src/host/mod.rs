@@ -6,11 +6,13 @@ mod lacking;
 mod loaded;
 mod symbols;
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Deref;
 
 pub use constants::Abi;
 use constants::{Constants, Spelling};
+pub use loaded::find_in_others;
 pub use symbols::{Function, find};
 pub(crate) use symbols::{inferred, pmpi};
 
@@ -34,6 +36,8 @@ pub struct Statuses(pub *mut u8);
 /// A host of a known ABI. It dereferences to its constants.
 pub struct Host {
     pub abi: Abi,
+    /// Whether this rank has `MPI_THREAD_MULTIPLE`.
+    pub has_threads: bool,
     constants: Constants,
     handle_mask: usize,
     /// The status of a request that moved no message.
@@ -91,8 +95,12 @@ impl Host {
         let (mut null, mut status) = (constants.request_null, [0u64; 4]);
         // SAFETY: waiting for the null request only fills in a status, and none is larger.
         unsafe { pmpi!(Wait(&raw mut null, &raw mut status)) };
+        let mut level = 0;
+        // SAFETY: it takes only a place for its answer.
+        unsafe { pmpi!(Query_thread(&raw mut level)) };
+        let has_threads = level == constants.thread_multiple;
         let handle_mask = usize::MAX >> (usize::BITS as usize - 8 * constants.handle_bytes);
-        Ok(Self { abi, constants, handle_mask, empty_status: bytemuck::cast(status) })
+        Ok(Self { abi, has_threads, constants, handle_mask, empty_status: bytemuck::cast(status) })
     }
 
     /// The handle as a number that can be compared.
@@ -163,37 +171,21 @@ impl Host {
     }
 }
 
-/// The copy callback of an attribute that is not copied.
-pub extern "C" fn do_not_copy(
-    _: Handle,
-    _: c_int,
-    _: usize,
-    _: usize,
-    _: usize,
-    is_copied: &mut c_int,
-) -> c_int {
-    *is_copied = 0;
-    SUCCESS
+/// An attribute's callback: the handle, the key, the value and the key's state.
+pub type OnDelete = extern "C" fn(Handle, c_int, usize, usize) -> c_int;
+
+thread_local! {
+    /// The one attribute of this library that the host may copy now, on this thread.
+    pub static COPIED_KEY: Cell<Option<c_int>> = const { Cell::new(None) };
 }
 
-/// Defines an exported `MPI_` function. `$pass_on` is a closure that calls the host's with the same
-/// arguments; it is called at once unless rondel serves this job, which the body sees as `$job`.
-macro_rules! intercept {
-    ($(
-        $(#[$doc:meta])*
-        fn $name:ident($($argument:ident: $type:ty),*) |$job:ident, $pass_on:ident| $body:expr;
-    )*) => {$(
-        const _: () = {
-            $(#[$doc])*
-            #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
-            unsafe extern "C" fn exported($($argument: $type),*) -> std::ffi::c_int {
-                // SAFETY: the arguments are the program's own.
-                let $pass_on = || unsafe { $crate::host::pmpi!($name($($argument),*)) };
-                let Some($job) = $crate::job::job() else { return $pass_on() };
-                $body
-            }
-        };
-    )*};
+/// The key of a new attribute. `create` is given its copy callback, and the place for the key.
+pub fn new_key(create: impl FnOnce(*const (), *mut c_int) -> c_int) -> c_int {
+    extern "C" fn copy(_: Handle, key: c_int, _: usize, _: usize, _: usize, is: &mut i32) -> c_int {
+        *is = (COPIED_KEY.get() == Some(key)).into();
+        SUCCESS
+    }
+    let mut key = 0;
+    create(copy as *const (), &raw mut key);
+    key
 }
-
-pub(crate) use intercept;

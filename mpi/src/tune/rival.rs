@@ -37,14 +37,8 @@ impl Rival for HostRival<'_> {
         unsafe {
             check(pmpi!(Comm_split(host.comm_world, color, 0, &raw mut part)))?;
             if is_member {
-                check(pmpi!(Cart_create(
-                    part,
-                    1,
-                    &raw const ranks,
-                    [1].as_ptr(),
-                    0,
-                    &raw mut ring
-                )))?;
+                let (dims, periods) = (&raw const ranks, &1 as *const c_int);
+                check(pmpi!(Cart_create(part, 1, dims, periods, 0, &raw mut ring)))?;
                 check(pmpi!(Comm_free(&raw mut part)))?;
             }
         }

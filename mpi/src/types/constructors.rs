@@ -1,28 +1,30 @@
 //! What each of MPI's constructors makes of its arguments.
 
 use std::ffi::c_int;
+use std::slice::Iter;
 
 use rondel_schedule::{Datatype, DatatypeError, Order};
 
 use super::Type;
 use crate::host::Host;
+use crate::threads::Counted;
 
 /// The arguments of a constructor, read in the order of its declaration.
-pub struct Arguments {
-    pub integers: std::vec::IntoIter<c_int>,
-    pub addresses: std::vec::IntoIter<isize>,
+pub struct Arguments<'a> {
+    pub integers: Iter<'a, c_int>,
+    pub addresses: Iter<'a, isize>,
     /// A large-count constructor has its counts and addresses here.
-    pub large: Option<std::vec::IntoIter<i64>>,
+    pub large: Option<Iter<'a, i64>>,
 }
 
-impl Arguments {
+impl Arguments<'_> {
     fn integer(&mut self) -> c_int {
-        self.integers.next().unwrap_or(0)
+        self.integers.next().map_or(0, |it| *it)
     }
 
     fn offset(&mut self) -> isize {
         match &mut self.large {
-            Some(large) => large.next().unwrap_or(0) as isize,
+            Some(large) => large.next().map_or(0, |it| *it) as isize,
             None => self.integer() as isize,
         }
     }
@@ -32,7 +34,7 @@ impl Arguments {
     }
 
     fn address(&mut self) -> isize {
-        if self.large.is_some() { self.offset() } else { self.addresses.next().unwrap_or(0) }
+        if self.large.is_some() { self.offset() } else { *self.addresses.next().unwrap_or(&0) }
     }
 
     fn list<T>(&mut self, len: usize, mut read: impl FnMut(&mut Self) -> T) -> Vec<T> {
@@ -56,7 +58,7 @@ pub fn construct(
     host: &Host,
     combiner: c_int,
     arguments: &mut Arguments,
-    parts: &[Type],
+    parts: &[Counted<Type>],
 ) -> Result<Option<Datatype>, DatatypeError> {
     let is = |other: c_int| combiner == other;
     if is(host.structure) {
@@ -66,7 +68,8 @@ pub fn construct(
         )
         .map(Some);
     }
-    let [Type { datatype: element, .. }] = parts else { return Ok(None) };
+    let [part] = parts else { return Ok(None) };
+    let element = &part.datatype;
     let made = if is(host.dup) || is(host.resized) {
         Ok(element.clone())
     } else if is(host.contiguous) {

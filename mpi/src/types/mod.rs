@@ -1,24 +1,29 @@
-//! The host's datatypes, translated on first use and kept until they are freed.
+//! The host's datatypes, and their translations.
+//!
+//! A handle may be freed unseen and used again. So a derived type is known by its handle only once
+//! it has an attribute that tells of that. An attribute costs more than a short call, so until a
+//! type has been used a few times, each call asks the host for its [`Recipe`] and knows it by that.
 
 mod constructors;
-mod derived;
 mod predefined;
+mod recipe;
 
-use std::borrow::Cow;
-use std::ffi::{c_char, c_int};
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::cell::OnceCell;
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rondel_schedule::{Basic, Datatype};
 use rustc_hash::FxHashMap;
 
-use crate::calls::forget_recent_calls;
 use crate::errors::Invalid;
-use crate::host::{Handle, SUCCESS, do_not_copy, intercept, pmpi};
-use crate::job::{Job, job};
+use crate::host::{Handle, Host, OnDelete, SUCCESS, new_key, pmpi};
+use crate::threads::{Counted, Guarded};
 pub use predefined::Scalar;
+use recipe::{Recipe, envelope};
 
 /// A datatype of the host.
-#[derive(Clone)]
 pub struct Type {
     pub datatype: Datatype,
     /// What all of its data is, if it is all of one predefined type.
@@ -28,120 +33,200 @@ pub struct Type {
     pub size: usize,
     /// Whether any number of them is just that many times `size` bytes from the origin on.
     pub is_plain: bool,
-    pub is_predefined: bool,
+    /// The length of its recipe and of those of its parts.
+    words: usize,
 }
 
 impl Type {
-    fn new(datatype: Datatype, scalar: Option<Scalar>, is_predefined: bool) -> Self {
+    fn new(datatype: Datatype, scalar: Option<Scalar>, words: usize) -> Self {
         let size = datatype.size();
         let is_plain = size == 0
             || (datatype.is_dense()
                 && datatype.true_bounds().start == 0
                 && datatype.extent() == size as isize);
-        Self {
-            datatype,
-            scalar,
-            moved_as: scalar.and_then(Scalar::moved_as),
-            size,
-            is_plain,
-            is_predefined,
-        }
+        let moved_as = scalar.and_then(Scalar::moved_as);
+        Self { datatype, scalar, moved_as, size, is_plain, words }
+    }
+
+    pub fn is_predefined(&self) -> bool {
+        self.words == 0
     }
 }
+
+pub type Found = Result<Counted<Type>, Invalid>;
 
 /// Several times the number of predefined types.
 const PLACES: usize = 512;
+const USES_BEFORE_WATCHING: u8 = 4;
+/// A longer recipe costs as much to read as an attribute does to set.
+const SHORT_RECIPE_WORDS: usize = 64;
+
+#[derive(Default)]
+struct Derived {
+    /// Those with the attribute.
+    by_handle: FxHashMap<usize, Counted<Type>>,
+    /// The latest short recipe at each place. Empty until one is kept.
+    by_recipe: Vec<Option<(Recipe, Counted<Type>)>>,
+}
 
 pub struct Types {
     /// An open hash table that is never emptied, so that the usual types are found with no lock.
-    predefined: Box<[OnceLock<(usize, Type)>]>,
-    derived: RwLock<FxHashMap<usize, Type>>,
-    /// The attribute through which the host says that a derived type is gone.
+    predefined: [OnceLock<(usize, Counted<Type>)>; PLACES],
+    derived: Guarded<Derived>,
+    /// By the place of a handle with no attribute. A wrong count only costs time.
+    uses: [AtomicU8; PLACES],
     keyval: c_int,
 }
 
-extern "C" fn on_free(_: Handle, _: c_int, id: usize, _: usize) -> c_int {
-    forget_recent_calls();
-    if let Some(job) = job() {
-        job.types.derived.write().unwrap_or_else(PoisonError::into_inner).remove(&id);
-    }
-    SUCCESS
+#[inline(always)]
+fn place_of(id: usize) -> usize {
+    id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - PLACES.ilog2())
 }
 
 impl Types {
-    pub fn new() -> Self {
-        let mut keyval = 0;
+    /// `on_free` calls [`forget`](Self::forget) with the attribute's value.
+    pub fn new(host: &Host, on_free: OnDelete) -> Self {
         // SAFETY: the callbacks have MPI's signatures.
-        unsafe {
-            pmpi!(Type_create_keyval(
-                do_not_copy as *const (),
-                on_free as *const (),
-                &raw mut keyval,
-                0usize
-            ))
-        };
-        Self {
-            predefined: (0..PLACES).map(|_| OnceLock::new()).collect(),
-            derived: RwLock::default(),
-            keyval,
-        }
+        let keyval =
+            new_key(|copy, key| unsafe { pmpi!(Type_create_keyval(copy, on_free, key, 0usize)) });
+        let (predefined, uses) = ([const { OnceLock::new() }; _], [const { AtomicU8::new(0) }; _]);
+        Self { predefined, derived: Guarded::new(host), uses, keyval }
+    }
+
+    /// What finds the types of one call.
+    #[inline(always)]
+    pub fn for_call<'a>(&'a self, host: &'a Host) -> CallTypes<'a> {
+        CallTypes { host, types: self, first: OnceCell::new() }
     }
 
     #[inline(always)]
-    fn predefined(&self, id: usize) -> Option<&Type> {
-        self.places(id).map_while(OnceLock::get).find(|known| known.0 == id).map(|known| &known.1)
+    fn with<R>(&self, visit: impl FnOnce(&mut Derived) -> R) -> R {
+        // SAFETY: no visitor calls the host, nor does dropping a type.
+        unsafe { self.derived.with(visit) }
+    }
+
+    pub fn forget(&self, id: usize) {
+        self.with(|derived| derived.by_handle.remove(&id));
+    }
+
+    /// Notes that the next type with this handle will be a young one.
+    pub fn reset_uses(&self, id: usize) {
+        self.uses[place_of(id)].store(0, Relaxed);
+    }
+
+    /// A predefined type is known by its name, so it is translated while it still has that.
+    pub fn prepare_to_rename(&self, host: &Host, id: usize) {
+        let is_new = id != host.datatype_null && id != 0 && self.predefined(id).is_none();
+        // SAFETY: MPI's rules.
+        if is_new && unsafe { envelope(id) }.0 == host.named {
+            let _ = self.translate(host, id, 0);
+        }
     }
 
     /// The places of `predefined` at which to look for `id`, in order.
+    fn places(&self, id: usize) -> impl Iterator<Item = &OnceLock<(usize, Counted<Type>)>> {
+        (0..PLACES).map(move |step| &self.predefined[(place_of(id) + step) % PLACES])
+    }
+
     #[inline(always)]
-    fn places(&self, id: usize) -> impl Iterator<Item = &OnceLock<(usize, Type)>> {
-        let first = id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - PLACES.ilog2());
-        (first..first + PLACES).map(|place| &self.predefined[place % PLACES])
+    fn predefined(&self, id: usize) -> Option<Counted<Type>> {
+        self.places(id).map_while(OnceLock::get).find(|it| it.0 == id).map(|it| it.1.clone())
+    }
+
+    #[inline(always)]
+    fn find(&self, host: &Host, id: usize) -> Found {
+        if let Some(known) = self.with(|derived| derived.by_handle.get(&id).cloned()) {
+            return Ok(known);
+        }
+        if id == host.datatype_null || id == 0 {
+            return Err(Invalid::new(host.err_type, "a datatype is null"));
+        }
+        let (found, uses) = (self.translate(host, id, 0)?, &self.uses[place_of(id)]);
+        let before = uses.load(Relaxed);
+        if before < USES_BEFORE_WATCHING && found.words <= SHORT_RECIPE_WORDS {
+            uses.store(before + 1, Relaxed);
+        } else if !found.is_predefined() {
+            // SAFETY: the type is alive, and the attribute is this library's.
+            if unsafe { pmpi!(Type_set_attr(id, self.keyval, id)) } == SUCCESS {
+                self.with(|derived| derived.by_handle.insert(id, found.clone()));
+            }
+        }
+        Ok(found)
+    }
+
+    #[inline(always)]
+    fn recall(&self, recipe: &Recipe) -> Option<Counted<Type>> {
+        self.with(|derived| {
+            let (known, made) = derived.by_recipe.get(place_of(recipe.hash()))?.as_ref()?;
+            known.is(recipe).then(|| made.clone())
+        })
+    }
+
+    /// Translates the live type `id`, which is `depth` levels inside the one that was asked for.
+    fn translate(&self, host: &Host, id: usize, depth: usize) -> Found {
+        // SAFETY: the type is alive.
+        let (combiner, lens) = unsafe { envelope(id) };
+        if let Some(made) = predefined::translate(host, id, combiner) {
+            let made = Counted::lasting(made.map_err(|cause| Invalid::new(host.err_type, cause))?);
+            self.places(id).find(|place| place.get_or_init(|| (id, made.clone())).0 == id);
+            return Ok(made);
+        }
+        let mut recipe = Recipe::new(combiner, lens);
+        recipe.read(id);
+        self.recall(&recipe).map_or_else(|| self.follow(host, id, recipe, depth), Ok)
+    }
+
+    /// Translates a type that is new, or has derived parts.
+    #[inline(never)]
+    fn follow(&self, host: &Host, id: usize, mut recipe: Recipe, depth: usize) -> Found {
+        if depth > Datatype::MAX_NESTING {
+            let cause = format!("a datatype nests more than {} deep", Datatype::MAX_NESTING);
+            return Err(Invalid::new(host.err_type, cause));
+        }
+        // A struct may name one type many times, and that may hold at every level.
+        let mut met = FxHashMap::<usize, Counted<Type>>::default();
+        recipe.find_parts(host, |id| {
+            let known = self.predefined(id).or_else(|| met.get(&id).cloned());
+            let new =
+                || self.translate(host, id, depth + 1).inspect(|it| _ = met.insert(id, it.clone()));
+            known.map_or_else(new, Ok)
+        })?;
+        if let Some(known) = self.recall(&recipe) {
+            return Ok(known);
+        }
+        let (made, place) = (Counted::new(recipe.make(host, id)?, host), place_of(recipe.hash()));
+        if made.words <= SHORT_RECIPE_WORDS {
+            self.with(|derived| {
+                derived.by_recipe.resize_with(PLACES, || None);
+                derived.by_recipe[place] = Some((recipe, made.clone()));
+            });
+        }
+        Ok(made)
     }
 }
 
-impl Job {
+/// The types of one call, within which no handle changes its meaning.
+pub struct CallTypes<'a> {
+    pub host: &'a Host,
+    types: &'a Types,
+    /// A call names one type up to three times.
+    first: OnceCell<(usize, Counted<Type>)>,
+}
+
+impl CallTypes<'_> {
     #[inline(always)]
-    pub fn datatype(&self, handle: Handle) -> Result<Cow<'_, Type>, Invalid> {
+    pub fn find(&self, handle: Handle) -> Found {
         let id = self.host.id(handle);
-        match self.types.predefined(id) {
-            Some(known) => Ok(Cow::Borrowed(known)),
-            None => self.other_datatype(id).map(Cow::Owned),
-        }
+        let is_it = |known: &&(usize, _)| known.0 == id;
+        let usual = self.types.predefined[place_of(id)].get().filter(is_it);
+        let known = usual.or_else(|| self.first.get().filter(is_it));
+        known.map_or_else(|| self.find_other(id), |known| Ok(known.1.clone()))
     }
 
     #[inline(never)]
-    fn other_datatype(&self, id: usize) -> Result<Type, Invalid> {
-        let types = &self.types;
-        if let Some(known) = types.derived.read().unwrap_or_else(PoisonError::into_inner).get(&id) {
-            return Ok(known.clone());
-        }
-        if id == self.host.datatype_null || id == 0 {
-            return Err(Invalid(self.host.err_type, "a datatype is null".to_owned()));
-        }
-        let translated =
-            self.translate(id, 0).map_err(|cause| Invalid(self.host.err_type, cause))?;
-        if translated.is_predefined {
-            types.places(id).find(|place| place.get_or_init(|| (id, translated.clone())).0 == id);
-        } else {
-            // SAFETY: the type is alive, and the attribute is this library's.
-            unsafe { pmpi!(Type_set_attr(id, types.keyval, id)) };
-            types
-                .derived
-                .write()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(id, translated.clone());
-        }
-        Ok(translated)
+    fn find_other(&self, id: usize) -> Found {
+        let Self { host, types, first } = self;
+        let find = || types.find(host, id).inspect(|it| _ = first.set((id, it.clone())));
+        types.predefined(id).map_or_else(find, Ok)
     }
-}
-
-intercept! {
-    /// A predefined type is known by its name, so it is translated while it still has that.
-    fn Type_set_name(datatype: Handle, name: *const c_char) |job, pass_on| {
-        if job.is_named(datatype) {
-            let _ = job.datatype(datatype);
-        }
-        pass_on()
-    };
 }

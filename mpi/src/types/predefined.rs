@@ -1,8 +1,12 @@
 //! What each predefined datatype is, by its name and size. Names are the same in every ABI.
 
+use std::ffi::c_int;
+
 use rondel_schedule::{Basic, Datatype, DatatypeError};
 
 use super::Type;
+use super::recipe::measure;
+use crate::host::{Host, pmpi, text_of};
 
 /// What a predefined type holds, for reductions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,15 +37,15 @@ impl Scalar {
         }
     }
 
-    pub fn signed(bytes: usize) -> Self {
+    fn signed(bytes: usize) -> Self {
         Self::of_size(bytes, &[Basic::I8, Basic::I16, Basic::I32, Basic::I64, Basic::I128])
     }
 
-    pub fn float(bytes: usize) -> Self {
+    fn float(bytes: usize) -> Self {
         Self::of_size(bytes, &[Basic::F16, Basic::F32, Basic::F64])
     }
 
-    pub fn complex(bytes: usize) -> Self {
+    fn complex(bytes: usize) -> Self {
         Self::of_size(bytes, &[Basic::ComplexF32, Basic::ComplexF64])
     }
 
@@ -86,17 +90,29 @@ fn scalar_named(name: &str, bytes: usize) -> Scalar {
     }
 }
 
-/// The predefined type that holds one `scalar` in `bytes` of data.
-pub fn holding(scalar: Scalar, bytes: usize, extent: isize) -> Result<Type, DatatypeError> {
-    let datatype = match scalar {
-        Scalar::Basic(basic) => Datatype::basic(basic),
-        _ => Datatype::resized(0, extent, &Datatype::opaque(bytes))?,
+/// The live type `id`, if `combiner` says that it is predefined.
+#[inline(always)]
+pub fn translate(host: &Host, id: usize, combiner: c_int) -> Option<Result<Type, DatatypeError>> {
+    if ![host.named, host.f90_integer, host.f90_real, host.f90_complex].contains(&combiner) {
+        return None;
+    }
+    let (bytes, _, extent) = measure(id);
+    let scalar = match combiner {
+        _ if combiner == host.f90_integer => Scalar::signed(bytes),
+        _ if combiner == host.f90_real => Scalar::float(bytes),
+        _ if combiner == host.f90_complex => Scalar::complex(bytes),
+        _ => {
+            let (mut name, mut len) = ([0u8; 256], 0);
+            // SAFETY: no ABI has longer names.
+            unsafe { pmpi!(Type_get_name(id, name.as_mut_ptr(), &raw mut len)) };
+            scalar_named(&text_of(&name), bytes)
+        }
     };
-    Ok(Type::new(datatype, Some(scalar), true))
-}
-
-pub fn named(name: &str, bytes: usize, extent: isize) -> Result<Type, DatatypeError> {
-    holding(scalar_named(name, bytes), bytes, extent)
+    let datatype = match scalar {
+        Scalar::Basic(basic) => Ok(Datatype::basic(basic)),
+        _ => Datatype::resized(0, extent, &Datatype::opaque(bytes)),
+    };
+    Some(datatype.map(|datatype| Type::new(datatype, Some(scalar), 0)))
 }
 
 #[cfg(test)]

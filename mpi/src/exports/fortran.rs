@@ -4,9 +4,8 @@
 
 use std::ffi::{CStr, c_int, c_void};
 
-use crate::host::loaded::find_in_others;
-use crate::host::{SUCCESS, find, pmpi};
-use crate::{job, report};
+use crate::host::{SUCCESS, find, find_in_others, pmpi};
+use crate::report;
 
 fn hosts(name: &str) -> *mut c_void {
     let name = CStr::from_bytes_with_nul(name.as_bytes()).expect("the macro adds the NUL");
@@ -26,7 +25,7 @@ fn start_if_initialised() {
         unsafe { pmpi!(Initialized(&raw mut is_initialised)) };
     }
     if is_initialised != 0 {
-        job::start(SUCCESS);
+        super::init::start(SUCCESS);
     }
 }
 

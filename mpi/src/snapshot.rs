@@ -4,7 +4,7 @@ use rondel_progress::pack::pack;
 use rondel_progress::{Description, Operands};
 use rondel_schedule::{LayoutBlock, Shape};
 
-use super::blocks::{blocks_in_use, layout_of};
+use crate::blocks::{blocks_in_use, layout_of};
 
 /// It must outlive its call.
 pub struct Snapshot {
@@ -14,9 +14,6 @@ pub struct Snapshot {
     packed: *mut u8,
     _room: Vec<u8>,
 }
-
-// SAFETY: MPI lets any thread start a request, and so read its buffer.
-unsafe impl Send for Snapshot {}
 
 impl Snapshot {
     /// Makes room for the input of a call, and has the call read that. `None` if there is no memory.

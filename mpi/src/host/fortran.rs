@@ -4,8 +4,6 @@
 //! some `PMPI_` names. They would hand this library's requests to the host, or wait there for a rank
 //! that made the same call from C.
 
-mod init;
-
 use std::ffi::CString;
 
 use super::Abi;

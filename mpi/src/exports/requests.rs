@@ -1,0 +1,217 @@
+//! The calls on one request.
+
+use std::ffi::c_int;
+
+use crate::communicators::Twin;
+use crate::host::{Abi, Handle, Handles, SUCCESS, Statuses};
+use crate::job::{Job, advance_host, job};
+use crate::requests::{ENDED, Persistent, State};
+
+/// An error, and whose handler hears of it.
+pub struct Failed(pub Twin, pub c_int);
+
+/// Drops the freed requests whose calls have ended.
+pub fn release_orphans(job: &Job) {
+    for index in job.requests.take_orphans() {
+        if matches!(job.requests.state(index), State::Awaited(_)) || !has_ended(job, index) {
+            job.requests.add_orphan(index);
+        // Nobody is left to hear of an error. Unless it lives on, its place may be another's by now.
+        } else if index != ENDED && complete(job, index).0 {
+            job.requests.remove(index);
+        }
+    }
+}
+
+/// The index of the request at `position` of `handles`, if it is this library's.
+///
+/// # Safety
+/// `handles` is null, or has more than `position` entries.
+#[inline(always)]
+pub unsafe fn own_request(job: &Job, handles: Handles, position: usize) -> Option<usize> {
+    if handles.0.is_null() {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    job.requests.index_of(unsafe { job.host.read(handles, position) }.0)
+}
+
+pub fn is_active(job: &Job, index: usize) -> bool {
+    index == ENDED || job.requests.state(index) != State::Inactive
+}
+
+/// Advances all calls, and says whether this one has ended or is inactive.
+pub fn has_ended(job: &Job, index: usize) -> bool {
+    job.requests.state(index).ticket().is_none_or(|ticket| job.engine.test(ticket))
+}
+
+/// Waits for a request, and says whether it lives on, being persistent.
+#[inline(never)]
+fn complete(job: &Job, index: usize) -> (bool, Result<(), Failed>) {
+    let outcome = match job.requests.claim(index) {
+        None => return (false, Err(bad_request(job, index, "the request has been freed"))),
+        Some(State::Awaited(_)) => {
+            return (true, Err(bad_request(job, index, "another thread waits for the request")));
+        }
+        // SAFETY: every call is started with `()` for its cargo, and its ticket is taken once.
+        Some(State::Started(ticket)) => unsafe { job.engine.wait::<()>(ticket) }
+            .1
+            .map_err(|failure| Failed(communicator_of(job, index), job.code_of(&failure))),
+        Some(State::Inactive | State::Succeeded) => Ok(()),
+    };
+    (job.requests.conclude(index).is_none(), outcome)
+}
+
+fn communicator_of(job: &Job, index: usize) -> Twin {
+    job.requests.communicator(index).unwrap_or_else(|| job.communicators.world().clone())
+}
+
+#[cold]
+fn bad_request(job: &Job, index: usize, why: &str) -> Failed {
+    Failed(communicator_of(job, index), job.error_codes.of(&job.host, job.host.err_request, why))
+}
+
+/// Waits for the request `index`, and updates its handle, which is number `at` of `handles`.
+///
+/// # Safety
+/// `handles` has more than `at` entries.
+#[inline(always)]
+pub unsafe fn finish(job: &Job, index: usize, handles: Handles, at: usize) -> Result<(), Failed> {
+    let (lives_on, outcome) = if index == ENDED { (false, Ok(())) } else { complete(job, index) };
+    let id = if lives_on { job.requests.id_of(index) } else { job.host.request_null };
+    // SAFETY: the caller's promise.
+    unsafe { job.host.write(handles, at, id) };
+    outcome
+}
+
+#[inline(always)]
+pub fn code_after_raising(job: &Job, outcome: Result<(), Failed>) -> c_int {
+    outcome.map_or_else(|Failed(communicator, code)| job.raise(&communicator, code), |()| SUCCESS)
+}
+
+/// # Safety
+/// As for [`finish`], and `status` is ignored or can be written.
+#[inline(always)]
+unsafe fn complete_one(job: &Job, index: usize, handle: Handles, status: Statuses) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        job.host.clear_status(status, 0);
+        code_after_raising(job, finish(job, index, handle, 0))
+    }
+}
+
+/// Like [`has_ended`], for a program that may be polling only this.
+pub fn poll(job: &Job, index: usize) -> bool {
+    let has_ended = has_ended(job, index);
+    if !has_ended {
+        advance_host();
+    }
+    has_ended
+}
+
+pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
+    let persistent = job.requests.startable(index).ok_or_else(|| {
+        bad_request(job, index, "only an inactive persistent request can be started")
+    })?;
+    // SAFETY: by MPI's rules nobody frees a request that is being started.
+    let Persistent { channel, description, operands, snapshot, sites } =
+        unsafe { persistent.as_ref() };
+    if let Err(cause) = sites.order_after_caller() {
+        let failure = job.engine.refuse(channel.stream(), description.collective, cause.into());
+        return Err(Failed(communicator_of(job, index), job.code_of(&failure)));
+    }
+    // SAFETY: by MPI's rules the buffers stay until the call has ended, and none is in flight.
+    let started = unsafe {
+        if let Some(snapshot) = snapshot {
+            snapshot.take();
+        }
+        let plan = || channel.plan(description);
+        job.engine.start_unless_quick(channel.stream(), description, plan, *operands)
+    };
+    let pending = started.map_err(|it| Failed(communicator_of(job, index), job.code_of(&it)))?;
+    job.requests.activate(index, State::of_start(pending));
+    job.note_call();
+    Ok(())
+}
+
+/// Runs `$body` with `$index` if the request in `$handle` is this library's, or else passes on.
+macro_rules! if_own {
+    ($job:ident, $handle:ident, $pass_on:ident, |$index:ident| $body:expr) => {
+        // SAFETY: MPI's rules.
+        unsafe {
+            match own_request($job, $handle, 0) {
+                Some($index) => $body,
+                None => $pass_on(),
+            }
+        }
+    };
+}
+
+intercept! {
+    fn Wait(request: Handles, status: Statuses) |job, pass_on| {
+        if_own!(job, request, pass_on, |index| complete_one(job, index, request, status))
+    };
+    fn Test(request: Handles, flag: *mut c_int, status: Statuses) |job, pass_on| {
+        if_own!(job, request, pass_on, |index| {
+            *flag = poll(job, index).into();
+            if *flag != 0 { complete_one(job, index, request, status) } else { SUCCESS }
+        })
+    };
+    fn Start(request: Handles) |job, pass_on| {
+        if_own!(job, request, pass_on, |index| code_after_raising(job, start(job, index)))
+    };
+    fn Request_free(request: Handles) |job, pass_on| {
+        if_own!(job, request, pass_on, |index| {
+            job.host.write(request, 0, job.host.request_null);
+            job.requests.add_orphan(index);
+            release_orphans(job);
+            SUCCESS
+        })
+    };
+    fn Cancel(request: Handles) |job, pass_on| {
+        if_own!(job, request, pass_on, |index| {
+            code_after_raising(job, Err(bad_request(job, index, "a collective cannot be cancelled")))
+        })
+    };
+    fn Request_get_status(request: Handle, flag: *mut c_int, status: Statuses) |job, pass_on| {
+        let Some(index) = job.requests.index_of(job.host.id(request)) else { return pass_on() };
+        // SAFETY: MPI's rules.
+        unsafe {
+            *flag = poll(job, index).into();
+            job.host.clear_status(status, 0);
+        }
+        SUCCESS
+    };
+}
+
+/// Where requests are pointers, a program can turn one into an integer and back. This library's
+/// take the integers from here on, which no host reaches.
+const FIRST_INTEGER: c_int = 0x7c00_0000;
+
+macro_rules! conversions {
+    ($($to_integer:literal $from_integer:literal),*) => {$(
+        const _: () = {
+            #[unsafe(export_name = concat!("MPI_", $to_integer))]
+            unsafe extern "C" fn to_integer(request: Handle) -> c_int {
+                match job().filter(|job| job.host.abi != Abi::Mpich).and_then(|job| job.requests.index_of(request.0)) {
+                    Some(index) => FIRST_INTEGER + index as c_int,
+                    // SAFETY: the argument is the program's own.
+                    None => unsafe { crate::host::pmpi!(named $to_integer, (request)) },
+                }
+            }
+
+            #[unsafe(export_name = concat!("MPI_", $from_integer))]
+            unsafe extern "C" fn from_integer(integer: c_int) -> usize {
+                static HOSTS: crate::host::Function = crate::host::Function::new(concat!("PMPI_", $from_integer, "\0"));
+                match job().filter(|job| job.host.abi != Abi::Mpich && integer >= FIRST_INTEGER) {
+                    Some(job) => job.requests.id_of((integer - FIRST_INTEGER) as usize),
+                    // SAFETY: the argument is the program's own, and the result is a handle.
+                    None => unsafe {
+                        std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn(c_int) -> usize>(HOSTS.address())(integer)
+                    },
+                }
+            }
+        };
+    )*};
+}
+
+conversions!("Request_c2f" "Request_f2c", "Request_toint" "Request_fromint");
