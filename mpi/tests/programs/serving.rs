@@ -54,6 +54,14 @@ fn a_variable_shares_the_allocated_memory_of_an_unmodified_program() {
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_reused_handle_is_not_taken_for_the_freed_one() {
+    for level in ["funneled", "multiple"] {
+        runs("reusing", &[2], &[level]).iter().for_each(|run| run.assert_served_all_but(10));
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
 fn the_report_says_what_was_passed_on_and_why() {
     for run in runs("passing_on", &[3], &[]) {
         run.assert_served_all_but(4);
