@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-/// Each is a crate's `src`, or a folder within one.
-const FOLDERS: &[&str] = &["mpi/src", "mpi/src/calls", "mpi/src/exports", "mpi/src/types"];
+/// Each is a crate's `src`, or a folder within one. The folders within it are checked too.
+const FOLDERS: &[&str] = &["cli/src", "inspect/src", "launch/src", "mpi/src", "transport/src"];
 
 /// A file's module, as a path from its crate, and its text.
 type Source = (Vec<String>, String);
@@ -158,13 +158,22 @@ fn sources_in(folder: &Path, module: &[String]) -> Vec<Source> {
     sources
 }
 
+fn assert_no_circle(folder: &Path, root: &[String]) {
+    assert_eq!(circle(root, &sources_in(folder, root)), None, "in {}", folder.display());
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            let name = entry.file_name().into_string().unwrap();
+            assert_no_circle(&entry.path(), &[root, &[name]].concat());
+        }
+    }
+}
+
 #[test]
 fn no_modules_import_each_other() {
     for folder in FOLDERS {
         let root: Vec<_> =
             folder.split('/').skip_while(|&it| it != "src").map(Into::into).collect();
-        let sources = sources_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &root[1..]);
-        assert_eq!(circle(&root[1..], &sources), None, "in {folder}");
+        assert_no_circle(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &root[1..]);
     }
 }
 

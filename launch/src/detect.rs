@@ -13,7 +13,7 @@ use rondel_transport::process::make_room_for_descriptors;
 use super::claim::{Claim, Way};
 use super::lineage::Lineage;
 use super::variables::Variables;
-use super::{Launcher, among_threads, master, pmi, pmix, run};
+use super::{Launcher, alone, master, pmi, pmix, run};
 
 /// More than it takes to reach any launcher.
 const LAUNCHER_DESCRIPTORS: usize = 32;
@@ -101,9 +101,4 @@ fn connect(
         Way::None(advice) => Err(ConnectError::Launcher(advice)),
     };
     detect(variables, lineage).map(connect).transpose()
-}
-
-/// The launcher of a job of one, which needs no socket.
-pub(super) fn alone() -> Box<dyn Launcher> {
-    Box::new(among_threads(1).remove(0))
 }

@@ -28,3 +28,8 @@ fn server_failure(server: impl fmt::Display, cause: io::Error) -> ConnectError {
     };
     ConnectError::Launcher(format!("{server}: {}{advice}", naming_descriptor_limit(&cause)))
 }
+
+/// The launcher of a job of one, which needs no socket.
+fn alone() -> Box<dyn Launcher> {
+    Box::new(among_threads(1).remove(0))
+}

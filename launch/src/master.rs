@@ -45,7 +45,7 @@ pub(super) fn connect(
 ) -> Result<Box<dyn Launcher>, ConnectError> {
     let place = variables.place("RANK", "WORLD_SIZE")?;
     if place.ranks == 1 {
-        return Ok(super::detect::alone());
+        return Ok(crate::alone());
     }
     let port = variables.number("MASTER_PORT")?;
     let port = u16::try_from(port).ok().filter(|&port| port > 0).ok_or_else(|| {

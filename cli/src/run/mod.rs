@@ -13,12 +13,14 @@ mod signals;
 mod supervisor;
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rondel_transport::process::naming_descriptor_limit;
+use rustix::process::Signal;
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CpuSet;
 
@@ -27,6 +29,19 @@ use processes::Processes;
 
 /// The most ranks that one machine runs.
 const MAX_RANKS: usize = 256;
+
+pub enum Event {
+    ChildChanged,
+    /// A signal asks the job to end.
+    Interrupt(Signal),
+    /// A signal that is only passed on.
+    Forward(Signal),
+    /// Ctrl-Z.
+    Suspend,
+    StdoutFailed(io::Error),
+    /// One thread of [`output::Forwarding`] has written all that it will.
+    Forwarded,
+}
 
 /// Start the ranks of a job on this machine.
 ///

@@ -14,8 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::fstat;
 use rustix::io::{Errno, retry_on_intr, write};
 
-use super::lines;
-use super::supervisor::Event;
+use super::{Event, lines};
 
 /// The pipes of the ranks started so far.
 pub struct Outputs {

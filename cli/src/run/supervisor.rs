@@ -13,7 +13,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::output::Forwarding;
 use super::processes::Processes;
-use super::signals;
+use super::{Event, signals};
 
 /// Time for the survivors of a failure to report their own errors.
 const REPORT_GRACE: Duration = Duration::from_millis(1500);
@@ -25,19 +25,6 @@ const EXIT_GRACE: Duration = Duration::from_secs(2);
 const FLUSH_GRACE: Duration = Duration::from_millis(500);
 /// Signals this close together count as one: `timeout` signals a process, and then its group.
 const SAME_SIGNAL: Duration = Duration::from_millis(50);
-
-pub enum Event {
-    ChildChanged,
-    /// A signal asks the job to end.
-    Interrupt(Signal),
-    /// A signal that is only passed on.
-    Forward(Signal),
-    /// Ctrl-Z.
-    Suspend,
-    StdoutFailed(io::Error),
-    /// One thread of [`Forwarding`] has written all that it will.
-    Forwarded,
-}
 
 #[derive(Clone, Copy)]
 enum Phase {

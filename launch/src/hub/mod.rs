@@ -56,7 +56,7 @@ impl Meeting {
     /// Returns once all ranks have come.
     pub fn join(self, venue: &mut dyn Venue) -> Result<Box<dyn Launcher>, ConnectError> {
         if self.place.ranks == 1 {
-            return Ok(super::detect::alone());
+            return Ok(crate::alone());
         }
         let seat = Seat::take(self, venue.name());
         let launcher = match self.place.rank {

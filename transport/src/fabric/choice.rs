@@ -173,7 +173,8 @@ pub fn choose(
     let nic_of = |index: usize| offers[index].pci.as_ref().unwrap_or(&offers[index].domain);
     nics.sort_by_key(|&(place, index)| (nic_of(index), place, index));
     nics.dedup_by_key(|&mut (_, index)| nic_of(index));
-    let nics = nics.into_iter().map(|(_, index)| (topology.nearness(&offers[index]), index));
+    let nearness = |offer: &Offer| topology.nearness(&offer.domain, offer.pci.as_deref());
+    let nics = nics.into_iter().map(|(_, index)| (nearness(&offers[index]), index));
     let mut nics: Vec<_> = nics.collect();
     let (count, nearest) = (nics.len(), nics.iter().map(|&(nearness, _)| nearness).max());
     nics.retain(|&(nearness, _)| Some(nearness) == nearest);

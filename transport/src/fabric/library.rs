@@ -1,13 +1,13 @@
 //! Loading libfabric at run time, and asking it what it offers.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use super::abi::*;
 use super::choice::{Needs, Offer};
 use super::manners::leaving_no_trace;
+use super::wire::socket_address;
 use crate::ConnectError;
 
 const NAME: &str = "libfabric.so.1";
@@ -183,17 +183,6 @@ impl Drop for Info {
         // SAFETY: it came from this library, and has no other owner.
         unsafe { (self.library.freeinfo)(self.raw) }
     }
-}
-
-/// The address and port in a `sockaddr_in` or a `sockaddr_in6`.
-pub(super) fn socket_address(bytes: &[u8]) -> Option<(IpAddr, u16)> {
-    let ([family @ .., high, low], rest) = bytes.split_first_chunk::<4>()?;
-    let address = match c_int::from(u16::from_ne_bytes(*family)) {
-        libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
-        libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
-        _ => return None,
-    };
-    Some((address, u16::from_be_bytes([*high, *low])))
 }
 
 /// # Safety

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::choice::Offer;
-
 /// A machine, and where on it a rank may run.
 #[derive(Clone, Debug)]
 pub struct Topology {
@@ -33,10 +31,10 @@ impl Topology {
         Self { sysfs: "/sys".into(), cpus }
     }
 
-    pub(super) fn nearness(&self, offer: &Offer) -> Nearness {
-        let device = match &offer.pci {
+    pub(super) fn nearness(&self, nic: &str, pci: Option<&str>) -> Nearness {
+        let device = match pci {
             Some(address) => format!("bus/pci/devices/{address}"),
-            None => format!("class/net/{}/device", offer.domain),
+            None => format!("class/net/{nic}/device"),
         };
         if self.runs_on(&format!("{device}/local_cpulist")) {
             return Nearness::Local;

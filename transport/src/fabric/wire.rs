@@ -1,14 +1,13 @@
 //! What ranks tell each other: at start-up, through the fabric, and on the lifeline.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::hash::Hasher;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::abi::{FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6};
-use super::library::socket_address;
 use crate::network::Secret;
 use crate::{Header, SMALL_PAYLOAD};
 
@@ -101,4 +100,15 @@ impl Note {
         ];
         all.into_iter().find(|note| note.header()[0] == kind)
     }
+}
+
+/// The address and port in a `sockaddr_in` or a `sockaddr_in6`.
+pub(super) fn socket_address(bytes: &[u8]) -> Option<(IpAddr, u16)> {
+    let ([family @ .., high, low], rest) = bytes.split_first_chunk::<4>()?;
+    let address = match c_int::from(u16::from_ne_bytes(*family)) {
+        libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
+        _ => return None,
+    };
+    Some((address, u16::from_be_bytes([*high, *low])))
 }
