@@ -7,24 +7,47 @@ use std::sync::{Barrier, Mutex};
 
 use rondel::{Comm, Progress, Result, Settings, Sum};
 
-/// One call on each rank. The second has all that it needs, so nothing spins.
-fn round(form: &str, first: &Comm, second: &Comm) -> Result<()> {
+/// Makes `calls` calls on each rank. The second has all that it needs, so nothing spins.
+fn repeat(form: &str, calls: usize, first: &Comm, second: &Comm) -> Result<()> {
+    let mut rounds = 0..calls;
     match form {
-        "allreduce" => {
+        "allreduce" => rounds.try_for_each(|_| {
             let request = first.iallreduce([1.0], Sum)?;
             second.allreduce(&mut [1.0], Sum)?;
-            black_box(request.wait()?);
+            Ok(_ = black_box(request.wait()?))
+        }),
+        "iallreduce" => rounds.try_for_each(|_| {
+            let requests = (first.iallreduce([1.0], Sum)?, second.iallreduce([1.0], Sum)?);
+            Ok(_ = black_box((requests.1.wait()?, requests.0.wait()?)))
+        }),
+        "changing" => {
+            let mut vectors = (vec![0.0; 4], vec![0.0; 4]);
+            for count in rounds.map(|round| 1 + round % 4) {
+                vectors.0.resize(count, 0.0);
+                vectors.1.resize(count, 0.0);
+                let requests =
+                    (first.iallreduce(vectors.0, Sum)?, second.iallreduce(vectors.1, Sum)?);
+                vectors = (requests.1.wait()?, requests.0.wait()?);
+            }
+            Ok(())
         }
-        "bcast" => {
+        "persistent" => {
+            let mut sums = (first.allreduce_init([0.0], Sum)?, second.allreduce_init([0.0], Sum)?);
+            rounds.try_for_each(|_| {
+                sums.0.start()?;
+                sums.1.start()?;
+                Ok(_ = black_box((sums.1.wait()?, sums.0.wait()?)))
+            })
+        }
+        "bcast" => rounds.try_for_each(|_| {
             let sent = first.ibcast([1.0], 0)?;
             let received = second.ibcast([1.0], 0)?;
             // Now and then the root must hear of its credit.
             while !(received.test() & sent.test()) {}
-            black_box((sent.wait()?, received.wait()?));
-        }
-        _ => panic!("the forms are allreduce and bcast"),
+            Ok(_ = black_box((sent.wait()?, received.wait()?)))
+        }),
+        _ => panic!("the forms are allreduce, iallreduce, changing, persistent and bcast"),
     }
-    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -37,7 +60,7 @@ fn main() -> Result<()> {
         turn.wait();
         let outcome = own.as_ref().map_or(Ok(()), |first| {
             let second = lent.lock().unwrap();
-            (0..calls).try_for_each(|_| round(&form, first, second.as_ref().expect("it is lent")))
+            repeat(&form, calls, first, second.as_ref().expect("it is lent"))
         });
         turn.wait();
         drop(own.or_else(|| lent.lock().unwrap().take()));

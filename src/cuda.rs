@@ -22,7 +22,7 @@ use cust::memory::{DeviceBuffer, DeviceCopy};
 use rondel_progress::device::Staging;
 use rondel_progress::device::cuda::Cuda;
 
-pub use crate::device::{DeviceMemory, DeviceMemoryMut, OnDevice};
+pub use crate::buffers::device::{DeviceMemory, DeviceMemoryMut, OnDevice};
 use crate::{Element, Error, ErrorKind, Indexable, Indexed, Result};
 
 /// One GPU, with 8 MiB of pinned memory that the calls on its buffers share. Make one for each rank.
@@ -45,7 +45,7 @@ impl Gpu {
     /// Makes a buffer of `memory`, such as a [`DeviceBuffer`] or a reference to one. If that is not
     /// this GPU's, the call that is given it says so.
     pub fn buffer<B: DeviceMemory>(&self, memory: B) -> OnDevice<B> {
-        crate::device::on_device(&self.staging, memory)
+        crate::buffers::device::on_device(&self.staging, memory)
     }
 }
 

@@ -1,58 +1,28 @@
 //! Errors. Each names the rank, the call and the cause.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rondel_progress::{Blame, Failure, Fault};
+pub use rondel_progress::ErrorKind;
+use rondel_progress::{CallError, Summary};
 
 /// A result whose error is an [`Error`] unless stated.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A setting is unknown or has a bad value.
-    Setting,
-    /// The job could not be started or joined.
-    Startup,
-    /// The arguments of a call are wrong, or another thread is inside a blocking collective on its
-    /// communicator. It sent no data.
-    Argument,
-    /// The algorithm that was asked for does not exist or cannot apply. No data was sent.
-    Algorithm,
-    /// Two ranks made different calls: this one, or an earlier one that had already finished here.
-    Disagreement,
-    /// An operator or a [`Value::unpack`](crate::Value::unpack) panicked, or a rank of
-    /// [`spawn`](crate::spawn) did, or rondel itself.
-    Panicked,
-    /// [`Value::unpack`](crate::Value::unpack) refused the bytes that had come.
-    Unpack,
-    /// The call failed on another rank first, for a reason of that rank's own.
-    PeerFailed,
-    /// The call was pending for longer than its limit.
-    TimedOut,
-    /// A rank that the call needs has ended.
-    PeerLeft,
-    /// The network does not lead to a rank that the call needs, which may also have ended.
-    Unreachable,
-    /// Memory ran out.
-    OutOfMemory,
-    /// There is no such GPU, or its driver refused something.
-    Device,
-    /// This rank shut down before the call finished.
-    ShutDown,
-    /// The call was made in a forked child, on a communicator of its parent.
-    Forked,
-}
-
 /// Why a call, or joining a job, failed.
 #[derive(Clone)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Summary>);
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new((kind, message.to_string())))
+        Self::of_summary(Summary::new(kind, Vec::new(), message))
+    }
+
+    pub(crate) fn about(self, ranks: impl IntoIterator<Item = usize>) -> Self {
+        Self::of_summary(Summary::new(self.kind(), ranks.into_iter().collect(), self))
+    }
+
+    pub(crate) fn of_summary(summary: Summary) -> Self {
+        Self(Box::new(summary))
     }
 
     pub(crate) fn of_algorithm(cause: impl fmt::Display) -> Self {
@@ -60,38 +30,32 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn of_call(failure: impl AsRef<Failure>) -> Self {
-        Self::of_fault(&failure.as_ref().fault, failure.as_ref())
-    }
-
-    pub(crate) fn of_fault(fault: &Fault, message: impl fmt::Display) -> Self {
-        let kind = match (fault.blame(), fault) {
-            (Blame::Disagreement, _) => ErrorKind::Disagreement,
-            (Blame::PeerLeft, _) => ErrorKind::PeerLeft,
-            (Blame::Unreachable, _) => ErrorKind::Unreachable,
-            (Blame::TimedOut, _) => ErrorKind::TimedOut,
-            (_, Fault::Invalid(_)) => ErrorKind::Argument,
-            (_, Fault::Unplanned(_)) => ErrorKind::Algorithm,
-            (_, Fault::OperatorPanicked(_) | Fault::EnginePanicked) => ErrorKind::Panicked,
-            (_, Fault::Unpack(_)) => ErrorKind::Unpack,
-            (_, Fault::OutOfMemory(_)) => ErrorKind::OutOfMemory,
-            (_, Fault::Device(_)) => ErrorKind::Device,
-            (_, Fault::ShutDown) => ErrorKind::ShutDown,
-            (_, Fault::Forked) => ErrorKind::Forked,
-            _ => ErrorKind::PeerFailed,
-        };
-        Self::new(kind, message)
+    pub(crate) fn of_call(error: impl AsRef<CallError>) -> Self {
+        Self::of_summary(error.as_ref().summary())
     }
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// The ranks that it is about, in ascending order, and numbered as in the call's communicator.
+    ///
+    /// | The error is | Its ranks are |
+    /// | --- | --- |
+    /// | a disagreement | the two that were found to differ |
+    /// | a rank that has left or cannot be reached | that rank |
+    /// | a timeout | those that held the call up |
+    /// | a wrong argument, a panic or the like, here or on a peer | the rank where it happened |
+    /// | about no call, such as a bad setting | none |
+    pub fn ranks(&self) -> &[usize] {
+        &self.0.ranks
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.text)
     }
 }
 
@@ -103,16 +67,6 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// Runs a destructor's call into the engine, which panics inside an operator.
-/// A second panic would abort the process, so while unwinding the clean-up is skipped instead.
-pub(crate) fn clean_up(work: impl FnOnce()) {
-    if std::thread::panicking() {
-        drop(catch_unwind(AssertUnwindSafe(work)));
-    } else {
-        work();
-    }
-}
 
 /// The error of a call that owned its buffers, and those buffers. `?` turns it into an [`Error`].
 ///

@@ -53,74 +53,54 @@
 //! methods of sealed traits and the `rondel-…` crates beneath are internal. The API has types of
 //! `bytemuck` 1, `half` 2 and `num-complex` 0.4, and with the features, of `ndarray` 0.17 and `cust` 0.3.
 
-mod algorithm;
-#[cfg(feature = "ndarray")]
-mod arrays;
-mod buffer;
+mod algorithms;
+mod buffers;
 mod calls;
 mod comm;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-mod datatype;
-mod derive;
-mod device;
-mod disjoint;
-mod element;
 mod error;
-mod inspect;
 mod job;
-mod layout;
-mod leaving;
 #[cfg(doctest)]
 mod misuse;
-mod operator;
-mod per_element;
-mod persistent;
-mod planner;
+mod operators;
 #[doc(hidden)]
 pub mod raw;
-mod recorder;
-mod relay;
-mod request;
-mod scope;
 mod settings;
-mod shared_buffer;
-#[cfg(feature = "ndarray")]
-mod strided;
 mod trace;
 mod tune;
-mod value;
 
-pub use algorithm::Algorithm;
-pub use buffer::{Borrowed, Buffer, BufferMut, Buffers, Slice};
+pub use algorithms::dump::{Dump, DumpFormat};
+pub use algorithms::own::Algorithm;
+pub use buffers::datatype::Datatype;
+pub use buffers::disjoint::Disjoint;
+pub use buffers::element::{Element, Indexable, Indexed, Integer, Number, Real};
+pub use buffers::kinds::{Borrowed, Buffer, BufferMut, Buffers, Slice};
+pub use buffers::layout::{Laid, Layout};
+pub use buffers::shared::SharedBuffer;
 pub use calls::payload::{Payload, PayloadMut};
+pub use calls::persistent::{Persistent, Waiting};
+pub use calls::request::{Owned, Request, wait_all, wait_any};
+pub use calls::scope::{Scope, Scoped};
+pub use calls::value::{Described, Value, ValueError};
 pub use comm::Comm;
-pub use datatype::Datatype;
-pub use disjoint::Disjoint;
-pub use element::{Element, Indexable, Indexed, Integer, Number, Real};
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
-pub use inspect::{Dump, DumpFormat};
 pub use job::{init, init_or_spawn, spawn};
-pub use layout::{Laid, Layout};
 pub use num_complex::Complex;
-pub use operator::{
+pub use operators::per_element::PerElement;
+pub use operators::{
     BitAnd, BitOr, BitXor, Commutative, LogicalAnd, LogicalOr, LogicalXor, Max, MaxLoc, Min,
     MinLoc, Operator, Product, Sum,
 };
-pub use per_element::PerElement;
-pub use persistent::Persistent;
-pub use request::{Owned, Request, wait_all, wait_any};
 pub use rondel_progress::Progress;
 pub use rondel_schedule::{
     Builder, Collective, Grid, Neighbors, Nodes, Order, Region, UnknownCollective, doublings,
 };
-pub use scope::{Scope, Scoped};
 pub use settings::Settings;
-pub use shared_buffer::SharedBuffer;
 pub use tune::{Rival, RivalError, Trial, Tuner, Tuning};
-pub use value::{Described, Value, ValueError};
 
+type Channel = rondel_progress::Channel<rondel_transport::Router>;
 type Engine = rondel_progress::Engine<rondel_transport::Router>;
 
 /// No dependency spoils type inference in a user's crate, as `serde_json` would here:

@@ -102,5 +102,5 @@
 //! Safe code reaches the engine:
 //!
 //! ```compile_fail,E0133
-//! rondel::raw::engine(&rondel::init().unwrap());
+//! rondel::raw::channel(&rondel::init().unwrap());
 //! ```

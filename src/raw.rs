@@ -4,20 +4,21 @@
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
-use rondel_progress::{Chosen, Description, Fault, Group, Stream, Warn};
-use rondel_schedule::{Collective, Neighbors, Shape};
+use rondel_progress::{Group, Linger};
+use rondel_schedule::Neighbors;
 use rondel_transport::launch::Launcher;
 
-pub use crate::buffer::sealed::View;
-pub use crate::calls::describe::describe_views;
-pub use crate::comm::{Channel, derived_id};
-pub use crate::device::{DeviceMemory, DeviceMemoryMut, OnDevice, on_device};
-pub use crate::relay::Relay;
+pub use rondel_progress::derived_id;
+
+pub use crate::buffers::device::{DeviceMemory, DeviceMemoryMut, OnDevice, on_device};
 pub use crate::tune::TuningFiles;
 use crate::{Comm, Progress, Result, Settings, Tuner};
 
 /// The engine of a rank.
 pub type Engine = crate::Engine;
+
+/// A stream of calls on it.
+pub type Channel = crate::Channel;
 
 /// The world of the ranks of `launcher`.
 pub fn join(settings: &Settings, launcher: &mut dyn Launcher) -> Result<Comm> {
@@ -35,17 +36,17 @@ pub fn spawn_each<R: Send>(
 
 /// [`Comm::finalize`], for a communicator that stays.
 pub fn finalize(comm: &Comm) -> Result<()> {
-    comm.channel.job.finalize()
+    comm.job.finalize()
 }
 
 /// Finishes the pending calls and leaves the job, without waiting for the other ranks.
 pub fn leave(comm: &Comm) {
-    comm.channel.job.leave_alone();
+    comm.job.leave_alone();
 }
 
 /// Leaves a job that has served no call, at once even if its network leads nowhere.
 pub fn abandon(comm: &Comm) {
-    comm.channel.job.engine.close(std::time::Duration::ZERO);
+    comm.job.engine.close(std::time::Duration::ZERO, Linger::Never);
 }
 
 /// A communicator of the same job, whose ranks have agreed on the rest by themselves.
@@ -56,61 +57,24 @@ pub unsafe fn child(comm: &Comm, id: u64, group: Group, neighbors: Option<Arc<Ne
     comm.child(id, group, neighbors, None)
 }
 
-/// The engine that runs the calls of `comm`.
+/// The node of each rank of the job, numbered from 0, unless all are on one.
+pub fn nodes(comm: &Comm) -> Option<&[u32]> {
+    comm.job.nodes.as_deref()
+}
+
+/// The stream of its ordinary calls, with their context and engine.
 ///
 /// # Safety
 /// The caller closes no stream but those that it opens, and collects or detaches no call but those
 /// that it starts. No code that it hands to the engine unwinds.
-pub unsafe fn engine(comm: &Comm) -> &Engine {
-    &comm.channel.job.engine
-}
-
-/// The node of each rank of the job, numbered from 0, unless all are on one.
-pub fn nodes(comm: &Comm) -> Option<&[u32]> {
-    comm.channel.job.nodes.as_deref()
-}
-
-/// The stream of ordinary calls.
 #[inline]
-pub fn channel(comm: &Comm) -> &Channel {
+pub unsafe fn channel(comm: &Comm) -> &Channel {
     &comm.channel
 }
 
-/// The stream of the next persistent call.
-pub fn derive_channel(comm: &Comm) -> Arc<Channel> {
-    comm.derive_channel()
-}
-
-impl Channel {
-    /// What the engine knows it as.
-    #[inline]
-    pub fn stream(&self) -> Stream {
-        self.stream
-    }
-
-    /// This rank's part in a call.
-    #[inline(always)]
-    pub fn shape(&self, collective: Collective, root: usize) -> Shape {
-        self.planner.shape(collective, root)
-    }
-
-    /// Turns `description` into that of this rank's first plan, and gives a relay if a second follows.
-    /// The relay tolerates mistakes, as the engine must, and reports them to `warn`.
-    #[inline(always)]
-    pub fn relay(&self, description: &mut Description, warn: Warn) -> Option<Relay> {
-        Relay::begin_tolerating(&self.planner, description, Some(warn))
-    }
-
-    /// The number of the opaque algorithm that the settings give the call to, if they do.
-    #[inline]
-    pub fn opaque_algorithm(&self, description: &Description) -> Option<u32> {
-        self.planner.opaque_algorithm(description)
-    }
-
-    /// The plan for a call.
-    pub fn plan(&self, description: &Description) -> Result<Chosen, Fault> {
-        self.planner.plan(description)
-    }
+/// How many programs have been bound for `comm` and its copies.
+pub fn binds(comm: &Comm) -> usize {
+    comm.context().binds()
 }
 
 /// What chooses the algorithms.

@@ -10,10 +10,10 @@ use std::alloc::{self, GlobalAlloc, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use deadline::in_time;
-use rondel::{Comm, Datatype, Layout, Max, Progress, Result, Settings, Sum};
+use rondel::{Comm, Datatype, Layout, Max, Progress, Result, Settings, Sum, raw, wait_all};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -198,4 +198,126 @@ fn a_million_broadcasts_to_a_rank_that_sleeps_take_bounded_memory() {
         })
     });
     assert!(growth.iter().all(|&bytes| bytes < 4 * MILLION), "{growth:?} bytes");
+}
+
+/// The cases that still bind a program after their first round, or never stop allocating.
+fn cases_that_stay_cold(comm: &Comm) -> Result<Vec<&'static str>> {
+    let (rank, ranks, mut cold) = (comm.rank(), comm.ranks(), Vec::new());
+    let mut case = |name, step: &mut dyn FnMut(usize) -> Result<()>| {
+        (0..100).try_for_each(&mut *step)?;
+        let (binds, mut steps) = (raw::binds(comm), 100..);
+        let rests = comes_to_rest(comm, 100, || step(steps.next().unwrap()))?;
+        cold.extend((!rests || raw::binds(comm) != binds).then_some(name));
+        Ok::<_, rondel::Error>(())
+    };
+    // The test's own reduction is bound here.
+    comes_to_rest(comm, 0, || Ok(()))?;
+    let (input, mut output) = (vec![1_u64; 64 * ranks], vec![0; 64 * ranks]);
+    case("changing counts", &mut |step| {
+        let count = 1 + step * 7 % 61;
+        comm.allreduce((&input[..count], &mut output[..count]), Sum)?;
+        assert_eq!(output[count - 1], ranks as u64);
+        comm.scan(&mut output[..count], Sum)?;
+        comm.alltoall((&input[..count * ranks], &mut output[..count * ranks]))
+    })?;
+    case("rotating roots", &mut |step| {
+        comm.bcast(&mut output[..1 + step % 13], step % ranks)?;
+        comm.reduce(&mut output[..1 + step % 11], Max, step % ranks)?;
+        comm.barrier()
+    })?;
+    let mut counts = [0; 2].map(|it| vec![it; ranks]);
+    case("v-calls with new counts", &mut |step| {
+        let between = |from: usize, to: usize| (step + 3 * from + 7 * to) % 64;
+        for peer in 0..ranks {
+            (counts[0][peer], counts[1][peer]) = (between(rank, peer), between(peer, rank));
+        }
+        let [sent, received] = counts.each_ref().map(|it| Layout::counts(it));
+        comm.alltoallv((sent.over(&input), received.over(&mut output)))?;
+        (0..ranks).for_each(|peer| counts[0][peer] = between(peer, 0));
+        let (all, own) = (Layout::counts(&counts[0]), &input[..between(rank, 0)]);
+        comm.allgatherv((own, all.over(&mut output)))?;
+        comm.gatherv((own, all.over(&mut output)), step % ranks)
+    })?;
+    let persistent = (1..=100).map(|count| comm.allreduce_init(vec![0_u64; count], Sum));
+    let mut persistent = persistent.collect::<Result<Vec<_>, _>>()?;
+    case("100 persistent calls", &mut |step| {
+        let call = &mut persistent[step % 100];
+        call.start().and_then(|()| call.wait().map(drop))
+    })?;
+    let mut copies = (0..100 * (MOST_RUNS + 1)).map(|_| comm.dup()).collect::<Result<Vec<_>>>()?;
+    case("the first call on each copy", &mut |step| {
+        assert_eq!(raw::binds(&copies[step]), raw::binds(comm));
+        copies[step].allreduce((&input[..4], &mut output[..4]), Sum)
+    })?;
+    copies.clear();
+    case("a control that binds", &mut |step| match step {
+        150 => comm.allreduce(&mut [1_i8], Sum),
+        _ => comm.barrier(),
+    })?;
+    Ok(cold)
+}
+
+#[test]
+fn calls_whose_arguments_change_bind_and_allocate_nothing() {
+    for (ranks, progress) in [(2, Progress::Auto), (3, Progress::Poll)] {
+        for cold in lone_job(progress, ranks, |comm| cases_that_stay_cold(&comm)) {
+            assert_eq!(cold, ["a control that binds"], "{ranks} ranks");
+        }
+    }
+}
+
+#[test]
+fn a_new_tag_for_each_step_leaves_memory_flat() {
+    let growth = lone_job(Progress::Auto, 2, |comm| {
+        let peer = 1 - comm.rank();
+        growth_over_a_million(|step| {
+            if step % 10 == 0 {
+                let received = comm.irecv([0], peer, step as u32)?;
+                comm.send([step], peer, step as u32)?;
+                assert_eq!(received.wait()?, [step]);
+            }
+            Ok(())
+        })
+    });
+    assert!(growth.iter().all(|&bytes| bytes < MILLION / 4), "{growth:?} bytes");
+}
+
+/// Says by how much `burst` raises the heap, and waits until all but a few MiB of that are given back.
+fn peak_of_what_comes_back(comm: &Comm, burst: impl FnOnce() -> Result<()>) -> Result<usize> {
+    comm.barrier()?;
+    let before = BYTES.load(SeqCst);
+    PEAK_BYTES.store(before, SeqCst);
+    comm.barrier()?;
+    burst()?;
+    comm.barrier()?;
+    let (peak, began) = (PEAK_BYTES.load(SeqCst), Instant::now());
+    while BYTES.load(SeqCst) > before + (12 << 20) {
+        assert!(began.elapsed().as_secs() < 10, "{} bytes are kept", BYTES.load(SeqCst) - before);
+        std::thread::sleep(Duration::from_millis(20));
+        comm.progress();
+    }
+    Ok(peak - before)
+}
+
+#[test]
+fn the_memory_of_a_burst_of_calls_is_given_back() {
+    for progress in [Progress::Auto, Progress::Poll] {
+        let peaks = lone_job(progress, 2, |comm| {
+            peak_of_what_comes_back(&comm, || {
+                let requests = (0..100_000).map(|call| comm.iallreduce([call], Sum));
+                Ok(wait_all(requests.collect::<Result<Vec<_>, _>>()?).map(drop)?)
+            })
+        });
+        assert!(peaks[0] > 40 << 20, "the burst took only {peaks:?} bytes");
+    }
+}
+
+#[test]
+fn the_scratch_of_a_long_reduce_is_given_back() {
+    const BYTES: usize = 40 << 20;
+    let peaks = lone_job(Progress::Auto, 3, |comm| {
+        let (chain, mut values) = (comm.using("reduce=chain")?, vec![1_u8; BYTES]);
+        peak_of_what_comes_back(&comm, || chain.reduce(&mut values, Sum, 0))
+    });
+    assert!(peaks[0] >= BYTES, "the reduce took only {peaks:?} bytes");
 }

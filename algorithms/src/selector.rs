@@ -1,9 +1,10 @@
 //! Choosing the algorithm for a call: the one that the user forced, or else the rules' choice.
 //!
 //! The choice depends only on [`Facts`], which all ranks share, so ranks with equal selectors
-//! agree. It is made at every start, and so allocates nothing.
+//! agree.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -143,6 +144,17 @@ impl Selector {
                 .map(|choice| (choice, Reason::Reproducible))
                 .ok_or(SelectError::NoAlgorithm(facts.collective)),
         }
+    }
+
+    /// The sizes around that of a call at which, all else being equal, the choice stays the same.
+    pub fn sizes_like(&self, facts: &Facts) -> RangeInclusive<usize> {
+        let own = self.choose(facts);
+        let differs = |&bytes: &usize| self.choose(&Facts { bytes, ..*facts }) != own;
+        let edges =
+            || self.rules(facts.collective).flat_map(|rule| rule.limits.size_edges(facts.ranks));
+        let below = edges().filter_map(|it| it.checked_sub(1)).filter(|&it| it < facts.bytes);
+        let above = edges().filter(|&it| it > facts.bytes).filter(differs).min();
+        below.filter(differs).max().map_or(0, |it| it + 1)..=above.map_or(usize::MAX, |it| it - 1)
     }
 
     /// The rules of `collective`, in the order in which they are tried.

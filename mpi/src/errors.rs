@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int};
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
-use rondel_progress::{Blame, Failure, Fault};
+use rondel_progress::{CallError, ErrorKind};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Host, SUCCESS, pmpi};
@@ -61,12 +61,12 @@ impl ErrorCodes {
     }
 
     #[cold]
-    pub fn of_failure(&self, host: &Host, failure: &Failure) -> c_int {
-        let class = match (failure.fault.blame(), &failure.fault) {
+    pub fn of_failure(&self, host: &Host, failure: &CallError) -> c_int {
+        let class = match failure.cause.kind() {
             // The one disagreement that a host would notice, so programs expect its class.
-            (_, fault) if fault.is_about_size() => host.err_truncate,
-            (Blame::Disagreement, _) | (_, Fault::Invalid(_)) => host.err_arg,
-            (_, Fault::OutOfMemory(_)) => host.err_no_mem,
+            _ if failure.cause.is_about_size() => host.err_truncate,
+            ErrorKind::Disagreement | ErrorKind::Argument => host.err_arg,
+            ErrorKind::OutOfMemory => host.err_no_mem,
             _ => host.err_other,
         };
         self.of(host, class, failure)

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::time::{Duration, Instant};
 
 use rondel::{Comm, raw};
-use rondel_progress::Failure;
+use rondel_progress::CallError;
 
 use crate::communicators::{Communicator, Communicators};
 use crate::errors::ErrorCodes;
@@ -83,7 +83,7 @@ impl Job {
     pub fn begin(host: Host, world: Comm, quiet: usize, any_thread: bool, on_free: [OnDelete; 2]) {
         let job = Box::into_raw(Box::new(Self {
             // SAFETY: this library handles only calls that it has started, and its hooks only call C.
-            engine: unsafe { raw::engine(&world) }.clone(),
+            engine: unsafe { raw::channel(&world) }.engine().clone(),
             communicators: Communicators::new(&host, world, on_free[0]),
             types: Types::new(&host, on_free[1]),
             operators: Operators::new(&host),
@@ -124,7 +124,7 @@ impl Job {
     }
 
     #[cold]
-    pub fn code_of(&self, failure: &Failure) -> c_int {
+    pub fn code_of(&self, failure: &CallError) -> c_int {
         self.error_codes.of_failure(&self.host, failure)
     }
 

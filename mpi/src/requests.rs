@@ -1,14 +1,14 @@
 //! The requests that a program holds, whose handles no host ever gives out.
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use rondel::raw::{Channel, Relay};
-use rondel_progress::{Description, Operands, Ticket};
+use rondel_progress::{Description, Operands, Relay, Ticket};
+use rondel_transport::Router;
 use slab::Slab;
 
 use crate::communicators::Twin;
-use crate::devices::Sites;
+use crate::devices::{Sites, are_in_use};
 use crate::host::{Abi, Handles, Host};
 use crate::operators::HostOperator;
 use crate::snapshot::Snapshot;
@@ -45,6 +45,25 @@ pub struct Kept {
     pub sites: Sites,
 }
 
+impl Kept {
+    /// Copies the input, if the call reads a snapshot of it.
+    ///
+    /// # Safety
+    /// As for [`Snapshot::take`].
+    #[inline(always)]
+    pub unsafe fn take_snapshot(&self) {
+        if let Some(snapshot) = &self.snapshot {
+            // SAFETY: the caller's promise.
+            unsafe { snapshot.take() };
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.by_host.is_none() && self.relay.is_none() && self.snapshot.is_none() && !are_in_use()
+    }
+}
+
 pub struct Request {
     pub communicator: Twin,
     pub state: State,
@@ -54,7 +73,7 @@ pub struct Request {
 
 /// What each start of a persistent request needs.
 pub struct Persistent {
-    pub channel: Arc<Channel>,
+    pub bound: rondel_progress::Persistent<Router>,
     pub description: Description,
     pub operands: Operands,
     pub snapshot: Option<Box<Snapshot>>,
@@ -157,8 +176,8 @@ impl Requests {
     #[inline(always)]
     pub fn startable(&self, index: usize) -> Option<NonNull<Persistent>> {
         self.with(|table| {
-            let request = table.get(index).filter(|it| it.state == State::Inactive)?;
-            request.persistent.as_deref().map(NonNull::from)
+            let request = table.get_mut(index).filter(|it| it.state == State::Inactive)?;
+            request.persistent.as_deref_mut().map(NonNull::from)
         })
     }
 }

@@ -1,19 +1,17 @@
-//! What a caller says about a call: its description, where its operands lie, and its operator.
+//! What a caller says about a call, apart from its addresses.
 
-use std::ptr::NonNull;
-use std::sync::Arc;
+use std::fmt;
 
-use rondel_schedule::{Collective, Layout, Placement, Plan, Staged};
+use rondel_schedule::{Basic, Buffer, Builtin, Collective, Layout, Placement, Staged};
 
-use crate::Fault;
-use crate::device::Site;
-use crate::kernels::{Basic, Builtin, Kernel};
-
-/// Everything about a call but its addresses. On one stream, equal descriptions get equal plans.
-#[derive(Clone, Debug)]
+/// A call. The fields before the sizes are its **signature**, which decides its program together with
+/// the range that `shared_bytes` falls in. The rest are arguments of one run.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Description {
-    /// What is computed.
+    /// What is computed. A send and its recv are a broadcast between two ranks.
     pub collective: Collective,
+    /// The other end of a send or a recv. Its tag is no part of the signature.
+    pub pair: Option<Pair>,
     /// Whether input and output share memory.
     pub placement: Placement,
     /// Which of them are on a device. In place, both or neither is.
@@ -24,7 +22,11 @@ pub struct Description {
     pub operator: OperatorKind,
     /// The type of all elements, if they have a single basic one.
     pub basic: Option<Basic>,
-    /// The bytes that no block boundary and no reduction may split. At least 1.
+    /// 0 for a call of one program. The programs of a call with a [sequel](crate::Sequel) count from
+    /// 1, up to 3.
+    pub stage: u8,
+    /// The bytes that no block boundary and no reduction may split. At least 1. Every block holds a
+    /// multiple of them.
     pub element_bytes: usize,
     /// The packed size of the input. Of a buffer that the rank lacks, the size that it would have.
     pub input_bytes: usize,
@@ -37,63 +39,112 @@ pub struct Description {
     /// A buffer is cut evenly into the plan's blocks, unless it [varies](Collective::varying_buffers)
     /// and its layout is cut.
     pub layouts: [Option<Layout>; 2],
-    /// 0 for a call of one plan. The plans of a [chain](Sequel) count from 1, up to 3.
-    pub stage: u8,
-    /// What the caller asks of this call alone.
-    pub handling: Handling,
-}
-
-/// What may differ between calls of one stream that are otherwise alike. It is one word.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C, align(8))]
-pub struct Handling {
-    /// Differs between calls whose plans are chosen by different settings.
-    pub variant: u32,
-    /// The call fails once it has been pending for this long. 0 leaves that to the job.
-    pub timeout_ms: u32,
-}
-
-/// The small fields, which compare faster as bytes than as enums.
-type Kinds = (Collective, Placement, Staged, OperatorKind, Option<Basic>, u8);
-
-/// Written out, since every warm start compares two.
-impl PartialEq for Description {
-    #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        let sizes =
-            |it: &Self| [it.element_bytes, it.input_bytes, it.output_bytes, it.shared_bytes];
-        let is_plain = |it: &Self| matches!(it.layouts, [None, None]);
-        // SAFETY: each is one byte, which alone tells its values apart.
-        let kinds = |it: &Self| unsafe {
-            let fields = (it.collective, it.placement, it.staged, it.operator, it.basic, it.stage);
-            std::mem::transmute::<Kinds, [u8; 6]>(fields)
-        };
-        kinds(self) == kinds(other)
-            && self.root == other.root
-            && self.handling == other.handling
-            && sizes(self) == sizes(other)
-            && ((is_plain(self) && is_plain(other)) || self.layouts == other.layouts)
-    }
 }
 
 impl Description {
     /// A call of `collective` that moves no bytes.
-    #[inline(always)]
+    #[inline]
     pub const fn empty(collective: Collective) -> Self {
         Self {
             collective,
+            pair: None,
             placement: Placement::Apart,
             staged: Staged::NONE,
             root: 0,
             operator: OperatorKind::None,
             basic: None,
+            stage: 0,
             element_bytes: 1,
             input_bytes: 0,
             output_bytes: 0,
             shared_bytes: 0,
             layouts: [None, None],
-            stage: 0,
-            handling: Handling { variant: 0, timeout_ms: 0 },
+        }
+    }
+
+    /// Gives one that has none the layouts of its input and its output.
+    #[inline(always)]
+    pub fn lay_out(&mut self, input: Option<Layout>, output: Option<Layout>) {
+        // The result of a reduce-scatter in place takes the first packed bytes of the input.
+        let is_over_input =
+            self.placement == Placement::InPlace && self.collective == Collective::ReduceScatter;
+        let output = if is_over_input { input.clone() } else { output };
+        std::mem::forget(std::mem::replace(&mut self.layouts, [input, output]));
+    }
+
+    /// Drops its layouts, so that it can be forgotten. That takes no call if it has none, as dropping
+    /// it would.
+    #[inline(always)]
+    pub fn discard_layouts(&mut self) {
+        if self.layouts[0].is_some() || self.layouts[1].is_some() {
+            self.layouts = [None, None];
+        }
+    }
+
+    /// What is called.
+    #[inline]
+    pub fn kind(&self) -> CallKind {
+        self.pair.map_or(CallKind::Collective(self.collective), CallKind::Pair)
+    }
+
+    /// The signature in one word.
+    #[inline(always)]
+    pub(crate) fn signature(&self) -> u64 {
+        let (rank, role) =
+            self.pair.map_or((self.root, 0), |it| (it.peer as u32, 1 + u64::from(it.is_sender)));
+        self.collective as u64
+            | self.operator.code() << 5
+            | self.basic.map_or(0, |basic| basic as u64 + 1) << 10
+            | u64::from(self.placement == Placement::InPlace) << 15
+            | u64::from(self.staged.has(Buffer::Input)) << 16
+            | u64::from(self.staged.has(Buffer::Output)) << 17
+            | role << 18
+            | u64::from(self.stage) << 20
+            | u64::from(rank) << 32
+    }
+}
+
+/// A collective, or one end of a point-to-point message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallKind {
+    /// All ranks of the communicator make it.
+    Collective(Collective),
+    /// A send or a recv.
+    Pair(Pair),
+}
+
+/// This rank's end of a point-to-point message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pair {
+    /// The rank at the other end.
+    pub peer: usize,
+    /// The sends and the recvs with one tag meet in order.
+    pub tag: u32,
+    /// Whether this end sends.
+    pub is_sender: bool,
+}
+
+impl CallKind {
+    /// A send and its recv are a broadcast between two ranks.
+    pub fn collective(self) -> Collective {
+        if let Self::Collective(collective) = self { collective } else { Collective::Bcast }
+    }
+
+    /// The other end, if it is a send or a recv.
+    pub fn pair(self) -> Option<Pair> {
+        if let Self::Pair(pair) = self { Some(pair) } else { None }
+    }
+}
+
+/// As in `bcast`, or `send to rank 1 with tag 0`.
+impl fmt::Display for CallKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Collective(collective) => collective.fmt(f),
+            Self::Pair(Pair { peer, tag, is_sender }) => {
+                let call = if *is_sender { "send to" } else { "recv from" };
+                write!(f, "{call} rank {peer} with tag {tag}")
+            }
         }
     }
 }
@@ -112,75 +163,38 @@ pub enum OperatorKind {
 }
 
 impl OperatorKind {
+    const OTHERS: [Self; 3] = [Self::None, Self::Ordered, Self::Commutative];
+
     /// Whether operands may be taken in any order.
     pub fn commutes(self) -> bool {
         self != Self::Ordered
     }
+
+    /// Which of ours it is, if any.
+    #[inline]
+    pub fn builtin(self) -> Option<Builtin> {
+        if let Self::Builtin(builtin) = self { Some(builtin) } else { None }
+    }
+
+    /// Below 32.
+    #[inline]
+    pub(crate) fn code(self) -> u64 {
+        let other = u64::from(self == Self::Ordered) + 2 * u64::from(self == Self::Commutative);
+        self.builtin().map_or(Builtin::ALL.len() as u64 + other, |builtin| builtin as u64)
+    }
+
+    pub(crate) fn from_code(code: usize) -> Option<Self> {
+        Builtin::ALL.iter().copied().map(Self::Builtin).chain(Self::OTHERS).nth(code)
+    }
 }
 
-/// A [`Kernel`] with state. It may panic.
-pub type Closure =
-    unsafe fn(state: *const (), to: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-
-/// The code that a reduce step runs, on whole packed elements that may be misaligned.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Operator {
-    /// The call reduces nothing.
-    #[default]
-    None,
-    /// A built-in operator.
-    Kernel(Kernel),
-    /// A user's operator, and the state to call it with.
-    Closure(Closure, *const ()),
-}
-
-/// Where one of a call's two buffers lies.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Memory {
-    /// Its first byte. Never used if the rank has no such buffer.
-    pub base: *mut u8,
-    /// The way to its device, if it is [staged](Description::staged).
-    pub site: Option<NonNull<Site>>,
-}
-
-/// The addresses of a call.
-///
-/// Whoever starts a call promises that until it ends, on any thread: the input can be read if the
-/// rank [has one](rondel_schedule::Shape::has_input), and written too if the call is in place; the
-/// output can be written if the rank [writes one](rondel_schedule::Shape::writes_output), and read
-/// at the root of a broadcast; both hold as many packed bytes as described, where
-/// their layouts say; and the operator and the sequel can be called. In place, a buffer that lies
-/// [inside the other](rondel_schedule::Aliasing) is never used, and needs no such promise. A staged
-/// buffer keeps it on the device of its site, which stays too.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Operands {
-    /// The input.
-    pub input: Memory,
-    /// The output.
-    pub output: Memory,
-    /// The operator.
-    pub operator: Operator,
-    /// What follows when this plan has finished.
-    pub sequel: Option<Sequel>,
-}
-
-/// Makes a call a chain of plans, each bound with what the last one received.
-#[derive(Clone, Copy, Debug)]
-pub struct Sequel {
-    /// Gives the next plan, or `None` if the call is over. It runs as an operator does, and may panic.
-    pub next: unsafe fn(state: *mut ()) -> Result<Option<Stage>, Fault>,
-    /// What it is called with.
-    pub state: *mut (),
-}
-
-/// A later plan of a chain. Its operands keep the same promise as the first one's.
-pub type Stage = (Description, Chosen, Operands);
-
-/// The plan that was chosen for a description.
-#[derive(Clone, Debug)]
-pub struct Chosen {
-    /// This rank's plan.
-    pub plan: Arc<Plan>,
-    /// Identifies the algorithm among those of the collective. Below 2^17.
-    pub algorithm: u32,
+impl fmt::Display for OperatorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Ordered => f.write_str("a user's that keeps order"),
+            Self::Commutative => f.write_str("a user's that commutes"),
+            Self::Builtin(builtin) => builtin.fmt(f),
+        }
+    }
 }

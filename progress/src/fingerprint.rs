@@ -1,19 +1,39 @@
 //! What both ends of a message must agree on. Every frame of a call carries it.
 
-use rondel_schedule::{Collective, Layout, SharedSize};
+use std::fmt;
 
-use crate::kernels::{Basic, Builtin};
-use crate::{Description, Fault, OperatorKind, are_interchangeable};
+use rondel_algorithms::Choice;
+use rondel_schedule::{Basic, Collective, Layout, SharedSize};
 
-/// Gives the name of an algorithm from its [number](crate::Chosen::algorithm).
-pub type AlgorithmNamer = fn(Collective, u32) -> String;
+use crate::description::{Description, OperatorKind};
+use crate::mistake::are_interchangeable;
 
+/// The name of the algorithm with this number.
+pub fn algorithm_name(collective: Collective, id: u32) -> String {
+    Choice::from_id(collective, id).map_or_else(|| format!("number {id}"), |it| it.to_string())
+}
+
+/// A call as its ranks compare it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fingerprint {
     /// The fields below, packed.
-    pub signature: u64,
+    fields: u64,
     /// The shared size, and above it the size of a reduction's elements if they have no basic type.
-    pub bytes: u64,
+    sizes: u64,
+}
+
+/// What two fingerprints differ in first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Collective,
+    Root,
+    Argument,
+    Operator,
+    ElementType,
+    Size,
+    ElementSize,
+    Counts,
+    Algorithm,
 }
 
 const SIZE_BITS: u32 = 48;
@@ -27,6 +47,12 @@ struct Field {
     bits: u32,
 }
 
+impl Field {
+    const fn mask(self) -> u64 {
+        ((1 << self.bits) - 1) << self.shift
+    }
+}
+
 /// Or the digest of the counts, in a collective whose ranks share them.
 const ROOT: Field = Field { shift: 0, bits: 30 };
 const STAGE: Field = Field { shift: 30, bits: 2 };
@@ -35,131 +61,74 @@ const OPERATOR: Field = Field { shift: 37, bits: 5 };
 const BASIC: Field = Field { shift: 42, bits: 5 };
 const ALGORITHM: Field = Field { shift: 47, bits: 17 };
 
-/// Built-in operators follow these in the operator field.
-const OTHER_OPERATORS: [&str; 3] = ["none", "a user's that keeps order", "a user's that commutes"];
-
 /// 0 if all blocks are equal, which a rank may also say by giving no counts.
-fn counts_digest(description: &Description) -> u32 {
+fn counts_digest(description: &Description) -> u64 {
     let mut sides = description.layouts.iter().zip(description.collective.varying_buffers());
     let layout = sides.find_map(|(layout, varies)| layout.as_ref().filter(|_| varies));
     let is_uneven = |layout: &&Layout| {
         layout.blocks().windows(2).any(|it| it[0].packed.len() != it[1].packed.len())
     };
-    layout.filter(is_uneven).map_or(0, Layout::digest)
+    u64::from(layout.filter(is_uneven).map_or(0, Layout::digest)) & ROOT.mask()
 }
 
 impl Fingerprint {
-    pub fn new(description: &Description, algorithm: u32) -> Self {
-        let operator = match description.operator {
-            OperatorKind::None => 0,
-            OperatorKind::Ordered => 1,
-            OperatorKind::Commutative => 2,
-            OperatorKind::Builtin(builtin) => builtin as u64 + OTHER_OPERATORS.len() as u64,
-        };
-        let root = match description.collective.shared_size() {
-            SharedSize::Counts => counts_digest(description) & ((1 << ROOT.bits) - 1),
-            _ => description.root,
-        };
-        let signature = u64::from(root) << ROOT.shift
+    /// That of any call with the signature of `description`, but for its sizes.
+    pub fn of_signature(description: &Description, algorithm: u32) -> Self {
+        let fields = u64::from(description.root) << ROOT.shift
             | u64::from(description.stage & 3) << STAGE.shift
             | (description.collective as u64) << COLLECTIVE.shift
-            | operator << OPERATOR.shift
+            | description.operator.code() << OPERATOR.shift
             | description.basic.map_or(0, |basic| basic as u64 + 1) << BASIC.shift
             | u64::from(algorithm) << ALGORITHM.shift;
-        let is_opaque = description.collective.reduces() && description.basic.is_none();
-        let element = if is_opaque { (description.element_bytes as u64) << SIZE_BITS } else { 0 };
-        Self { signature, bytes: description.shared_bytes as u64 | element }
+        Self { fields, sizes: 0 }
+    }
+
+    /// Whether calls with the signature of `description` differ only in their [size](Self::with_size).
+    pub fn is_plain(description: &Description) -> bool {
+        (description.basic.is_some() || !description.collective.reduces())
+            && description.collective.shared_size() != SharedSize::Counts
+    }
+
+    /// The same with the sizes of `description`.
+    #[inline(never)]
+    pub fn sized(mut self, description: &Description) -> Self {
+        self.sizes = description.shared_bytes as u64;
+        if description.basic.is_none() && description.collective.reduces() {
+            self.sizes |= (description.element_bytes as u64) << SIZE_BITS;
+        }
+        if description.collective.shared_size() == SharedSize::Counts {
+            self.fields |= counts_digest(description);
+        }
+        self
     }
 
     /// That of a call of which no size or algorithm is known.
     pub fn bare(collective: Collective) -> Self {
-        Self::new(&Description::empty(collective), NO_ALGORITHM)
+        Self::of_signature(&Description::empty(collective), NO_ALGORITHM)
+    }
+
+    #[inline]
+    pub fn from_words([fields, sizes]: [u64; 2]) -> Self {
+        Self { fields, sizes }
+    }
+
+    #[inline]
+    pub fn words(self) -> [u64; 2] {
+        [self.fields, self.sizes]
+    }
+
+    /// The same with this size: the shared one or, if ranks share none, that of one message.
+    #[inline]
+    pub fn with_size(self, bytes: usize) -> Self {
+        Self { sizes: bytes as u64, ..self }
+    }
+
+    pub fn size(self) -> usize {
+        (self.sizes & ((1 << SIZE_BITS) - 1)) as usize
     }
 
     pub fn collective(self) -> Collective {
         Collective::ALL.get(self.get(COLLECTIVE)).copied().unwrap_or(Collective::Barrier)
-    }
-
-    fn size(self) -> u64 {
-        self.bytes & ((1 << SIZE_BITS) - 1)
-    }
-
-    /// As in `bcast of 64 bytes with root 2 by chain`.
-    pub fn describe(self, namer: AlgorithmNamer) -> String {
-        let collective = self.collective();
-        let mut words = collective.to_string();
-        if self.algorithm() != NO_ALGORITHM {
-            if collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing
-            {
-                words += &format!(" of {} bytes", self.size());
-            }
-            if collective.has_root() {
-                words += &format!(" with root {}", self.get(ROOT));
-            }
-            words += &format!(" by {}", namer(collective, self.algorithm()));
-        }
-        words
-    }
-
-    /// The fault, if `rank` has this for a message and `peer` has `theirs`.
-    #[cold]
-    pub fn disagreement(
-        self,
-        theirs: Self,
-        rank: usize,
-        peer: u32,
-        namer: AlgorithmNamer,
-    ) -> Option<Fault> {
-        let (what, [ours, theirs]) = self.difference(theirs, namer)?;
-        Some(Fault::disagreement(what, [(rank, ours), (peer as usize, theirs)]))
-    }
-
-    /// The same for two fingerprints of one call, which may be those of different plans of a chain,
-    /// or hold the sizes of different messages. Types that are interchangeable keep no rank waiting,
-    /// so they are left for the receiver of a message to judge.
-    pub fn contradiction(
-        self,
-        theirs: Self,
-        rank: usize,
-        peer: u32,
-        namer: AlgorithmNamer,
-    ) -> Option<Fault> {
-        let are_other_plans =
-            self.stage() != theirs.stage() && self.stage().min(theirs.stage()) > 0;
-        let shares_no_size = self.collective().shared_size() == SharedSize::Nothing;
-        // Ranks that exchange nothing may differ in the type of what they only move.
-        let shares_type = self.collective().reduces() || self.collective() == Collective::Bcast;
-        let ignored = if shares_type { 0 } else { ((1 << BASIC.bits) - 1) << BASIC.shift };
-        let comparable = |print: Self| {
-            let print = Self { signature: print.signature & !ignored, ..print };
-            let fields = [COLLECTIVE, ROOT].map(|it| (print.get(it) as u64) << it.shift);
-            match (are_other_plans, shares_no_size && self.collective() == theirs.collective()) {
-                (true, _) => Self { signature: fields[0] | fields[1], bytes: 0 },
-                (_, true) => Self { bytes: 0, ..print },
-                _ => print,
-            }
-        };
-        let theirs = theirs.with_harmless_type_of(self).0;
-        comparable(self).disagreement(comparable(theirs), rank, peer, namer)
-    }
-
-    /// If `other` has a different element type that gives the same result: this with that type, and
-    /// the types of `other` and of this.
-    pub fn with_harmless_type_of(self, other: Self) -> (Self, Option<[Basic; 2]>) {
-        let types = other.basic().zip(self.basic()).map(<[Basic; 2]>::from);
-        let is_users = self.collective().reduces() && self.builtin().is_none();
-        let is_harmless = |types| !is_users && are_interchangeable(types, self.builtin());
-        let types = types.filter(|&it| it[0] != it[1] && is_harmless(it));
-        let change = types.map_or(0, |_| (self.get(BASIC) ^ other.get(BASIC)) as u64);
-        (Self { signature: self.signature ^ change << BASIC.shift, ..self }, types)
-    }
-
-    fn basic(self) -> Option<Basic> {
-        Basic::ALL.get(self.get(BASIC).checked_sub(1)?).copied()
-    }
-
-    fn builtin(self) -> Option<Builtin> {
-        Builtin::ALL.get(self.get(OPERATOR).checked_sub(OTHER_OPERATORS.len())?).copied()
     }
 
     pub fn stage(self) -> usize {
@@ -170,52 +139,114 @@ impl Fingerprint {
         self.get(ALGORITHM) as u32
     }
 
-    fn get(self, field: Field) -> usize {
-        (self.signature >> field.shift & ((1 << field.bits) - 1)) as usize
+    pub fn basic(self) -> Option<Basic> {
+        Basic::ALL.get(self.get(BASIC).checked_sub(1)?).copied()
     }
 
-    /// What differs first, with this value and the other's.
-    fn difference(self, other: Self, namer: AlgorithmNamer) -> Option<(&'static str, [String; 2])> {
+    fn operator(self) -> Option<OperatorKind> {
+        OperatorKind::from_code(self.get(OPERATOR))
+    }
+
+    fn get(self, field: Field) -> usize {
+        ((self.fields & field.mask()) >> field.shift) as usize
+    }
+
+    /// What is left to compare of two fingerprints of one call, which may be those of different
+    /// stages, or hold the sizes of different messages. Types that are interchangeable keep no rank
+    /// waiting, so they are left for the receiver of a message to judge.
+    pub fn comparable_with(self, theirs: Self) -> [Self; 2] {
+        let are_other_stages =
+            self.stage() != theirs.stage() && self.stage().min(theirs.stage()) > 0;
+        let collective = self.collective();
+        let shares_no_size =
+            collective.shared_size() == SharedSize::Nothing && collective == theirs.collective();
+        // Ranks that exchange nothing may differ in the type of what they only move.
+        let shares_type = collective.reduces() || collective == Collective::Bcast;
+        let kept = match (are_other_stages, shares_type) {
+            (true, _) => COLLECTIVE.mask() | ROOT.mask(),
+            (false, true) => u64::MAX,
+            (false, false) => !BASIC.mask(),
+        };
+        [self, theirs.with_harmless_type_of(self).0].map(|Self { fields, sizes }| Self {
+            fields: fields & kept,
+            sizes: if are_other_stages || shares_no_size { 0 } else { sizes },
+        })
+    }
+
+    /// If `other` has a different element type that gives the same result: this with that type, and
+    /// the types of `other` and of this.
+    pub fn with_harmless_type_of(self, other: Self) -> (Self, Option<[Basic; 2]>) {
+        let types = other.basic().zip(self.basic()).map(<[Basic; 2]>::from);
+        let builtin = self.operator().and_then(OperatorKind::builtin);
+        let is_users = self.collective().reduces() && builtin.is_none();
+        let types =
+            types.filter(|&it| it[0] != it[1] && !is_users && are_interchangeable(it, builtin));
+        let change = types.map_or(0, |_| (self.fields ^ other.fields) & BASIC.mask());
+        (Self { fields: self.fields ^ change, ..self }, types)
+    }
+
+    /// What differs first, unless the two can meet.
+    pub fn difference(self, other: Self) -> Option<Subject> {
         let differs = |field| self.get(field) != other.get(field);
-        let both = |show: &dyn Fn(Self) -> Option<String>| {
-            [self, other].map(|print| show(print).unwrap_or_else(|| "another".to_owned()))
-        };
-        let collective = |print: Self| Collective::ALL.get(print.get(COLLECTIVE)).copied();
-        let operator = |print: Self| match print.get(OPERATOR).checked_sub(OTHER_OPERATORS.len()) {
-            Some(builtin) => Builtin::ALL.get(builtin).map(Builtin::to_string),
-            None => Some(OTHER_OPERATORS[print.get(OPERATOR)].to_owned()),
-        };
-        let algorithm = |print: Self| Some(namer(collective(print)?, print.get(ALGORITHM) as u32));
-        let own = collective(self)?;
+        let own = self.collective();
         // Data that is only moved may be bytes to one end, and nothing has no type.
         let is_typed =
-            own.reduces() || (self.bytes > 0 && self.basic().and(other.basic()).is_some());
-        // The algorithm comes last, since any other difference may have caused its.
-        Some(if differs(COLLECTIVE) {
-            ("collective", both(&|print| Some(collective(print)?.to_string())))
-        } else if differs(ROOT) && own.has_root() {
-            ("root", both(&|print| Some(print.get(ROOT).to_string())))
-        } else if differs(STAGE) && matches!(own, Collective::Gatherv | Collective::Scatterv) {
-            // Here the stage follows from the algorithm, and the sizes from the stage.
-            ("algorithm", both(&algorithm))
-        } else if differs(STAGE) {
-            let form =
-                |print: Self| if print.stage() == 0 { "a buffer" } else { "a described value" };
-            ("argument", both(&|print| Some(form(print).to_owned())))
-        } else if differs(OPERATOR) {
-            ("operator", both(&operator))
-        } else if differs(BASIC) && is_typed {
-            ("element type", both(&|print| Some(print.basic()?.to_string())))
-        } else if self.size() != other.size() {
-            ("size", both(&|print| Some(format!("{} bytes", print.size()))))
-        } else if self.bytes != other.bytes {
-            ("element type", both(&|it| Some(format!("one of {} bytes", it.bytes >> SIZE_BITS))))
-        } else if differs(ROOT) {
-            ("counts", both(&|print| Some(format!("those with digest {:x}", print.get(ROOT)))))
-        } else if differs(ALGORITHM) {
-            ("algorithm", both(&algorithm))
-        } else {
-            return None;
-        })
+            own.reduces() || (self.sizes > 0 && self.basic().and(other.basic()).is_some());
+        // Here the stage follows from the algorithm, and the sizes from the stage.
+        let may_relay = matches!(own, Collective::Gatherv | Collective::Scatterv);
+        let checks = [
+            (differs(COLLECTIVE), Subject::Collective),
+            (differs(ROOT) && own.has_root(), Subject::Root),
+            (differs(STAGE), if may_relay { Subject::Algorithm } else { Subject::Argument }),
+            (differs(OPERATOR), Subject::Operator),
+            (differs(BASIC) && is_typed, Subject::ElementType),
+            (self.size() != other.size(), Subject::Size),
+            (self.sizes != other.sizes, Subject::ElementSize),
+            (differs(ROOT), Subject::Counts),
+            // It comes last, since any other difference may have caused its.
+            (differs(ALGORITHM), Subject::Algorithm),
+        ];
+        checks.into_iter().find(|it| it.0).map(|it| it.1)
+    }
+
+    /// The name of `subject`, and its value here.
+    pub fn show(self, subject: Subject) -> (&'static str, String) {
+        let or_another = |value: Option<String>| value.unwrap_or_else(|| "another".to_owned());
+        match subject {
+            Subject::Collective => ("collective", self.collective().to_string()),
+            Subject::Root => ("root", self.get(ROOT).to_string()),
+            Subject::Argument if self.stage() == 0 => ("argument", "a buffer".to_owned()),
+            Subject::Argument => ("argument", "a described value".to_owned()),
+            Subject::Operator => ("operator", or_another(self.operator().map(|it| it.to_string()))),
+            Subject::ElementType => {
+                ("element type", or_another(self.basic().map(|it| it.to_string())))
+            }
+            Subject::Size => ("size", format!("{} bytes", self.size())),
+            Subject::ElementSize => {
+                ("element type", format!("one of {} bytes", self.sizes >> SIZE_BITS))
+            }
+            Subject::Counts => ("counts", format!("those with digest {:x}", self.get(ROOT))),
+            Subject::Algorithm => {
+                ("algorithm", algorithm_name(self.collective(), self.algorithm()))
+            }
+        }
+    }
+}
+
+/// As in `bcast of 64 bytes with root 2 by chain`.
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let collective = self.collective();
+        write!(f, "{collective}")?;
+        if self.algorithm() == NO_ALGORITHM {
+            return Ok(());
+        }
+        if collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing {
+            write!(f, " of {} bytes", self.size())?;
+        }
+        if collective.has_root() {
+            write!(f, " with root {}", self.get(ROOT))?;
+        }
+        write!(f, " by {}", algorithm_name(collective, self.algorithm()))
     }
 }

@@ -1,34 +1,50 @@
-//! Running plans. Internal to `rondel`: no item here is stable.
+//! The untyped core that runs calls. Internal to `rondel`: no item here is stable.
 //!
-//! The [`Executor`] is a state machine that moves the steps of calls over a transport. The
-//! [`Engine`] shares one between a rank's threads, and decides who drives it and who sleeps.
+//! A front end turns its arguments into a [`Description`] and [`Operands`], and hands them to a
+//! [`Channel`]. The channel's [`Context`] finds the [`Program`] for the call, and the [`Engine`] runs
+//! that on the rank's [`Endpoint`].
 
-mod binding;
-mod cargo;
+mod channel;
+mod context;
 mod description;
 pub mod device;
+mod endpoint;
 mod engine;
-mod executor;
-mod failure;
+mod error;
 mod fingerprint;
 mod float_mode;
 mod group;
+mod header;
+mod health;
 pub mod kernels;
 mod mistake;
 pub mod pack;
-mod pool;
-mod timeline;
+mod program;
+mod relay;
+mod run;
+mod shorten;
+mod user_code;
 
-pub use binding::shortened;
-pub use description::{
-    Chosen, Closure, Description, Handling, Memory, Operands, Operator, OperatorKind, Sequel, Stage,
+pub use channel::{Channel, Persistent, derived_id};
+pub use context::{
+    Access, Context, Elements, Invalid, View, accesses, check_shape, communicator_name, describe,
+    moved_type,
 };
+pub use description::{CallKind, Description, OperatorKind, Pair};
+pub use endpoint::Endpoint;
 pub use engine::{Engine, Linger, Progress};
-pub use executor::{Complaint, Executor, Farewell, StallLimits, Stream, Ticket, contain};
-pub use failure::{Blame, Failure, Fault, Outcome};
-pub use fingerprint::AlgorithmNamer;
+pub use error::{CallError, Cause, Disagreement, ErrorKind, Outcome, Stall, Summary};
+pub use fingerprint::algorithm_name;
 pub use float_mode::FloatMode;
-pub use group::{Group, Pair};
+pub use group::Group;
+pub use health::{Farewell, StallLimits};
 pub use mistake::{Difference, Mistake, Warn, are_interchangeable};
+pub use program::Program;
+pub use relay::Relay;
 pub use rondel_schedule::words::panic_message;
-pub use timeline::{CallFacts, Recorder, StepFacts, TimedCall, TimedStep, Timeline};
+pub use run::{
+    CallFacts, Closure, Memory, Operands, Operator, Recorder, Sequel, Stage, Start, StepFacts,
+    Stream, Ticket, TimedCall, TimedStep, Timeline,
+};
+pub use shorten::shortened;
+pub use user_code::{catching, clean_up};

@@ -4,9 +4,7 @@
 
 use std::fmt;
 
-use rondel_schedule::Collective;
-
-use crate::kernels::{Basic, Builtin};
+use rondel_schedule::{Basic, Builtin, Collective};
 
 /// Tells the user of a mistake that was tolerated. It must not unwind.
 pub type Warn = fn(&Mistake);

@@ -14,7 +14,7 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rondel_progress::{Fault, Operator, Progress, Ticket};
+use rondel_progress::{Cause, Operator, Progress, Ticket};
 use rondel_transport::{Liveness, shm};
 
 use deadline::{DEADLINE, in_time};
@@ -114,10 +114,10 @@ fn a_panic_in_the_engine_fails_the_calls_that_other_threads_and_tasks_wait_for()
         alone.engine.detach(alone.start(1 << 20));
 
         panicking.join().unwrap_err();
-        assert_eq!(following.join().unwrap(), Err(Fault::EnginePanicked));
+        assert_eq!(following.join().unwrap(), Err(Cause::EnginePanicked));
         rung.recv().unwrap();
-        assert_eq!(rank.wait(polled), Err(Fault::EnginePanicked));
-        rank.engine.close(FOR_EVER);
+        assert_eq!(rank.wait(polled), Err(Cause::EnginePanicked));
+        rank.close(FOR_EVER);
     });
 }
 
@@ -139,8 +139,8 @@ fn peers_take_an_engine_that_has_panicked_for_dead_while_it_is_kept() {
 fn closing_again_does_not_wait_for_a_full_ring() {
     let [sender, _receiver] = job();
     (0..1000).for_each(|_| sender.engine.detach(sender.start(8)));
-    sender.engine.close(Duration::ZERO);
-    in_time(move || sender.engine.close(FOR_EVER));
+    sender.close(Duration::ZERO);
+    in_time(move || sender.close(FOR_EVER));
 }
 
 #[test]
@@ -162,5 +162,25 @@ fn a_rank_that_only_tests_notices_that_a_peer_has_died() {
         assert!(began.elapsed() < DEADLINE, "the call is still pending");
         thread::sleep(Duration::from_millis(1));
     }
-    assert_eq!(receiver.wait(ticket), Err(Fault::PeerLeft(0)));
+    assert_eq!(receiver.wait(ticket), Err(Cause::PeerLeft(0)));
+}
+
+#[test]
+fn a_sequel_holds_up_no_other_thread_and_its_panic_fails_only_its_call() {
+    in_time(|| {
+        let [rank, _] = job();
+        let (rank, (has_begun, begun), (may_end, ends)) =
+            (rank.alone(), mpsc::channel(), mpsc::channel());
+        let same = rank.clone();
+        let sequel = move || {
+            has_begun.send(()).unwrap();
+            ends.recv().unwrap_or_else(|_| panic!("boom"))
+        };
+        let calling = thread::spawn(move || same.wait(same.start_with_sequel(8, sequel)));
+        begun.recv().unwrap();
+        assert_eq!(rank.wait(rank.start(8)), Ok(()));
+        drop(may_end);
+        assert_eq!(calling.join().unwrap(), Err(Cause::OperatorPanicked("boom".to_owned())));
+        assert_eq!(rank.wait(rank.start(8)), Ok(()));
+    });
 }

@@ -10,7 +10,6 @@
 #![forbid(unsafe_code)]
 
 mod builder;
-mod cache;
 mod collective;
 mod compile;
 mod datatype;
@@ -29,12 +28,11 @@ mod verify;
 pub mod words;
 
 pub use builder::{Builder, doublings};
-pub use cache::PlanCache;
 pub use collective::{Collective, SharedSize, UnknownCollective};
 pub use compile::{CompileError, Flaw, Location, PASSES, Pass, compile, compile_staged, snapshots};
 pub use datatype::{Datatype, DatatypeError, Member, Nested, Order, Parts, Pattern};
 pub use grid::{Grid, GridError};
-pub use layout::{Layout, LayoutBlock};
+pub use layout::{Layout, LayoutBlock, LayoutBuilder};
 pub use names::{Basic, Builtin};
 pub use neighbors::Neighbors;
 pub use nodes::Nodes;

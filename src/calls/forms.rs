@@ -3,7 +3,7 @@
 /// Defines the forms of a collective.
 ///
 /// Each takes `buffers: B` and then the listed parameters, and `$arguments` makes its
-/// [`Arguments`](super::Arguments) from those.
+/// [`Arguments`](super::arguments::Arguments) from those.
 macro_rules! forms {
     ($(
         $(#[$doc:meta])*
@@ -17,7 +17,7 @@ macro_rules! forms {
             pub fn $blocking<B: $bound + crate::Borrowed $(, $generic: $generic_bound)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> crate::Result<()> {
-                self.channel.run(buffers, $arguments)
+                super::launch::run(&self.channel, buffers, $arguments)
             }
 
             #[doc = concat!("Starts [`", stringify!($blocking), "`](Self::", stringify!($blocking), ") on buffers that it owns until it ends.")]
@@ -25,14 +25,14 @@ macro_rules! forms {
             pub fn $nonblocking<B: $bound + 'static $(, $generic: $generic_bound + 'static)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> Result<crate::Request<B>, crate::Failed<B>> {
-                self.channel.start_owned(buffers, $arguments)
+                super::launch::start_owned(&self.channel, buffers, $arguments)
             }
 
             #[doc = concat!("Sets up [`", stringify!($blocking), "`](Self::", stringify!($blocking), ") to be started many times.")]
             pub fn $persistent<B: $bound + 'static $(, $generic: $generic_bound + 'static)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> Result<crate::Persistent<B>, crate::Failed<B>> {
-                crate::Persistent::new(self.derive_channel(), buffers, $arguments)
+                crate::Persistent::new(self, buffers, $arguments)
             }
         }
 
@@ -41,13 +41,13 @@ macro_rules! forms {
             pub fn $nonblocking<B: $bound + crate::Borrowed + 'scope $(, $generic: $generic_bound + 'scope)*>(
                 &'scope self, buffers: B $(, $parameter: $type)*
             ) -> crate::Result<crate::Request<B, crate::Scoped<'scope>>> {
-                self.start(&self.comm.channel, buffers, $arguments)
+                self.start(buffers, $arguments)
             }
         }
     )*};
 }
 
-/// Defines the forms of one end of a point-to-point call. All use the stream of their peer and tag.
+/// Defines the forms of one end of a point-to-point call. `$arguments` makes its arguments from that end.
 macro_rules! pair_forms {
     ($(
         $(#[$doc:meta])*
@@ -57,15 +57,16 @@ macro_rules! pair_forms {
         impl crate::Comm {
             $(#[$doc])*
             pub fn $blocking<B: $bound $(+ $borrowed)?>(&self, buffer: B, peer: usize, tag: u32) -> crate::Result<()> {
-                self.pair_channel(Pair { peer, tag, is_sender: $is_sender })?.run(buffer, $arguments)
+                let pair = self.checked(Pair { peer, tag, is_sender: $is_sender })?;
+                super::launch::run(&self.channel, buffer, $arguments(pair))
             }
 
             #[doc = concat!("Starts [`", stringify!($blocking), "`](Self::", stringify!($blocking), ") on a buffer that it owns until it ends.")]
             pub fn $nonblocking<B: $bound + 'static>(
                 &self, buffer: B, peer: usize, tag: u32,
             ) -> Result<crate::Request<B>, crate::Failed<B>> {
-                match self.pair_channel(Pair { peer, tag, is_sender: $is_sender }) {
-                    Ok(channel) => channel.start_owned(buffer, $arguments),
+                match self.checked(Pair { peer, tag, is_sender: $is_sender }) {
+                    Ok(pair) => super::launch::start_owned(&self.channel, buffer, $arguments(pair)),
                     Err(error) => Err(crate::Failed { error, buffers: buffer }),
                 }
             }
@@ -74,8 +75,8 @@ macro_rules! pair_forms {
             pub fn $persistent<B: $bound + 'static>(
                 &self, buffer: B, peer: usize, tag: u32,
             ) -> Result<crate::Persistent<B>, crate::Failed<B>> {
-                match self.pair_channel(Pair { peer, tag, is_sender: $is_sender }) {
-                    Ok(channel) => crate::Persistent::new(channel, buffer, $arguments),
+                match self.checked(Pair { peer, tag, is_sender: $is_sender }) {
+                    Ok(pair) => crate::Persistent::new(self, buffer, $arguments(pair)),
                     Err(error) => Err(crate::Failed { error, buffers: buffer }),
                 }
             }
@@ -86,8 +87,8 @@ macro_rules! pair_forms {
             pub fn $nonblocking<B: $bound $(+ $borrowed)? + 'scope>(
                 &'scope self, buffer: B, peer: usize, tag: u32,
             ) -> crate::Result<crate::Request<B, crate::Scoped<'scope>>> {
-                let channel = self.comm.pair_channel(Pair { peer, tag, is_sender: $is_sender })?;
-                self.start(&channel, buffer, $arguments)
+                let pair = self.comm.checked(Pair { peer, tag, is_sender: $is_sender })?;
+                self.start(buffer, $arguments(pair))
             }
         }
     )*};

@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use rondel_progress::{Description, Operands, Pair};
-use rondel_schedule::Staged;
+use rondel_progress::OperatorKind;
+use rondel_progress::{
+    CallKind, Context, Description, Invalid, Operands, Pair, View, check_shape, moved_type,
+};
+use rondel_schedule::{Placement, Staged};
 
-use super::Arguments;
-use super::describe::{bad_root, moved_type};
+use super::arguments::Arguments;
+use super::describe::bad_buffer;
 use super::forms::{forms, pair_forms};
-use crate::buffer::sealed::View;
-use crate::planner::{POINT_TO_POINT, Planner};
-use crate::{Borrowed, Buffer, BufferMut, Collective};
+use crate::Collective::Bcast;
+use crate::{Borrowed, Buffer, BufferMut};
 
 pub(crate) mod sealed {
-    use super::{Arc, Description, Operands, Planner, Transfer};
+    use super::{Arc, Context, Description, Invalid, Operands, Transfer};
 
     /// These two keep the promise of `Arguments` for a rank that sends.
     pub trait Payload {
         fn describe(
             &mut self,
-            planner: &Arc<Planner>,
+            context: &Arc<Context>,
             transfer: Transfer,
-        ) -> Result<Description, String>;
+        ) -> Result<Description, Invalid>;
         fn locate(&mut self) -> Operands;
     }
 
@@ -29,9 +31,9 @@ pub(crate) mod sealed {
     pub trait PayloadMut {
         fn describe_mut(
             &mut self,
-            planner: &Arc<Planner>,
+            context: &Arc<Context>,
             transfer: Transfer,
-        ) -> Result<Description, String>;
+        ) -> Result<Description, Invalid>;
         fn locate_mut(&mut self) -> Operands;
     }
 }
@@ -46,36 +48,44 @@ pub trait PayloadMut: sealed::PayloadMut + Send {}
 /// This rank's part in moving a payload.
 #[derive(Clone, Copy)]
 pub struct Transfer {
-    /// Unless it is point to point.
-    root: Option<u32>,
+    /// The root of a broadcast, or the other end of a send or a recv.
+    route: Result<u32, Pair>,
     pub(crate) is_sender: bool,
 }
 
 impl Transfer {
     #[inline(always)]
+    fn of_pair(pair: Pair) -> Self {
+        Self { route: Err(pair), is_sender: pair.is_sender }
+    }
+
+    /// This rank of `context`, and the one that sends.
+    pub(crate) fn ranks(self, context: &Context) -> [usize; 2] {
+        [context.group().rank(), self.route.map_or_else(|pair| pair.peer, |root| root as usize)]
+    }
+
+    /// The payload is the call's output, which a sender only reads.
+    #[inline(always)]
     pub(crate) fn description(
         self,
         View { bytes, layout, basic, is_staged, .. }: View,
     ) -> Description {
-        let (collective, shared_bytes) =
-            if self.root.is_some() { (Collective::Bcast, bytes) } else { (POINT_TO_POINT, 0) };
-        let is_input = self.root.is_none() && self.is_sender;
         Description {
-            staged: Staged::new(is_staged && is_input, is_staged && !is_input),
-            root: self.root.unwrap_or(0),
+            pair: self.route.err(),
+            staged: Staged::new(false, is_staged),
+            root: self.route.unwrap_or(0),
             basic: moved_type(basic),
             input_bytes: bytes,
             output_bytes: bytes,
-            shared_bytes,
-            layouts: if is_input { [layout, None] } else { [None, layout] },
-            ..Description::empty(collective)
+            shared_bytes: bytes,
+            layouts: [None, layout],
+            collective: Bcast,
+            placement: Placement::Apart,
+            operator: OperatorKind::None,
+            stage: 0,
+            element_bytes: 1,
         }
     }
-}
-
-#[cold]
-fn bad_buffer(cause: String) -> String {
-    format!("the buffer {cause}")
 }
 
 impl<B: Buffer> Payload for B {}
@@ -83,13 +93,13 @@ impl<B: BufferMut> PayloadMut for B {}
 
 impl<B: Buffer> sealed::Payload for B {
     #[inline(always)]
-    fn describe(&mut self, _: &Arc<Planner>, transfer: Transfer) -> Result<Description, String> {
-        Ok(transfer.description(self.view().map_err(bad_buffer)?))
+    fn describe(&mut self, _: &Arc<Context>, transfer: Transfer) -> Result<Description, Invalid> {
+        Ok(transfer.description(self.view().map_err(|cause| bad_buffer("buffer", cause))?))
     }
 
     #[inline(always)]
     fn locate(&mut self) -> Operands {
-        Operands { input: self.readable(), ..Operands::default() }
+        Operands { output: self.readable(), ..Operands::default() }
     }
 }
 
@@ -97,11 +107,11 @@ impl<B: BufferMut> sealed::PayloadMut for B {
     #[inline(always)]
     fn describe_mut(
         &mut self,
-        _: &Arc<Planner>,
+        _: &Arc<Context>,
         transfer: Transfer,
-    ) -> Result<Description, String> {
+    ) -> Result<Description, Invalid> {
         let view = if transfer.is_sender { self.view() } else { self.view_to_write() };
-        Ok(transfer.description(view.map_err(bad_buffer)?))
+        Ok(transfer.description(view.map_err(|cause| bad_buffer("buffer", cause))?))
     }
 
     #[inline(always)]
@@ -110,24 +120,22 @@ impl<B: BufferMut> sealed::PayloadMut for B {
     }
 }
 
-/// A broadcast from this root or, with none, a recv.
-struct Filling(Option<usize>);
+/// A broadcast from this root.
+struct Broadcasting(usize);
 
-// SAFETY: the promise of `PayloadMut`; both calls use only an output.
-unsafe impl<B: PayloadMut> Arguments<B> for Filling {
-    fn collective(&self) -> Collective {
-        self.0.map_or(POINT_TO_POINT, |_| Collective::Bcast)
+// SAFETY: the promise of `PayloadMut`; a broadcast uses only an output.
+unsafe impl<B: PayloadMut> Arguments<B> for Broadcasting {
+    fn kind(&self) -> CallKind {
+        CallKind::Collective(Bcast)
     }
 
     #[inline(always)]
-    fn describe(&self, buffer: &mut B, planner: &Arc<Planner>) -> Result<Description, String> {
-        let (rank, ranks) = (planner.group.rank(), planner.group.ranks());
-        if let Some(root) = self.0.filter(|&root| root >= ranks) {
-            return Err(bad_root(root, ranks));
-        }
+    fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
+        let shape = context.shape(Bcast, self.0);
+        check_shape(&shape)?;
         buffer.describe_mut(
-            planner,
-            Transfer { root: self.0.map(|root| root as u32), is_sender: self.0 == Some(rank) },
+            context,
+            Transfer { route: Ok(self.0 as u32), is_sender: self.0 == shape.rank },
         )
     }
 
@@ -137,17 +145,36 @@ unsafe impl<B: PayloadMut> Arguments<B> for Filling {
     }
 }
 
-struct Sending;
+struct Receiving(Pair);
 
-// SAFETY: the promise of `Payload`; a sender's plan has no output blocks.
-unsafe impl<B: Payload> Arguments<B> for Sending {
-    fn collective(&self) -> Collective {
-        POINT_TO_POINT
+// SAFETY: as for a broadcast.
+unsafe impl<B: PayloadMut> Arguments<B> for Receiving {
+    fn kind(&self) -> CallKind {
+        CallKind::Pair(self.0)
     }
 
     #[inline(always)]
-    fn describe(&self, buffer: &mut B, planner: &Arc<Planner>) -> Result<Description, String> {
-        buffer.describe(planner, Transfer { root: None, is_sender: true })
+    fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
+        buffer.describe_mut(context, Transfer::of_pair(self.0))
+    }
+
+    #[inline(always)]
+    fn locate(&self, buffer: &mut B) -> Operands {
+        buffer.locate_mut()
+    }
+}
+
+struct Sending(Pair);
+
+// SAFETY: the promise of `Payload`; the program of a send may not write its output.
+unsafe impl<B: Payload> Arguments<B> for Sending {
+    fn kind(&self) -> CallKind {
+        CallKind::Pair(self.0)
+    }
+
+    #[inline(always)]
+    fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
+        buffer.describe(context, Transfer::of_pair(self.0))
     }
 
     #[inline(always)]
@@ -158,17 +185,16 @@ unsafe impl<B: Payload> Arguments<B> for Sending {
 
 forms! {
     /// Gives every rank the data of `root`.
-    bcast, ibcast, bcast_init <B: PayloadMut>(root: usize) => Filling(Some(root));
+    bcast, ibcast, bcast_init <B: PayloadMut>(root: usize) => Broadcasting(root);
 }
 
 pair_forms! {
     /// Sends to `peer`, which may be this rank. The `k`th send with a tag meets the peer's `k`th
     /// [`recv`](Self::recv) from this rank with that tag, and both have the same packed size.
     ///
-    /// It may wait for that recv to start. Each peer and tag in use takes a little memory for as
-    /// long as the communicator lives.
+    /// It may wait for that recv to start.
     send, isend, send_init <B: Payload>, is_sender: true => Sending;
 
     /// Receives what `peer` [`send`](Self::send)s with `tag`. There are no wildcards.
-    recv, irecv, recv_init <B: PayloadMut, borrowed: Borrowed>, is_sender: false => Filling(None);
+    recv, irecv, recv_init <B: PayloadMut, borrowed: Borrowed>, is_sender: false => Receiving;
 }

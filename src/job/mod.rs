@@ -1,24 +1,23 @@
 //! Joining a job, and leaving it.
 
+mod leaving;
 mod threads;
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rondel_launch::{self as launch, Launcher};
-use rondel_progress::{Group, Linger};
+use rondel_progress::{Context, Group, Linger, clean_up};
 use rondel_transport::connect::{self, Connected};
 use rondel_transport::{Frames, shm};
 
-use crate::error::clean_up;
-use crate::leaving::Membership;
-use crate::planner::{Planner, algorithm_name};
-use crate::recorder;
 use crate::trace::{self, Trace};
 use crate::{Comm, Engine, Error, ErrorKind, Result, Settings};
+use leaving::Membership;
 pub(crate) use threads::{join_threads, run_threads};
 
 /// What `rondel run` tells each rank: the job's name, the rank, and the number of ranks.
@@ -144,6 +143,14 @@ fn startup(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Startup, cause)
 }
 
+/// Gives the full path, which holds even if the program changes its working directory.
+fn make_dump_folder(path: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(path).and_then(|()| fs::canonicalize(path)).map_err(|cause| {
+        let message = format!("RONDEL_DUMP={}: cannot make the folder: {cause}", path.display());
+        Error::new(ErrorKind::Setting, message)
+    })
+}
+
 impl Settings {
     /// Like [`init`], with these settings.
     pub fn init(&self) -> Result<Comm> {
@@ -154,7 +161,7 @@ impl Settings {
         match launch::from_env(self.join_patience()).map_err(startup)? {
             Some(mut launcher) => {
                 let world = self.join(&mut *launcher, false);
-                world.inspect(|it| it.channel.job.membership.leave_at_exit())
+                world.inspect(|it| it.job.membership.leave_at_exit())
             }
             None => self.start(|| Ok(connect::threads(1).map_err(startup)?.remove(0)), false),
         }
@@ -210,14 +217,13 @@ impl Settings {
         is_spawned: bool,
     ) -> Result<Job> {
         let (rank, ranks, heap) = (end.0.rank(), end.0.ranks(), end.0.heap());
-        let dump_folder = self.dump_folder.as_deref().map(recorder::make_folder).transpose()?;
-        let engine =
-            Engine::new(end, self.progress, self.progress_core(local_rank), algorithm_name);
+        let dump_folder = self.dump_folder.as_deref().map(make_dump_folder).transpose()?;
+        let engine = Engine::new(end, self.progress, self.progress_core(local_rank));
         let engine = engine.map_err(|cause| {
             startup(format_args!("rank {rank} cannot start its progress thread: {cause}"))
         })?;
         tracing::debug!(rank, ranks, progress = ?self.progress, "joined the job");
-        engine.limit_stalls(self.stall_limits());
+        engine.with(|it| *it.stall_limits() = self.stall_limits()).map_err(Error::of_call)?;
         Ok(Job {
             membership: Arc::new(Membership::new(engine.clone(), rank, self.timeout)),
             engine,
@@ -233,8 +239,8 @@ impl Settings {
     }
 
     fn world(&self, job: Job) -> Comm {
-        let planner =
-            Planner::new(job.everyone.clone(), self.selector.clone(), None, job.nodes.as_deref());
-        Comm::new(Arc::new(job), planner, 0, None)
+        let context =
+            Context::new(job.everyone.clone(), self.selector.clone(), None, job.nodes.as_deref());
+        Comm::new(Arc::new(job), context, 0, None)
     }
 }

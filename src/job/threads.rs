@@ -7,8 +7,8 @@ use rondel_progress::{Linger, panic_message};
 use rondel_transport::launch::{self, Launcher};
 use rondel_transport::{process, shm};
 
+use super::leaving::Membership;
 use super::startup;
-use crate::leaving::Membership;
 use crate::{Comm, Error, ErrorKind, Result, Settings};
 
 /// Runs `body` on a thread for each rank, and gives what they return.
@@ -55,7 +55,7 @@ pub(crate) fn run_threads<R: Send>(
 fn run_to_the_end(comms: Vec<Comm>, rank: &(dyn Fn(Comm) + Sync)) -> Result<()> {
     let first_panic = std::sync::OnceLock::new();
     let run = |comm: Comm| {
-        let (number, membership) = (comm.rank(), comm.channel.job.membership.clone());
+        let (number, membership) = (comm.rank(), comm.job.membership.clone());
         let result = catch_unwind(AssertUnwindSafe(|| rank(comm))).inspect_err(|panic| {
             let message = panic_message(&**panic);
             first_panic.get_or_init(|| format!("rank {number} panicked: {message}"));
@@ -67,7 +67,7 @@ fn run_to_the_end(comms: Vec<Comm>, rank: &(dyn Fn(Comm) + Sync)) -> Result<()> 
         };
         catch_unwind(AssertUnwindSafe(close)).ok().and(result.ok())
     };
-    let jobs = comms.iter().map(|comm| &comm.channel.job);
+    let jobs = comms.iter().map(|comm| &comm.job);
     let memberships: Vec<_> = jobs.clone().map(|job| job.membership.clone()).collect();
     let traces: Vec<_> =
         jobs.filter_map(|job| Some((job.trace.clone()?, job.trace_patience))).collect();

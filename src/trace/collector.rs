@@ -117,7 +117,7 @@ impl Collector {
                 if let Err(cause) = self.file.write_all(&text) {
                     tracing::warn!("RONDEL_TRACE: cannot write the file: {cause}");
                     // Each rank that remains then tries a file of its own.
-                    self.comm.channel.job.engine.close(Duration::ZERO);
+                    self.comm.job.engine.close(Duration::ZERO, rondel_progress::Linger::Never);
                 }
             }
         }

@@ -15,11 +15,9 @@ use std::time::Duration;
 
 use rondel_inspect::trace::clock::{Alignment, Reading};
 use rondel_inspect::trace::events;
-use rondel_progress::{Recorder, Timeline};
+use rondel_progress::{Linger, Recorder, Timeline};
 use rondel_transport::process::without_signals;
 
-use crate::planner::algorithm_name;
-use crate::recorder::communicator_name;
 use crate::{Comm, Engine, Error, ErrorKind, Result};
 
 /// How many calls and steps a rank keeps, unless `RONDEL_TRACE_EVENTS` says otherwise.
@@ -71,7 +69,8 @@ impl Trace {
         let first_reading = collector::read_clock(&comm)?;
         // The program may change its working directory.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        traced.record(Recorder::new(collector::now, events));
+        let recorder = Box::new(Recorder::new(collector::now, events));
+        traced.with(|it| *it.recorder() = Some(recorder)).map_err(Error::of_call)?;
         let link = Mutex::new(Some(Link { comm, path, first_reading, collector }));
         Ok(Self { traced: traced.clone(), link })
     }
@@ -84,14 +83,15 @@ impl Trace {
         }
         let link = self.link.lock().unwrap_or_else(PoisonError::into_inner).take();
         let Some(mut link) = link else { return };
-        let timeline = self.traced.take_timeline().unwrap_or_default();
-        let (engine, collector) = (link.comm.channel.job.engine.clone(), link.collector.take());
+        let timeline = self.traced.with(|it| it.recorder().take()).ok().flatten();
+        let timeline = timeline.map(|it| it.into_timeline()).unwrap_or_default();
+        let (engine, collector) = (link.comm.job.engine.clone(), link.collector.take());
         thread::scope(|scope| {
             let (working, finished) = mpsc::channel::<()>();
             // Closing fails the calls that wait, and so ends the collector too.
             let watch = move || {
                 if finished.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-                    engine.close(Duration::ZERO);
+                    engine.close(Duration::ZERO, Linger::Never);
                 }
             };
             let watchdog = without_signals(|| thread::Builder::new().spawn_scoped(scope, watch));
@@ -111,8 +111,7 @@ impl Link {
         let (rank, ranks) = (self.comm.rank(), self.comm.ranks());
         let last_reading = collector::read_clock(&self.comm).unwrap_or(self.first_reading);
         let alignment = Alignment::between(self.first_reading, last_reading);
-        let process =
-            events::Process { rank, ranks, timeline, alignment, communicator_name, algorithm_name };
+        let process = events::Process { rank, ranks, timeline, alignment };
         let sent = process.write(|text| collector::send_text(&self.comm, text));
         let Err(cause) = sent.and_then(|()| collector::send_end(&self.comm)) else { return };
 

@@ -53,9 +53,9 @@ fn nodes_of(members: &[usize], all: Option<&Nodes>) -> Option<Arc<Nodes>> {
 
 impl Part {
     pub fn all_of(referee: &Comm) -> Vec<Self> {
-        let nodes = referee.channel.planner.nodes.as_deref();
+        let nodes = referee.context().nodes().map(|it| &**it);
         let part = |members: Vec<usize>| {
-            let id = referee.next_derived_id();
+            let id = referee.channel.next_id();
             let ring = Grid::new(&[members.len()], &[true]).expect("some ranks make a ring");
             let comm = (members.contains(&referee.rank()))
                 .then(|| referee.child_on_grid(id, referee.subgroup(&members), ring));
@@ -96,7 +96,7 @@ pub(super) struct Organizer<'a> {
 impl Organizer<'_> {
     /// `None` if there is nothing to choose between. All ranks call it, and get the same.
     pub fn contest(&self, collective: Collective, part: &Part) -> Result<Option<Contest>> {
-        let (defaults, ranks) = (&self.referee.channel.planner.selector, part.members.len());
+        let (defaults, ranks) = (&self.referee.context().selector(), part.members.len());
         let facts = |bytes| {
             let bytes = if Facts::has_bytes(collective) { bytes } else { 0 };
             let facts = Facts::new(collective, ranks, bytes).on(part.nodes.as_deref());

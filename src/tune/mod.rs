@@ -165,9 +165,9 @@ impl Comm {
     /// Like [`dup`](Self::dup), but its calls and those of communicators made from it follow the
     /// rules of `tuning`, in place of any from `RONDEL_TUNING`. Every rank gives the same.
     pub fn dup_with_tuning(&self, tuning: &Tuning) -> Result<Self> {
-        let id = self.next_derived_id();
+        let id = self.channel.next_id();
         let rules = Rules::parse("the rules that were tuned", &tuning.rules());
-        let mut selector = (*self.channel.planner.selector).clone();
+        let mut selector = (**self.context().selector()).clone();
         selector.tuning = Arc::new(rules.map_err(Error::of_algorithm)?);
         Ok(self.with_selector(id, selector))
     }

@@ -79,10 +79,10 @@ pub(super) fn run(
     rivals: &mut [&mut dyn Rival],
     on_progress: &mut dyn FnMut(&Tuning) -> ControlFlow<()>,
 ) -> Result<Tuning> {
-    let (began, in_force) = (Instant::now(), &*comm.channel.planner.selector);
+    let (began, in_force) = (Instant::now(), &*comm.context().selector());
     let mut defaults = in_force.unforced();
     defaults.tuning = Default::default();
-    let referee = comm.with_selector(comm.next_derived_id(), defaults);
+    let referee = comm.with_selector(comm.channel.next_id(), defaults);
     let names: Vec<_> = rivals.iter().map(|rival| rival.name().to_owned()).collect();
     let entrants = tuner.collectives.iter().flat_map(|&it| Choice::listed(it)).count();
     let terms = (&tuner.collectives, &tuner.bytes, tuner.budget, &names, entrants);

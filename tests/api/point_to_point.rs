@@ -143,7 +143,7 @@ fn elements_arrive_as_bytes_without_their_padding() {
 fn another_size_or_type_fails_the_recv_and_a_send_that_still_waits() {
     job_in_each_mode(2, |comm| {
         if comm.rank() == 0 {
-            let size = "rank 0, send to rank 1 with tag 9 (call 0): it failed on rank 1: \
+            let size = "rank 0, send to rank 1 with tag 9: it failed on rank 1: \
                         ranks disagree on the size";
             assert_fails(comm.send(input(0, LARGE), 1, 9), Disagreement, size);
             assert_fails(comm.send(input(0, LARGE), 1, 9), Disagreement, "element type");
@@ -154,7 +154,7 @@ fn another_size_or_type_fails_the_recv_and_a_send_that_still_waits() {
             }
             comm.send(input(0, 1), 1, 9)?;
         } else {
-            let size = "rank 1, recv from rank 0 with tag 9 (call 0): ranks disagree on the size";
+            let size = "rank 1, recv from rank 0 with tag 9: ranks disagree on the size";
             assert_fails(comm.recv(&mut vec![0_u64; LARGE + 1], 0, 9), Disagreement, size);
             assert_fails(comm.recv(&mut vec![0.0_f64; LARGE], 0, 9), Disagreement, "element type");
             let mut room = [7_u64];
@@ -215,7 +215,7 @@ fn a_peer_that_has_left_fails_all_but_the_recv_of_what_it_sent() {
                 }
                 1 => {
                     has_left.wait();
-                    let cause = "recv from rank 0 with tag 1 (call 0): rank 0 has left";
+                    let cause = "recv from rank 0 with tag 1: rank 0 has left";
                     assert_fails(comm.recv(&mut [0], 0, 1), PeerLeft, cause);
                     assert_fails(comm.send([0], 0, 2), PeerLeft, "send to rank 0 with tag 2");
                     comm.send(comm.irecv([0], 0, 0)?.wait()?, 2, 0)?;

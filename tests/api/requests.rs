@@ -241,3 +241,43 @@ fn a_hundred_thousand_calls_can_be_pending() {
         Ok(())
     });
 }
+
+#[test]
+fn a_persistent_call_is_awaited_by_reference_again_and_again_and_at_last_by_value() {
+    job_in_each_mode(2, |comm| {
+        let mut sum = comm.allreduce_init([0], Sum)?;
+        block_on(async {
+            assert_eq!((&mut sum).await?, &[0], "one that has not been started is ready");
+            for step in 0..20 {
+                *sum.buffers_mut()? = [step];
+                // Long enough for the other's future to be left pending.
+                if step % 2 == comm.rank() {
+                    thread::sleep(std::time::Duration::from_millis(2));
+                }
+                sum.start()?;
+                assert_eq!((&mut sum).await?, &[2 * step]);
+            }
+            sum.start()?;
+            assert_eq!(sum.await?, [4 * 19]);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn dropping_the_future_of_a_persistent_call_leaves_it_running() {
+    let has_polled = Barrier::new(2);
+    job(2, move |comm| {
+        let mut sum = comm.allreduce_init([1], Sum)?;
+        if comm.rank() == 0 {
+            sum.start()?;
+            assert!(block_on(futures_lite::future::poll_once((&mut sum).into_future())).is_none());
+        }
+        has_polled.wait();
+        if comm.rank() == 1 {
+            sum.start()?;
+        }
+        assert_eq!(sum.wait()?, &[2]);
+        Ok(())
+    });
+}

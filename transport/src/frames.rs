@@ -82,6 +82,20 @@ pub unsafe trait Frames {
     /// The last call of [`reserve`](Self::reserve) had these arguments, succeeded, and is not yet posted.
     unsafe fn post(&mut self, peer: usize, header: &Header, len: usize);
 
+    /// Reserves, fills and posts in one, unless there is no room.
+    ///
+    /// # Safety
+    /// `len` bytes can be read at `from`, and are no more than [`reserve`](Self::reserve) allows.
+    unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
+        let Some(room) = self.reserve(peer, len) else { return false };
+        // SAFETY: the caller's promise, and the room was just reserved.
+        unsafe {
+            self.fill(peer, room, from, len);
+            self.post(peer, &header, len);
+        }
+        true
+    }
+
     /// Makes sure that peers learn of every post and release so far, even if they sleep.
     fn flush(&mut self);
 
@@ -128,5 +142,14 @@ pub unsafe trait Frames {
     /// where a subscriber must not run, so it logs nothing between being opened and being dropped.
     fn take_log(&mut self) -> Vec<String> {
         Vec::new()
+    }
+}
+
+impl Frame {
+    /// The same, copied as words rather than as memory.
+    #[inline(always)]
+    pub(crate) fn by_words(&self) -> Self {
+        let Self { peer, header: [a, b, c, d, e], payload, len } = *self;
+        Self { peer, header: [a, b, c, d, e], payload, len }
     }
 }

@@ -140,6 +140,14 @@ unsafe impl Frames for Router {
     }
 
     #[inline(always)]
+    unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
+        // Word by word, so that only the way through a network needs it in memory.
+        let [a, b, c, d, e] = header;
+        // SAFETY: the caller's promise.
+        unsafe { toward!(self.send(peer, [a, b, c, d, e], from, len)) }
+    }
+
+    #[inline(always)]
     fn flush(&mut self) {
         self.near.flush();
         if let Some(far) = &mut self.far {
@@ -169,7 +177,13 @@ unsafe impl Frames for Router {
     fn receive(&mut self) -> Option<Arrival> {
         match &mut self.far {
             None => self.near.receive(),
-            Some(far) => far.receive(&mut self.near),
+            // Taken apart, so that a frame from shared memory can stay in registers.
+            Some(far) => Some(match far.receive(&mut self.near)? {
+                Arrival::Frame(it) => Arrival::Frame(it.by_words()),
+                Arrival::Heading(it) => Arrival::Heading(it.by_words()),
+                Arrival::Departure(peer) => Arrival::Departure(peer),
+                Arrival::Movement => Arrival::Movement,
+            }),
         }
     }
 

@@ -279,24 +279,3 @@ fn a_withdrawn_loan_is_not_trusted() {
 fn a_dead_ranks_loan_is_not_trusted() {
     model(|ends| read_while_the_loan_ends(ends, |lender, _| lender.announce_death()));
 }
-
-#[test]
-fn a_latch_lets_in_one_thread_at_a_time_which_sees_what_the_last_did() {
-    loom::model(|| {
-        let shared = std::rc::Rc::new((
-            rondel_transport::sync::Latch::default(),
-            loom::cell::UnsafeCell::new(0),
-        ));
-        let add = move || {
-            while !shared.0.try_take() {
-                thread::yield_now();
-            }
-            // SAFETY: loom fails the model if another thread could be here.
-            shared.1.with_mut(|count| unsafe { *count += 1 });
-            shared.0.free();
-        };
-        let other = thread::spawn(add.clone());
-        add();
-        other.join().unwrap();
-    });
-}

@@ -36,6 +36,12 @@ impl Limits {
             && self.commutes.is_none_or(|commutes| commutes == facts.commutes)
     }
 
+    /// The least size that it covers on `ranks`, and the least above those.
+    pub(crate) fn size_edges(&self, ranks: usize) -> impl Iterator<Item = usize> {
+        let least = self.min_bytes_per_rank.saturating_mul(ranks).max(*self.bytes.start());
+        [Some(least), self.bytes.end().checked_add(1)].into_iter().flatten()
+    }
+
     /// Whether the limits, of which no range is empty, agree with each other.
     pub(super) fn cover_some_call(&self) -> bool {
         let levels = usize::from(self.two_levels || self.interleaved);

@@ -1,4 +1,4 @@
-//! Three executors make calls through TCP's decoder, while the input damages and forges their bytes.
+//! Three endpoints make calls through TCP's decoder, while the input damages and forges their bytes.
 //!
 //! Nothing may panic, write an input or touch a buffer that has been given back. Every call ends once
 //! the links close, and succeeds if nothing was damaged.
@@ -11,27 +11,52 @@ use std::time::{Duration, Instant};
 
 use arbitrary::{Result, Unstructured};
 use rondel_algorithms::Choice;
-use rondel_progress::kernels::{Basic, Builtin, kernel};
+use rondel_progress::kernels::{Basic, Builtin};
 use rondel_progress::{
-    Chosen, Description, Executor, Group, Handling, Memory, Operands, Operator, OperatorKind,
-    Stream, Ticket,
+    Description, Endpoint, Group, Memory, Operands, OperatorKind, Pair, Program, Start, Stream,
+    Ticket,
 };
-use rondel_schedule::Collective::{self, Allreduce, Bcast, Reduce, Scan};
-use rondel_schedule::{Placement, compile};
+use rondel_schedule::Collective::{Allreduce, Bcast, Reduce, Scan};
+use rondel_schedule::{Builder, Placement, Schedule, Shape, compile};
 
 use pipes::{End, Network, RANKS};
 
-/// Each rank's plan, for every algorithm of some collectives.
-static PLANS: LazyLock<Vec<[Chosen; RANKS]>> = LazyLock::new(|| {
-    let plans = |choice: Choice| {
+/// What a rank calls, but for the sizes.
+type Part = (Description, Arc<Program>);
+
+/// Each rank's part in every algorithm of some collectives, and in a send from each rank to each other.
+static CALLS: LazyLock<Vec<[Option<Part>; RANKS]>> = LazyLock::new(|| {
+    let collective = |choice: Choice| {
         std::array::from_fn(|rank| {
-            let plan = compile(&choice.sample(RANKS, rank, 0), Placement::Apart).unwrap();
-            Chosen { plan: Arc::new(plan), algorithm: choice.id() }
+            Some(bind(&choice.sample(RANKS, rank, 0), choice.id(), rank, None))
         })
     };
+    let pair = |(from, to): (usize, usize)| {
+        let send = Builder::build(Shape::new(Bcast, 2, 0), |s| s.send(1, s.output()));
+        let recv = Builder::build(Shape::new(Bcast, 2, 1), |s| _ = s.recv(0, s.output()));
+        let mut parts = [const { None }; RANKS];
+        parts[from] = Some(bind(&send, 0, from, Some(Pair { peer: to, tag: 0, is_sender: true })));
+        parts[to] = Some(bind(&recv, 0, to, Some(Pair { peer: from, tag: 0, is_sender: false })));
+        parts
+    };
     let choices = [Allreduce, Bcast, Reduce, Scan].into_iter().flat_map(Choice::listed);
-    choices.filter(|choice| !choice.is_opaque() && choice.serves(RANKS)).map(plans).collect()
+    let choices = choices.filter(|choice| !choice.is_opaque() && choice.serves(RANKS));
+    let ends = (0..RANKS).flat_map(|from| (1..RANKS).map(move |by| (from, (from + by) % RANKS)));
+    choices.map(collective).chain(ends.map(pair)).collect()
 });
+
+fn bind(schedule: &Schedule, algorithm: u32, rank: usize, pair: Option<Pair>) -> Part {
+    let description = Description {
+        pair,
+        operator: OperatorKind::Builtin(Builtin::Sum),
+        basic: Some(Basic::U32),
+        element_bytes: 4,
+        ..Description::empty(schedule.shape.collective)
+    };
+    let (plan, group) = (compile(schedule, Placement::Apart).unwrap(), Group::new(rank, 0..RANKS));
+    let program = Program::bind(&plan, algorithm, &group, &description, 0..=usize::MAX);
+    (description, Arc::new(program.unwrap()))
+}
 
 /// Up to sizes that land outside the decoder's buffer, and that use up a sender's credit.
 const SIZES: [usize; 8] = [0, 4, 8, 24, 3000, 20_000, 70_000, 560_000];
@@ -40,7 +65,7 @@ const SIZES: [usize; 8] = [0, 4, 8, 24, 3000, 20_000, 70_000, 560_000];
 type Cargo = [Vec<u8>; 2];
 
 struct Rank {
-    executor: Executor<End>,
+    endpoint: Endpoint<End>,
     stream: Stream,
     started: usize,
     pending: Vec<Ticket>,
@@ -49,49 +74,43 @@ struct Rank {
 
 impl Rank {
     fn new(rank: usize, end: End) -> Self {
-        let name = |collective: Collective, id| format!("{:?}", Choice::from_id(collective, id));
-        let mut executor = Executor::new(end, name);
-        let stream = executor.open_stream(0, Group::new(rank, 0..RANKS));
-        Self { executor, stream, started: 0, pending: Vec::new(), has_failed: false }
+        let mut endpoint = Endpoint::new(end);
+        let stream = endpoint.open_stream(0, 0, Group::new(rank, 0..RANKS));
+        Self { endpoint, stream, started: 0, pending: Vec::new(), has_failed: false }
     }
 
-    fn start(&mut self, chosen: &Chosen, bytes: usize) {
-        let description = Description {
-            operator: OperatorKind::Builtin(Builtin::Sum),
-            basic: Some(Basic::U32),
-            element_bytes: 4,
+    fn start(&mut self, part: &Option<Part>, bytes: usize) {
+        self.started += 1;
+        let Some((description, program)) = part else { return };
+        let description = &Description {
             input_bytes: bytes,
             output_bytes: bytes,
             shared_bytes: bytes,
-            // On one stream, calls that are described alike must have one plan.
-            handling: Handling { variant: chosen.algorithm, timeout_ms: 0 },
-            ..Description::empty(chosen.plan.shape.collective)
+            ..description.clone()
         };
         let locate = |cargo: &mut Cargo| {
             let [input, output] =
                 cargo.each_mut().map(|it| Memory { base: it.as_mut_ptr(), ..Memory::default() });
-            let operator = Operator::Kernel(kernel(Builtin::Sum, Basic::U32).unwrap());
-            Operands { input, output, operator, sequel: None }
+            Operands { input, output, ..Operands::default() }
         };
-        let (cargo, choose) = ([vec![1; bytes], vec![0; bytes]], || Ok(chosen.clone()));
+        let start = Start { stream: self.stream, timeout_ms: 0, program, description };
         // SAFETY: the cargo owns both buffers, which are as long as described.
         let started =
-            unsafe { self.executor.start(self.stream, &description, choose, cargo, locate) };
-        self.pending.push(started.unwrap_or_else(|(failure, _)| panic!("{failure}")));
-        self.started += 1;
+            unsafe { self.endpoint.start(&start, [vec![1; bytes], vec![0; bytes]], locate) };
+        self.pending.push(started.unwrap_or_else(|(error, _)| panic!("{error}")));
     }
 
     /// Frees buffers as early as a caller may, so that the sanitizer sees any later use.
     fn turn(&mut self) -> bool {
-        let has_worked = self.executor.turn();
+        let has_worked = self.endpoint.turn();
         self.pending.retain(|&ticket| {
-            if !self.executor.has_ended(ticket) {
+            if !self.endpoint.has_ended(ticket) {
                 return true;
             }
             // SAFETY: all calls are started with a `Cargo`.
-            let ([input, _], outcome) = unsafe { self.executor.collect::<Cargo>(ticket) };
+            let ([input, _], outcome) = unsafe { self.endpoint.collect::<Cargo>(ticket) };
             assert!(input == vec![1; input.len()], "the input was written");
-            self.has_failed |= outcome.map_err(|failure| failure.to_string()).is_err();
+            self.has_failed |= outcome.map_err(|error| error.to_string()).is_err();
             false
         });
         has_worked
@@ -134,7 +153,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
     let piece_bytes = *input.choose(&[128 << 10, 30_001, 2001])?;
     let mut ranks =
         std::array::from_fn(|rank| Rank::new(rank, End::new(rank, network.clone(), piece_bytes)));
-    let mut call = || Ok((input.choose(&PLANS)?, *input.choose(&SIZES)?));
+    let mut call = || Ok((input.choose(&CALLS)?, *input.choose(&SIZES)?));
     let calls = [call()?, call()?];
     let (mut now, mut is_damaged) = (Instant::now(), false);
     while !input.is_empty() {
@@ -146,7 +165,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
             2 => network.lock().unwrap().read_bytes = input.int_in_range(1..=40_000)?,
             3 => {
                 now += Duration::from_millis(300);
-                rank.executor.patrol(now);
+                rank.endpoint.tick(now);
             }
             _ => {
                 let to = input.choose_index(RANKS)?;
@@ -157,7 +176,7 @@ fn run(input: &mut Unstructured) -> Result<()> {
     }
     network.lock().unwrap().read_bytes = u64::MAX;
     for (number, rank) in ranks.iter_mut().enumerate() {
-        calls[rank.started..].iter().for_each(|(plans, bytes)| rank.start(&plans[number], *bytes));
+        calls[rank.started..].iter().for_each(|(parts, bytes)| rank.start(&parts[number], *bytes));
     }
     settle(&mut ranks);
     assert!(is_damaged || ranks.iter().all(|rank| rank.pending.is_empty() && !rank.has_failed));

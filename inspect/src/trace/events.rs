@@ -8,8 +8,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use json_writer::{JSONObjectWriter as Object, JSONWriterValue};
-use rondel_progress::{CallFacts, Pair, TimedCall, TimedStep, Timeline};
-use rondel_schedule::Collective;
+use rondel_progress::{
+    CallFacts, Pair, TimedCall, TimedStep, Timeline, algorithm_name, communicator_name,
+};
 
 use super::clock::Alignment;
 use super::lanes::Lanes;
@@ -77,20 +78,21 @@ pub fn close(file: &mut File, missing: &[(usize, &str)]) -> io::Result<()> {
 }
 
 /// What tells a call from the others.
-fn identify(args: &mut Object<'_>, facts: &CallFacts, communicator_name: fn(u64) -> String) {
-    let CallFacts { communicator, stream, number, pair, .. } = *facts;
+fn identify(args: &mut Object<'_>, facts: &CallFacts) {
+    let CallFacts { communicator, stream, number, kind, .. } = *facts;
+    let pair = kind.pair();
     args.value("communicator", &communicator_name(communicator));
     // A persistent collective numbers its calls by itself.
     if pair.is_none() && stream != communicator {
         args.value("persistent", &format!("{stream:016x}"));
     }
     optional(args, "tag", pair.map(|pair| pair.tag));
-    args.value("number", number);
+    optional(args, "number", pair.is_none().then_some(number));
 }
 
 fn call_name(facts: &CallFacts) -> String {
-    match facts.pair {
-        None => facts.collective.to_string(),
+    match facts.kind.pair() {
+        None => facts.kind.collective().to_string(),
         Some(Pair { peer, is_sender: true, .. }) => format!("send to {peer}"),
         Some(Pair { peer, .. }) => format!("recv from {peer}"),
     }
@@ -106,10 +108,6 @@ pub struct Process<'a> {
     pub timeline: &'a Timeline,
     /// From its clock to the trace's.
     pub alignment: Alignment,
-    /// Names a communicator by its id.
-    pub communicator_name: fn(u64) -> String,
-    /// Names an algorithm by its id.
-    pub algorithm_name: fn(Collective, u32) -> String,
 }
 
 impl Process<'_> {
@@ -194,20 +192,20 @@ impl Process<'_> {
     }
 
     fn call(&self, text: &mut String, call: &TimedCall, end: u64, track: usize) {
-        let TimedCall { facts, start, fault, .. } = call;
-        let chosen = facts.plan.filter(|_| facts.pair.is_none());
-        let algorithm = chosen.map(|(id, _)| (self.algorithm_name)(facts.collective, id));
+        let TimedCall { facts, start, error, .. } = call;
+        let chosen = facts.plan.filter(|_| facts.kind.pair().is_none());
+        let algorithm = chosen.map(|(id, _)| algorithm_name(facts.kind.collective(), id));
         let mut name = call_name(facts);
         name.extend(algorithm.iter().map(|algorithm| format!(" ({algorithm})")));
-        name.extend(fault.as_ref().map(|_| " FAILED"));
+        name.extend(error.as_ref().map(|_| " FAILED"));
         let mut slice = self.slice(text, "call", &name, track, [start.0, end]);
         let args = &mut slice.object("args");
-        identify(args, facts, self.communicator_name);
+        identify(args, facts);
         optional(args, "algorithm", algorithm.as_deref());
         optional(args, "bytes", facts.plan.map(|(_, bytes)| bytes as u64));
         args.value("started_by", self.thread(start.1));
         optional(args, "ended_by", call.end.map(|end| self.thread(end.1)));
-        optional(args, "error", fault.as_deref());
+        optional(args, "error", error.as_deref());
     }
 
     fn step(&self, text: &mut String, step: &TimedStep, track: usize) {
@@ -215,7 +213,7 @@ impl Process<'_> {
         let mut slice = self.slice(text, "step", step.facts.action, track, [step.start, step.end]);
         let args = &mut slice.object("args");
         args.value("call", &call_name(call));
-        identify(args, call, self.communicator_name);
+        identify(args, call);
         args.value("step", step.facts.index);
         args.value("round", step.facts.round);
         optional(args, "peer", step.facts.peer);

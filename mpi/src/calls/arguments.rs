@@ -1,16 +1,14 @@
-//! A collective's arguments as MPI gives them, and the views of its buffers that they amount to.
+//! A collective's arguments as MPI gives them, and what its buffers hold by them.
 //!
 //! An argument that MPI ignores on this rank is never read.
 
 use std::ffi::{c_int, c_void};
 
-use rondel::raw::View;
-use rondel_schedule::Layout;
-use smallvec::SmallVec;
+use rondel_schedule::{Basic, Layout, LayoutBuilder};
 
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles};
-use crate::types::{CallTypes, Type};
+use crate::types::CallTypes;
 
 /// An array of counts or displacements: `int`s, or the wide ones of the `_c` forms.
 #[derive(Clone, Copy)]
@@ -138,67 +136,78 @@ fn bad_count(types: &CallTypes, count: i64) -> Invalid {
     Invalid::new(types.host.err_count, format!("a count is {count}"))
 }
 
-/// The view of a buffer of `blocks` blocks, on `rank`.
+/// A buffer's packed size, and the type that ranks must agree on if it is only moved.
+pub type Contents = (usize, Option<Basic>);
+
+/// What a buffer of `blocks` blocks holds on `rank`. Its layout, if it needs one, goes to `layout`.
 ///
 /// # Safety
 /// MPI's rules hold for the buffer's arguments.
 #[inline(always)]
-pub unsafe fn view(
+pub unsafe fn contents(
     types: &CallTypes,
-    buffer: &Buffer,
-    blocks: usize,
-    rank: usize,
-) -> Result<View, Invalid> {
-    let view = match buffer.blocks {
-        Blocks::Equal(count, datatype) => view_of_equal(types, count, datatype, blocks),
+    (base, given): (*mut c_void, &Blocks),
+    [blocks, rank]: [usize; 2],
+    layout: &mut Option<Layout>,
+) -> Result<Contents, Invalid> {
+    let plain = match *given {
+        Blocks::Equal(count, datatype) => match types.usual(datatype) {
+            Some(of) if of.is_plain && count > 0 && blocks > 0 => {
+                let bytes =
+                    (count as usize).checked_mul(blocks).and_then(|it| it.checked_mul(of.size));
+                bytes.map(|bytes| (bytes, of.moved_as))
+            }
+            _ => None,
+        },
+        _ => None,
+    };
+    let (bytes, basic) = match plain {
+        Some(contents) => contents,
         // SAFETY: the caller's promise.
-        given => unsafe { view_of_given(types, given, blocks, rank) },
-    }?;
+        None => unsafe { contents_of_any(types, given, blocks, rank, layout)? },
+    };
     // With a layout, a null base is `MPI_BOTTOM`.
-    let address = buffer.base.addr();
-    if view.bytes > 0 && (address == types.host.in_place || (address == 0 && view.layout.is_none()))
-    {
+    if (base.addr() == types.host.in_place || (base.is_null() && layout.is_none())) && bytes > 0 {
         let cause = "a buffer is null, or MPI_IN_PLACE where that is not allowed";
         return Err(Invalid::new(types.host.err_buffer, cause));
     }
-    Ok(view)
+    Ok((bytes, basic))
 }
 
-#[inline(always)]
-fn view_of_equal(
+fn contents_of_equal(
     types: &CallTypes,
-    count: i64,
-    datatype: Handle,
+    (count, datatype): (i64, Handle),
     blocks: usize,
-) -> Result<View, Invalid> {
+    layout: &mut Option<Layout>,
+) -> Result<Contents, Invalid> {
     let elements = usize::try_from(count).ok().and_then(|count| count.checked_mul(blocks));
     let elements = elements.ok_or_else(|| bad_count(types, count))?;
     if elements == 0 {
-        return Ok(View { unit: 1, ..View::default() });
+        return Ok((0, None));
     }
     let of = types.find(datatype)?;
     let bytes = elements.checked_mul(of.size).ok_or_else(|| bad_count(types, count))?;
-    let layout = if of.is_plain { None } else { Some(repeated(types, &of, elements)?) };
-    Ok(View { bytes, layout, basic: of.moved_as, unit: 1, is_staged: false })
-}
-
-#[inline(never)]
-fn repeated(types: &CallTypes, of: &Type, elements: usize) -> Result<Layout, Invalid> {
-    Layout::repeated(&of.datatype, elements, 0)
-        .map_err(|cause| Invalid::new(types.host.err_count, cause))
+    if !of.is_plain {
+        let repeated = Layout::repeated(&of.datatype, elements, 0);
+        *layout = Some(repeated.map_err(|cause| Invalid::new(types.host.err_count, cause))?);
+    }
+    Ok((bytes, of.moved_as))
 }
 
 /// # Safety
-/// As for [`view`].
+/// As for [`contents`].
 #[inline(never)]
-unsafe fn view_of_given(
+unsafe fn contents_of_any(
     types: &CallTypes,
-    given: Blocks,
+    &given: &Blocks,
     blocks: usize,
     rank: usize,
-) -> Result<View, Invalid> {
+    made: &mut Option<Layout>,
+) -> Result<Contents, Invalid> {
     let (counts, displacements, datatypes) = match given {
-        Blocks::Equal(count, datatype) => return view_of_equal(types, count, datatype, blocks),
+        Blocks::Equal(count, datatype) => {
+            return contents_of_equal(types, (count, datatype), blocks, made);
+        }
         Blocks::Own(counts, datatype) | Blocks::Varying(counts, None, datatype) => {
             (counts, None, Ok(datatype))
         }
@@ -216,31 +225,44 @@ unsafe fn view_of_given(
     }
     if let Blocks::Own(_, datatype) = given {
         // SAFETY: the caller's promise.
-        return view_of_equal(types, unsafe { counts.get(rank) }, datatype, 1);
+        return contents_of_equal(types, (unsafe { counts.get(rank) }, datatype), 1, made);
     }
-    let nothing = types.find(Handle(types.host.byte))?;
-    let (mut parts, mut next, mut shared) =
-        (SmallVec::<[_; 16]>::with_capacity(blocks), 0i64, None);
+    let (mut layout, mut next) = (LayoutBuilder::new(true), 0i64);
+    let too_large = |cause| Invalid::new(types.host.err_count, cause);
+    // SAFETY: the caller's promise.
+    let count_of = |block| unsafe { counts.get(block) };
+    // A type is looked at only if a block has elements of it.
+    let (mut held, mut shared, mut unit) = (None, None, 1);
+    if let Ok(datatype) = datatypes
+        && (0..blocks).any(|block| count_of(block) > 0)
+    {
+        let of = match types.usual(datatype) {
+            Some(of) => of,
+            None => &**held.insert(types.find(datatype)?),
+        };
+        (shared, unit) = (Some(of), of.datatype.extent());
+    }
     for block in 0..blocks {
         // SAFETY: the caller's promise.
         let (count, displacement) =
-            unsafe { (counts.get(block), displacements.map_or(next, |it| it.get(block))) };
-        let elements = usize::try_from(count).map_err(|_| bad_count(types, count))?;
+            (count_of(block), displacements.map_or(next, |it| unsafe { it.get(block) }));
+        let (elements, origin) = (
+            usize::try_from(count).map_err(|_| bad_count(types, count))?,
+            (displacement as isize).saturating_mul(unit),
+        );
         next = displacement.saturating_add(count);
-        let (of, unit) = match datatypes {
-            _ if elements == 0 => (nothing.clone(), 0),
-            // SAFETY: the caller's promise.
-            Err(datatypes) => (types.find(unsafe { types.host.read(datatypes, block) })?, 1),
-            Ok(datatype) => {
-                let of = shared.take().map_or_else(|| types.find(datatype), Ok)?;
-                (shared.insert(of.clone()).clone(), of.datatype.extent())
+        match (shared, datatypes) {
+            (Some(of), _) => layout.push(elements, origin, &of.datatype).map_err(too_large)?,
+            (_, Err(each)) if elements > 0 => {
+                // SAFETY: the caller's promise.
+                let of = types.find(unsafe { types.host.read(each, block) })?;
+                layout.push(elements, origin, &of.datatype).map_err(too_large)?;
             }
-        };
-        parts.push((elements, (displacement as isize).saturating_mul(unit), of));
+            _ => layout.push_empty(),
+        }
     }
-    let layout = Layout::cut(parts.iter().map(|(count, at, of)| (*count, *at, &of.datatype)));
-    let layout = layout.map_err(|cause| Invalid::new(types.host.err_count, cause))?;
-    let basic =
-        parts.iter().find(|part| part.0 > 0 && datatypes.is_ok()).and_then(|part| part.2.moved_as);
-    Ok(View { bytes: layout.bytes(), layout: Some(layout), basic, unit: 1, is_staged: false })
+    Ok((
+        made.insert(layout.finish().map_err(too_large)?).bytes(),
+        shared.and_then(|of| of.moved_as),
+    ))
 }

@@ -1,103 +1,155 @@
 //! From a call's arguments to its description and its operands.
 
-use rondel::raw::{self, View};
-use rondel_progress::device::DeviceError;
-use rondel_progress::{Description, Memory, Operands};
-use rondel_schedule::{Aliasing, Collective, Placement, Shape, SharedSize};
+use std::ffi::c_void;
 
-use super::arguments::{Arguments, Buffer, view};
+use rondel_progress::device::DeviceError;
+use rondel_progress::{
+    Access, Context, Description, Elements, Operands, View, accesses, check_shape,
+};
+use rondel_schedule::{Aliasing, Collective, Layout, Placement, Shape, SharedSize};
+
+use super::arguments::{Arguments, Blocks, Contents, contents};
 use super::lenient::{check_own_types, is_roomy_allgather, separate_buffers, shorten_blocks};
 use super::overlap::{Distance, bounds_meet};
 use crate::devices::{self, Sites};
 use crate::errors::Invalid;
-use crate::host::Host;
+use crate::host::{Handle, Host};
 use crate::mistakes::warn_of_overlap;
 use crate::operators::Reduction;
 use crate::requests::Kept;
 use crate::types::CallTypes;
 
+/// A call that is ready to start.
+pub struct Call {
+    pub description: Description,
+    pub operands: Operands,
+    pub kept: Kept,
+}
+
+impl Call {
+    #[inline(always)]
+    pub fn new(collective: Collective) -> Self {
+        Self {
+            description: Description::empty(collective),
+            operands: Operands::default(),
+            kept: Kept::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn owns_nothing(&self) -> bool {
+        matches!(self.description.layouts, [None, None]) && self.kept.is_empty()
+    }
+}
+
+/// Fills in a [new](Call::new) call.
+///
 /// # Safety
 /// MPI's rules hold for the arguments.
 #[inline(always)]
 pub unsafe fn describe(
     types: &CallTypes,
     collective: Collective,
-    channel: &raw::Channel,
+    context: &Context,
     arguments: &Arguments,
-    reduction: Option<&Reduction>,
-    operands: &mut Operands,
-    Kept { sites, snapshot, .. }: &mut Kept,
-) -> Result<Description, Invalid> {
-    let (host, shape) = (types.host, channel.shape(collective, arguments.root as usize));
-    if shape.root >= shape.ranks {
-        let cause = format!("there is no root {} among {} ranks", arguments.root, shape.ranks);
-        return Err(Invalid::new(host.err_root, cause));
+    reduction: Option<Reduction>,
+    Call { description, operands, kept }: &mut Call,
+) -> Result<(), Invalid> {
+    // What is rare gets a shape of its own, so that this one stays in registers.
+    let (host, root) = (types.host, arguments.root as usize);
+    let (shape, shape_anew) =
+        (context.shape(collective, root), move || context.shape(collective, root));
+    if let Err(cause) = check_shape(&shape) {
+        // MPI's roots are signed.
+        let cause = cause.replace(&root.to_string(), &arguments.root.to_string());
+        return Err(Invalid::new(
+            if root < shape.ranks { host.err_topology } else { host.err_root },
+            cause,
+        ));
     }
-    if collective.has_neighbors() && shape.neighbors.is_none() {
-        return Err(Invalid::new(host.err_topology, "the communicator has no topology"));
-    }
-    let (buffers, placement) = buffers_in_use(host, &shape, arguments);
+    let ((send, recv), placement) = buffers_in_use(host, &shape, arguments);
+    let ([sent_layout, received_layout], mut sent, mut received) =
+        (&mut description.layouts, None, None);
     // SAFETY: the caller's promise.
-    let view = |buffer: Option<Buffer>, blocks| unsafe {
-        buffer.map(|it| view(types, &it, blocks, shape.rank)).transpose()
-    };
-    let mut views: [Option<View>; 2] =
-        [view(buffers[0], shape.input_blocks(1))?, view(buffers[1], shape.output_blocks(1))?];
-    if let [Some(input), Some(output)] = &mut views {
-        if input.basic != output.basic {
-            check_own_types(&shape, input, output);
+    unsafe {
+        if let Some(base) = send {
+            let (buffer, blocks) =
+                ((base, blocks_to_send(&shape, arguments)), shape.input_blocks(1));
+            sent = Some(contents(types, buffer, [blocks, shape.rank], sent_layout)?);
         }
-        if is_roomy_allgather(&shape, input, output) {
-            shorten_blocks(host, &shape, input.bytes, output)?;
+        if let Some(base) = recv {
+            let (buffer, blocks) = ((base, &arguments.output.blocks), shape.output_blocks(1));
+            received = Some(contents(types, buffer, [blocks, shape.rank], received_layout)?);
         }
     }
-    let mut memory =
-        buffers.map(|buffer| buffer.map(|it| Memory { base: it.base.cast(), ..Memory::default() }));
+    if let (Some((sent, sent_as)), Some((room, received_as))) = (sent, received) {
+        if sent_as != received_as {
+            check_own_types(&shape_anew(), [received_as, sent_as], sent_layout.as_ref());
+        }
+        if is_roomy_allgather(&shape, sent, room) {
+            received = Some((
+                shorten_blocks(host, &shape_anew(), [sent, room], received_layout)?,
+                received_as,
+            ));
+        }
+    }
+    operands.input.base = send.or(recv).unwrap_or_default().cast();
+    operands.output.base = recv.or(send).unwrap_or_default().cast();
+    let (mut input, mut output) = (view_of(sent, sent_layout), view_of(received, received_layout));
     if devices::are_in_use() {
-        find_devices(host, &mut views, &mut memory, sites).map_err(|cause| {
-            Invalid::new(host.err_arg, format!("a buffer cannot be used: {cause}"))
-        })?;
+        (input, output) = find_devices(host, [input, output], operands, &mut kept.sites)
+            .map_err(|cause| {
+                Invalid::new(host.err_arg, format!("a buffer cannot be used: {cause}"))
+            })?
+            .into();
     }
-    let element_bytes = reduction.map_or(1, |it| it.element_bytes);
-    let has_both = matches!(buffers, [Some(_), Some(_)]);
-    let may_have_room = collective.shared_size() == SharedSize::Nothing;
-    // With both buffers, all that can be wrong is that their sizes do not match.
-    let mut description =
-        raw::describe_views(&shape, views, placement, 1, element_bytes, may_have_room).map_err(
-            |cause| Invalid::new(if has_both { host.err_truncate } else { host.err_arg }, cause),
-        )?;
-
-    let [input, output] = memory;
-    (operands.input, operands.output) =
-        (input.or(output).unwrap_or_default(), output.or(input).unwrap_or_default());
-    if let Some(reduction) = reduction {
-        (description.operator, description.basic, description.element_bytes) =
-            (reduction.kind, reduction.basic, element_bytes);
-    }
+    let reduction = reduction.map(|it| (it.kind, it.basic, it.element_bytes));
+    let (has_both, may_have_room) =
+        (send.is_some() && recv.is_some(), collective.shared_size() == SharedSize::Nothing);
+    let elements = Elements { unit: 1, reduction, may_have_room, are_typed: false };
+    let mut described =
+        match rondel_progress::describe(&shape, (input, output), placement, elements) {
+            Ok(described) => described,
+            // With both buffers, all that can be wrong is that their sizes do not match.
+            Err(cause) => {
+                return Err(Invalid::new(
+                    if has_both { host.err_truncate } else { host.err_arg },
+                    &*cause,
+                ));
+            }
+        };
+    described.lay_out(sent_layout.take(), received_layout.take());
+    std::mem::forget(std::mem::replace(description, described));
     let (send, recv) = (arguments.input.base, arguments.output.base);
     if has_both {
         let distance = Distance::between(send, recv);
-        if bounds_meet(&description, distance) {
-            *snapshot = separate_buffers(host, &shape, &mut description, operands, distance)?;
+        if bounds_meet(description, distance) {
+            kept.snapshot = separate_buffers(host, &shape_anew(), description, operands, distance)?;
         }
     } else if send == recv && placement == Placement::InPlace {
         // A rank that gets no result may pass any pointer for it.
         if shape.writes_output() && description.output_bytes > 0 {
-            warn_of_overlap(&shape);
+            warn_of_overlap(&shape_anew());
         }
     }
-    Ok(description)
+    Ok(())
+}
+
+#[inline(always)]
+fn view_of(contents: Option<Contents>, layout: &Option<Layout>) -> Option<View<&Layout>> {
+    let (bytes, basic) = contents?;
+    Some(View { layout: layout.as_ref(), basic, ..View::of_bytes(bytes) })
 }
 
 /// Marks the buffers that are on a device. Only bytes that the call uses are asked about.
-fn find_devices(
+fn find_devices<'a>(
     host: &Host,
-    views: &mut [Option<View>; 2],
-    memory: &mut [Option<Memory>; 2],
+    mut views: [Option<View<&'a Layout>>; 2],
+    Operands { input, output, .. }: &mut Operands,
     sites: &mut Sites,
-) -> Result<(), DeviceError> {
-    for (side, pair) in views.iter_mut().zip(memory).enumerate() {
-        let (Some(view), Some(memory)) = pair else { continue };
+) -> Result<[Option<View<&'a Layout>>; 2], DeviceError> {
+    for (side, pair) in views.iter_mut().zip([&mut *input, &mut *output]).enumerate() {
+        let (Some(view), memory) = pair else { continue };
         if view.bytes > 0 && memory.base.addr() != host.in_place {
             let bounds = view.layout.as_ref().map_or(0..view.bytes as isize, |it| it.bounds());
             let ends = [bounds.start, bounds.end - 1];
@@ -106,43 +158,43 @@ fn find_devices(
             view.is_staged = memory.site.is_some();
         }
     }
-    sites.order_after_caller()
+    sites.order_after_caller()?;
+    match views {
+        [None, _] => *input = *output,
+        [_, None] => *output = *input,
+        _ => {}
+    }
+    Ok(views)
 }
+
+/// With nobody to send to, a rank needs no buffer, whatever its count says.
+#[inline(always)]
+fn blocks_to_send<'a>(shape: &Shape, arguments: &'a Arguments) -> &'a Blocks {
+    let has_none = shape.collective.has_neighbors()
+        && arguments.input.base.is_null()
+        && shape.neighbors.as_ref().is_some_and(|it| it.destinations.is_empty());
+    if has_none { &Blocks::Equal(0, Handle(0)) } else { &arguments.input.blocks }
+}
+
+type Base = Option<*mut c_void>;
 
 /// The input and the output, where this rank uses them. In place, that is the enclosing one.
 #[inline(always)]
-fn buffers_in_use(
-    host: &Host,
-    shape: &Shape,
-    arguments: &Arguments,
-) -> ([Option<Buffer>; 2], Placement) {
-    let Arguments { mut input, output, .. } = *arguments;
-    if shape.collective.has_neighbors()
-        && input.base.is_null()
-        && shape.neighbors.as_ref().is_some_and(|it| it.destinations.is_empty())
-    {
-        // With nobody to send to, a rank needs no buffer, whatever its count says.
-        input = Buffer::NONE;
-    }
-    let is_marked = |buffer: Buffer| buffer.base.addr() == host.in_place;
-    // MPI forbids passing one vector twice, but programs do, and mean this.
-    let is_one_vector = shape.collective.reduces() && input.base == output.base;
-    let in_place = match shape.aliasing() {
-        Some(Aliasing::InputInOutput { .. }) if is_marked(input) || is_one_vector => {
-            Some([None, Some(output)])
-        }
-        Some(Aliasing::InputInOutput { .. }) | None => None,
-        Some(_) if shape.collective.reduces() => {
-            let both = Buffer { base: output.base, ..input };
-            (is_marked(input) || is_one_vector).then_some([Some(both), None])
-        }
-        Some(_) => is_marked(output).then_some([Some(input), None]),
+fn buffers_in_use(host: &Host, shape: &Shape, arguments: &Arguments) -> ((Base, Base), Placement) {
+    let (input, output, reduces) =
+        (arguments.input.base, arguments.output.base, shape.collective.reduces());
+    // The buffer that lies inside the other is the one to be marked, but a reduction marks its input.
+    let marked = if !reduces && matches!(shape.aliasing(), Some(Aliasing::OutputInInput { .. })) {
+        output
+    } else {
+        input
     };
-    let has_output = shape.writes_output() || shape.collective == Collective::Bcast;
-    match in_place {
-        Some(buffers) => (buffers, Placement::InPlace),
-        None => {
-            ([shape.has_input().then_some(input), has_output.then_some(output)], Placement::Apart)
-        }
-    }
+    // MPI forbids passing one vector twice, but programs do, and mean this.
+    let ([reads, writes], placement) =
+        accesses(shape, marked.addr() == host.in_place || (reduces && input == output));
+    let input = if reads == Access::Write { output } else { input };
+    (
+        ((reads != Access::None).then_some(input), (writes != Access::None).then_some(output)),
+        placement,
+    )
 }

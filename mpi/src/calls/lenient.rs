@@ -1,8 +1,7 @@
 //! The mistakes that a rank can see in its own arguments, and how the call goes on despite them.
 
-use rondel::raw::View;
 use rondel_progress::{Description, Difference, Mistake, Operands, shortened};
-use rondel_schedule::{Collective, Shape, Staged};
+use rondel_schedule::{Basic, Collective, Layout, Shape, Staged};
 
 use super::overlap::{Distance, Verdict, judge};
 use crate::blocks::{blocks_of, layout_of};
@@ -18,10 +17,14 @@ fn warn_of_own_block(shape: &Shape, difference: Difference) {
 
 /// Warns if the block that a rank sends to itself has data, and two element types.
 #[cold]
-pub fn check_own_types(shape: &Shape, input: &View, output: &View) {
-    let cut = input.layout.as_ref().filter(|it| it.is_cut());
+pub fn check_own_types(
+    shape: &Shape,
+    [received, sent]: [Option<Basic>; 2],
+    input: Option<&Layout>,
+) {
+    let cut = input.filter(|it| it.is_cut());
     if !shape.collective.has_neighbors()
-        && let Some(types) = output.basic.zip(input.basic)
+        && let Some(types) = received.zip(sent)
         && cut.is_none_or(|it| !it.blocks()[shape.rank].packed.is_empty())
     {
         warn_of_own_block(shape, Difference::Types(types.into()));
@@ -31,25 +34,24 @@ pub fn check_own_types(shape: &Shape, input: &View, output: &View) {
 /// Whether it is an allgather whose blocks have more room than this rank's data needs. Both hosts
 /// take that, which they do not in a gather, a scatter or an alltoall.
 #[inline(always)]
-pub fn is_roomy_allgather(shape: &Shape, input: &View, output: &View) -> bool {
-    shape.collective == Collective::Allgather
-        && input.bytes.saturating_mul(shape.ranks) < output.bytes
+pub fn is_roomy_allgather(shape: &Shape, sent: usize, room: usize) -> bool {
+    shape.collective == Collective::Allgather && sent.saturating_mul(shape.ranks) < room
 }
 
-/// Cuts each block of `output` down to the `sent` bytes of this rank, which all must then send.
+/// Cuts each block of the output down to the `sent` bytes of this rank, which all must then send. Gives
+/// its new size.
 #[cold]
 pub fn shorten_blocks(
     host: &Host,
     shape: &Shape,
-    sent: usize,
-    output: &mut View,
-) -> Result<(), Invalid> {
-    let blocks = blocks_of(output.layout.as_ref(), output.bytes, shape.ranks);
-    let layout = layout_of(&blocks).and_then(|it| shortened(&it, |_| sent));
-    let layout = layout.map_err(|cause| Invalid::new(host.err_type, cause))?;
-    warn_of_own_block(shape, Difference::Sizes([output.bytes / shape.ranks, sent]));
-    (output.bytes, output.layout) = (layout.bytes(), Some(layout));
-    Ok(())
+    [sent, room]: [usize; 2],
+    layout: &mut Option<Layout>,
+) -> Result<usize, Invalid> {
+    let blocks = blocks_of(layout.as_ref(), room, shape.ranks);
+    let short = layout_of(&blocks).and_then(|it| shortened(&it, |_| sent));
+    let short = short.map_err(|cause| Invalid::new(host.err_type, cause))?;
+    warn_of_own_block(shape, Difference::Sizes([room / shape.ranks, sent]));
+    Ok(layout.insert(short).bytes())
 }
 
 /// For a call whose buffers' bounds meet: clears it, or has it read a snapshot of its input.

@@ -2,19 +2,19 @@
 
 use std::ffi::c_int;
 
-use rondel::raw;
-use rondel_progress::{Description, Failure, Fault, Operands, Operator};
+use rondel_progress::{CallError, CallKind, Cause, Description, Disagreement, Operator, Relay};
 use rondel_schedule::Collective;
 
 use super::arguments::Arguments;
-use super::describe::describe;
+use super::describe::{Call, describe};
 use crate::communicators::{Communicator, Twin};
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles, SUCCESS};
 use crate::job::{Job, serving_job};
 use crate::mistakes::warn_of_difference;
+use crate::operators::Reduction;
 use crate::report;
-use crate::requests::{Kept, Persistent, Request, State};
+use crate::requests::{Persistent, Request, State};
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -34,23 +34,25 @@ impl Form {
     }
 }
 
-/// Serves a call and gives its error code, or `None` to pass it on.
+/// Serves a call of the collective with this number and gives its error code, or `None` to pass it on.
+/// Each collective has a copy, in which most of the checks fold away.
 ///
 /// # Safety
 /// MPI's rules hold for the arguments.
-#[inline(always)]
-pub unsafe fn serve(
-    collective: Collective,
+#[inline(never)]
+pub unsafe fn serve<const COLLECTIVE: usize>(
     form: Form,
     comm: Handle,
-    arguments: impl Fn() -> Arguments,
+    arguments: &Arguments,
 ) -> Option<c_int> {
     let Some(job) = serving_job() else {
         report::count_passed_on("MPI was not initialised through MPI_Init");
         return None;
     };
     // SAFETY: the caller's promise.
-    let code = match unsafe { serve_anew(job, collective, form, comm, &arguments()) } {
+    let code = match unsafe {
+        try_to_serve(job, const { Collective::ALL[COLLECTIVE] }, form, comm, arguments)
+    } {
         Ok(code) => code,
         // SAFETY: the caller's promise.
         Err(reason) => return unsafe { pass_on(job, reason, form, comm) },
@@ -62,8 +64,8 @@ pub unsafe fn serve(
 
 /// # Safety
 /// As for [`serve`].
-#[inline(never)]
-unsafe fn serve_anew(
+#[inline(always)]
+unsafe fn try_to_serve(
     job: &'static Job,
     collective: Collective,
     form: Form,
@@ -72,68 +74,76 @@ unsafe fn serve_anew(
 ) -> Result<c_int, &'static str> {
     let (host, is_blocking) = (&job.host, matches!(form, Form::Blocking));
     let (communicator, types) = (job.communicators.find(host, comm)?, job.types.for_call(host));
+    macro_rules! or_refuse {
+        ($result:expr) => {
+            match $result {
+                Ok(value) => value,
+                Err(invalid) => return Ok(refuse(job, collective, form, communicator, invalid)),
+            }
+        };
+    }
     let mut reduction = None;
     if collective.reduces() {
-        let (operator, datatype) = arguments.operator;
         // A reduction's type and operator are the same on all ranks, so they may decide.
-        let found = types
-            .find(datatype)
-            .and_then(|of| Ok(job.operators.find(host, operator, &of)?.zip(Some(of))));
-        reduction = match found {
-            Ok(None) => {
-                return Err("a predefined operator on a type that MPI does not define it for");
-            }
-            Ok(reduction) => reduction,
-            Err(invalid) => return Ok(refuse(job, collective, form, &communicator, &invalid)),
+        let ((operator, datatype), mut held) = (arguments.operator, None);
+        let of = match types.usual(datatype) {
+            Some(of) => of,
+            None => &**held.insert(or_refuse!(types.find(datatype))),
         };
+        let found = or_refuse!(job.operators.find(host, operator, of));
+        let found =
+            found.ok_or("a predefined operator on a type that MPI does not define it for")?;
+        if found.kernel.is_none() && !job.may_call_from_any_thread && !is_blocking {
+            return Err(
+                "a nonblocking or persistent call with a user's operator, below MPI_THREAD_MULTIPLE",
+            );
+        }
+        reduction = Some(found);
     }
-    let calls_host = reduction.as_ref().is_some_and(|it| it.0.kernel.is_none());
-    if calls_host && !job.may_call_from_any_thread && !is_blocking {
-        return Err(
-            "a nonblocking or persistent call with a user's operator, below MPI_THREAD_MULTIPLE",
-        );
-    }
-
     if form.request().is_some_and(|handle| handle.0.is_null()) {
-        let invalid = Invalid::new(job.host.err_arg, "the place for the request is null");
-        return Ok(refuse(job, collective, form, &communicator, &invalid));
+        or_refuse!(Err(Invalid::new(host.err_arg, "the place for the request is null")));
     }
-
-    let (channel, mut operands) = (raw::channel(&communicator.comm), Operands::default());
-    let (mut kept, reduces) = (Kept::default(), reduction.as_ref().map(|it| &it.0));
+    let (context, mut call) = (communicator.channel().context(), Call::new(collective));
     // SAFETY: the caller's promise.
-    let described = unsafe {
-        describe(&types, collective, channel, arguments, reduces, &mut operands, &mut kept)
-    };
-    let mut description = match described {
-        Ok(description) => description,
-        Err(invalid) => return Ok(refuse(job, collective, form, &communicator, &invalid)),
-    };
-    if let Some(host) = channel.opaque_algorithm(&description) {
-        hand_over(job, form, &communicator, &description, host);
+    or_refuse!(unsafe { describe(&types, collective, context, arguments, reduction, &mut call) });
+    if let Some(host) = context.opaque_algorithm(&call.description) {
+        hand_over(form, &communicator, &call.description, host);
         return Err("the rules or RONDEL_ALGORITHM choose the host");
     }
-    let mut on_stack = None;
-    if let Some((reduction, of)) = reduction {
-        let make = || job.operators.by_host(host, arguments.operator, of, is_blocking);
-        operands.operator = match reduction.kernel {
-            Some(kernel) => Operator::Kernel(kernel),
-            None if is_blocking => on_stack.insert(make()).operator(),
-            None => kept.by_host.insert(Box::new(make())).operator(),
-        };
+    let (Call { description, operands, kept }, mut on_stack) = (&mut call, None);
+    match reduction {
+        Some(Reduction { kernel: Some(kernel), .. }) => {
+            operands.operator = Operator::Kernel(kernel)
+        }
+        Some(_) => {
+            let of = or_refuse!(types.find(arguments.operator.1));
+            let make = || job.operators.by_host(host, arguments.operator, of, is_blocking);
+            operands.operator = match is_blocking {
+                true => on_stack.get_or_insert_with(make).operator(),
+                false => kept.by_host.insert(Box::new(make())).operator(),
+            };
+        }
+        None => {}
     }
-    kept.relay = channel.relay(&mut description, warn_of_difference);
-    if let Some(relay) = &mut kept.relay {
-        // SAFETY: the call has yet to start.
-        operands = unsafe { relay.locate(operands) };
-    }
-    if let Some(snapshot) = kept.snapshot.as_ref().filter(|_| !matches!(form, Form::Persistent(_)))
+    if matches!(collective, Collective::Gatherv | Collective::Scatterv)
+        && let Some(relay) = Relay::begin(context, description, Some(warn_of_difference))
     {
-        // SAFETY: the caller's promise, and the call has yet to start.
-        unsafe { snapshot.take() };
+        // SAFETY: the call has yet to start.
+        *operands = unsafe { kept.relay.insert(relay).locate(*operands) };
     }
     // SAFETY: the caller's promise.
-    Ok(unsafe { launch(job, form, communicator, (&description, operands), kept) })
+    let code = unsafe {
+        match form {
+            Form::Blocking => run(job, &communicator, &call),
+            Form::Nonblocking(handle) => start(job, handle, &communicator, &mut call),
+            Form::Persistent(handle) => persist(job, handle, &communicator, &mut call),
+        }
+    };
+    // Dropping it takes a call of its own.
+    if call.owns_nothing() {
+        std::mem::forget(call);
+    }
+    Ok(code)
 }
 
 /// Leaves a call to the host, unless that would run it on the connections of a forked child's parent.
@@ -159,69 +169,94 @@ unsafe fn pass_on(job: &Job, reason: &'static str, form: Form, comm: Handle) -> 
 
 /// Counts a call that goes to the host for its size, since a rank with another size may not send it.
 #[inline(never)]
-fn hand_over(job: &Job, form: Form, to: &Communicator, description: &Description, host: u32) {
-    let own = matches!(form, Form::Persistent(_)).then(|| raw::derive_channel(&to.comm));
-    let channel = own.as_deref().unwrap_or(raw::channel(&to.comm));
-    job.engine.skip(channel.stream(), description, host);
+fn hand_over(form: Form, to: &Communicator, description: &Description, host: u32) {
+    let own = matches!(form, Form::Persistent(_))
+        .then(|| to.channel().for_persistent(description.kind()));
+    own.as_ref().unwrap_or(to.channel()).skip(description, host);
 }
 
-/// Runs or starts a call, or makes it persistent.
-///
 /// # Safety
-/// The call was prepared from arguments that keep MPI's rules, and what is kept is its own.
-#[inline(always)]
-unsafe fn launch(
-    job: &Job,
-    form: Form,
-    communicator: Twin,
-    (description, operands): (&Description, Operands),
-    mut kept: Kept,
-) -> c_int {
-    let channel = raw::channel(&communicator.comm);
-    let (stream, plan) = (channel.stream(), || channel.plan(description));
-    // SAFETY: by MPI's rules the buffers stay until the call has ended, as does what is kept.
-    let failure = unsafe {
-        let (handle, started) = match form {
-            Form::Blocking => {
-                let outcome = job.engine.run(stream, description, plan, operands);
-                return outcome.map_or_else(|it| fail(job, &communicator, &it), |()| SUCCESS);
-            }
-            Form::Nonblocking(handle) => {
-                match job.engine.start_unless_quick(stream, description, plan, operands) {
-                    Ok(None) => {
-                        job.requests.issue(&job.host, handle, None);
-                        return SUCCESS;
-                    }
-                    started => (handle, started.map(|ticket| (State::of_start(ticket), None))),
-                }
-            }
-            Form::Persistent(handle) => {
-                let channel = raw::derive_channel(&communicator.comm);
-                let description = description.clone();
-                let (snapshot, sites) = (kept.snapshot.take(), std::mem::take(&mut kept.sites));
-                let persistent =
-                    Box::new(Persistent { channel, description, operands, snapshot, sites });
-                (handle, Ok((State::Inactive, Some(persistent))))
-            }
-        };
-        match started {
-            Ok((state, persistent)) => {
-                let request = Request { communicator, state, persistent, _kept: kept };
-                job.requests.issue(&job.host, handle, Some(request));
-                return SUCCESS;
-            }
-            Err(failure) => {
-                job.host.write(handle, 0, job.host.request_null);
-                failure
-            }
+/// The call was prepared from arguments that keep MPI's rules, by which its buffers stay until it has
+/// ended, and what is kept is its own.
+#[inline(never)]
+unsafe fn run(job: &Job, on: &Twin, Call { description, operands, kept }: &Call) -> c_int {
+    // SAFETY: the caller's promise, and the call has yet to start.
+    let outcome = unsafe {
+        kept.take_snapshot();
+        match on.channel().prepare(description) {
+            Ok(start) => job.engine.run(&start, *operands),
+            Err(error) => Err(error),
         }
     };
-    fail(job, &communicator, &failure)
+    outcome.map_or_else(|it| fail(job, on, it), |()| SUCCESS)
+}
+
+/// # Safety
+/// As for [`run`], and `handle` can be written.
+#[inline(never)]
+unsafe fn start(
+    job: &Job,
+    handle: Handles,
+    on: &Twin,
+    Call { description, operands, kept }: &mut Call,
+) -> c_int {
+    // SAFETY: the caller's promise, and the request keeps what is kept.
+    unsafe {
+        kept.take_snapshot();
+        let started = match on.channel().prepare(description) {
+            Ok(start) => job.engine.start_unless_quick(&start, *operands),
+            Err(error) => Err(error),
+        };
+        match started {
+            Ok(None) => job.requests.issue(&job.host, handle, None),
+            Ok(Some(ticket)) => {
+                let (state, _kept) = (State::Started(ticket), std::mem::take(kept));
+                let request = Request { communicator: on.clone(), state, persistent: None, _kept };
+                job.requests.issue(&job.host, handle, Some(request));
+            }
+            Err(error) => {
+                job.host.write(handle, 0, job.host.request_null);
+                return fail(job, on, error);
+            }
+        }
+    }
+    SUCCESS
+}
+
+/// # Safety
+/// As for [`start`].
+#[inline(never)]
+unsafe fn persist(
+    job: &Job,
+    handle: Handles,
+    on: &Twin,
+    Call { description, operands, kept }: &mut Call,
+) -> c_int {
+    let channel = on.channel().for_persistent(description.kind());
+    // SAFETY: the caller's promise.
+    unsafe { job.host.write(handle, 0, job.host.request_null) };
+    let bound = match rondel_progress::Persistent::new(channel, description) {
+        Ok(bound) => bound,
+        Err(error) => return fail(job, on, error),
+    };
+    let (snapshot, sites) = (kept.snapshot.take(), std::mem::take(&mut kept.sites));
+    let persistent = Persistent {
+        bound,
+        description: description.clone(),
+        operands: *operands,
+        snapshot,
+        sites,
+    };
+    let (persistent, _kept) = (Some(Box::new(persistent)), std::mem::take(kept));
+    let request = Request { communicator: on.clone(), state: State::Inactive, persistent, _kept };
+    // SAFETY: the caller's promise.
+    unsafe { job.requests.issue(&job.host, handle, Some(request)) };
+    SUCCESS
 }
 
 #[cold]
-fn fail(job: &Job, communicator: &Communicator, failure: &Failure) -> c_int {
-    job.raise(communicator, job.code_of(failure))
+fn fail(job: &Job, communicator: &Communicator, failure: Box<CallError>) -> c_int {
+    job.raise(communicator, job.code_of(&failure))
 }
 
 /// Fails a call whose arguments are wrong, here and on the other ranks.
@@ -230,21 +265,23 @@ fn refuse(
     job: &Job,
     collective: Collective,
     form: Form,
-    communicator: &Communicator,
-    invalid: &Invalid,
+    communicator: Twin,
+    invalid: Invalid,
 ) -> c_int {
-    let own = matches!(form, Form::Persistent(_)).then(|| raw::derive_channel(&communicator.comm));
-    let channel = own.as_deref().unwrap_or(raw::channel(&communicator.comm));
-    let (class, why) = &*invalid.0;
+    let (kind, channel, (class, why)) =
+        (CallKind::Collective(collective), communicator.channel(), &*invalid.0);
+    let own = matches!(form, Form::Persistent(_)).then(|| channel.for_persistent(kind));
     // As a disagreement, it also reaches the ranks that have only sent, and have finished.
-    let fault = match *class == job.host.err_truncate {
-        true => Fault::Disagreement(format!("its buffers disagree on the size: {why}")),
-        false => Fault::Invalid(why.clone()),
+    let cause = match *class == job.host.err_truncate {
+        true => {
+            Cause::Disagreement(Disagreement::of_buffers(communicator.comm.rank(), why.clone()))
+        }
+        false => Cause::Invalid(why.clone()),
     };
-    let failure = job.engine.refuse(channel.stream(), collective, fault);
+    let failure = own.as_ref().unwrap_or(channel).refuse(kind, cause);
     if let Some(handle) = form.request().filter(|handle| !handle.0.is_null()) {
         // SAFETY: MPI's rules.
         unsafe { job.host.write(handle, 0, job.host.request_null) };
     }
-    job.raise(communicator, job.error_codes.of(&job.host, *class, failure))
+    job.raise(&communicator, job.error_codes.of(&job.host, *class, failure))
 }

@@ -28,6 +28,12 @@ impl Communicator {
         Self { comm, handle, is_freed: AtomicBool::new(false), last_handler: OnceLock::new() }
     }
 
+    #[inline(always)]
+    pub fn channel(&self) -> &raw::Channel {
+        // SAFETY: this library handles only calls that it has started.
+        unsafe { raw::channel(&self.comm) }
+    }
+
     pub fn handle(&self) -> Option<usize> {
         (!self.is_freed.load(Relaxed)).then_some(self.handle)
     }

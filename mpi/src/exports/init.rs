@@ -44,9 +44,9 @@ fn connect(host: Host, rank: usize, ranks: usize) -> Result<(), String> {
     unsafe { pmpi!(Comm_dup(parent, &raw mut quiet)) };
     stop_at_finalize(&host);
     // SAFETY: this library handles only calls that it has started, and `advance_host` only calls C.
-    let engine = unsafe { raw::engine(&comm) };
+    let engine = unsafe { raw::channel(&comm) }.engine();
     engine.share_waits_with(advance_host);
-    engine.tolerate_mistakes(warn_of_difference);
+    let _ = engine.with(|it| it.tolerate_mistakes(warn_of_difference));
     let comm = if any_tunes { tune::tuned(&world, comm, quiet) } else { comm };
     Job::begin(host, comm, quiet, all_have_threads, [communicators::on_free, types::on_free]);
     Ok(())

@@ -109,14 +109,14 @@ pub fn poll(job: &Job, index: usize) -> bool {
 }
 
 pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
-    let persistent = job.requests.startable(index).ok_or_else(|| {
+    let mut persistent = job.requests.startable(index).ok_or_else(|| {
         bad_request(job, index, "only an inactive persistent request can be started")
     })?;
-    // SAFETY: by MPI's rules nobody frees a request that is being started.
-    let Persistent { channel, description, operands, snapshot, sites } =
-        unsafe { persistent.as_ref() };
+    // SAFETY: by MPI's rules nobody else uses a request that is being started.
+    let Persistent { bound, description, operands, snapshot, sites } =
+        unsafe { persistent.as_mut() };
     if let Err(cause) = sites.order_after_caller() {
-        let failure = job.engine.refuse(channel.stream(), description.collective, cause.into());
+        let failure = bound.channel().refuse(description.kind(), cause.into());
         return Err(Failed(communicator_of(job, index), job.code_of(&failure)));
     }
     // SAFETY: by MPI's rules the buffers stay until the call has ended, and none is in flight.
@@ -124,8 +124,9 @@ pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
         if let Some(snapshot) = snapshot {
             snapshot.take();
         }
-        let plan = || channel.plan(description);
-        job.engine.start_unless_quick(channel.stream(), description, plan, *operands)
+        bound
+            .prepare(description)
+            .and_then(|(engine, start)| engine.start_unless_quick(&start, *operands))
     };
     let pending = started.map_err(|it| Failed(communicator_of(job, index), job.code_of(&it)))?;
     job.requests.activate(index, State::of_start(pending));

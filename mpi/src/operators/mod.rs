@@ -26,7 +26,8 @@ pub struct Reduction {
 struct Predefined {
     id: usize,
     builtin: Builtin,
-    by_basic: [Option<Kernel>; Basic::ALL.len()],
+    /// Each with the size of its elements.
+    by_basic: [Option<(Kernel, usize)>; Basic::ALL.len()],
 }
 
 /// A handle that a pending call will give to the host.
@@ -70,7 +71,9 @@ impl Operators {
         let predefined = std::array::from_fn(|place| {
             let (id, builtin) =
                 *all.iter().find(|it| place_of(it.0, multiplier) == place).unwrap_or(&all[0]);
-            let by_basic = std::array::from_fn(|basic| kernel(builtin, Basic::ALL[basic]));
+            let by_basic = std::array::from_fn(|it| {
+                Some((kernel(builtin, Basic::ALL[it])?, Basic::ALL[it].size()))
+            });
             Predefined { id, builtin, by_basic }
         });
         Self { predefined, multiplier, held: Guarded::new(host) }
@@ -89,11 +92,11 @@ impl Operators {
         }
         let kind = OperatorKind::Builtin(known.builtin);
         let with = |basic, kernel, element_bytes| Reduction { kind, basic, element_bytes, kernel };
+        if let Some(Scalar::Basic(basic)) = of.scalar {
+            return Ok(known.by_basic[basic as usize].map(|it| with(Some(basic), Some(it.0), it.1)));
+        }
         Ok(match of.scalar {
             None => None,
-            Some(Scalar::Basic(basic)) => {
-                known.by_basic[basic as usize].map(|it| with(Some(basic), Some(it), basic.size()))
-            }
             Some(scalar) => match extended::kernel(known.builtin, scalar) {
                 Some((kernel, bytes)) => Some(with(None, Some(kernel), bytes)),
                 None => (of.is_predefined() && extended::is_for_the_host(known.builtin, scalar))

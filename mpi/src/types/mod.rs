@@ -214,19 +214,21 @@ pub struct CallTypes<'a> {
 }
 
 impl CallTypes<'_> {
+    /// The type, if it is found at once: a predefined one, or the first other that the call has named.
     #[inline(always)]
-    pub fn find(&self, handle: Handle) -> Found {
+    pub fn usual(&self, handle: Handle) -> Option<&Type> {
         let id = self.host.id(handle);
-        let is_it = |known: &&(usize, _)| known.0 == id;
-        let usual = self.types.predefined[place_of(id)].get().filter(is_it);
-        let known = usual.or_else(|| self.first.get().filter(is_it));
-        known.map_or_else(|| self.find_other(id), |known| Ok(known.1.clone()))
+        match self.types.predefined[place_of(id)].get() {
+            Some((known, of)) if *known == id => Some(of),
+            _ => self.first.get().filter(|it| it.0 == id).map(|it| &*it.1),
+        }
     }
 
     #[inline(never)]
-    fn find_other(&self, id: usize) -> Found {
-        let Self { host, types, first } = self;
+    pub fn find(&self, handle: Handle) -> Found {
+        let (Self { host, types, first }, id) = (self, self.host.id(handle));
+        let known = first.get().filter(|it| it.0 == id).map(|it| it.1.clone());
         let find = || types.find(host, id).inspect(|it| _ = first.set((id, it.clone())));
-        types.predefined(id).map_or_else(find, Ok)
+        known.or_else(|| types.predefined(id)).map_or_else(find, Ok)
     }
 }

@@ -34,6 +34,7 @@ wholly_served! {
     derived_types_move_what_the_host_packs: "datatypes" on [2];
     communicators_from_every_constructor_are_served: "communicators" on [1, 4];
     a_repeated_call_inherits_nothing_stale: "repeating" on [3];
+    calls_whose_arguments_change_allocate_nothing: "warming" on [2];
     allocated_memory_is_private_unless_a_hint_asks_to_share_it: "allocating" on [3];
     requests_mix_with_those_of_the_host: "requests" on [3];
     both_libraries_progress_with_one_thread: "progress" "funneled" on [3];

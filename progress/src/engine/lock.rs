@@ -1,138 +1,174 @@
-//! The engine's lock: taking it, and what is owed on giving it up.
+//! The engine's lock: taking it, sleeping without it, and what is owed on giving it up.
 //!
-//! A panic under the lock halts the engine, which fails every call and so keeps rule 5. But a thread
-//! that is already unwinding halts nothing, so no panic of users' code may get that far.
+//! A panic under the lock halts the endpoint, which fails every call and so keeps rule 5.
 
-use std::cell::Cell;
+use std::cell::UnsafeCell;
+use std::io;
 use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ops::{Deref, DerefMut};
 use std::sync::{PoisonError, TryLockError};
+use std::time::{Duration, Instant};
 
-use rondel_transport::Sleep;
-use rondel_transport::sync::MutexGuard;
+use rondel_transport::process::{Origin, return_free_pages};
+use rondel_transport::sync::atomic::AtomicUsize;
 use rondel_transport::sync::atomic::Ordering::Relaxed;
+use rondel_transport::sync::{Condvar, Mutex, MutexGuard, thread};
+use rondel_transport::{Sleep, Sleeper};
 
-use super::{Progress, Shared, State, helper};
-use crate::executor::Notice;
+use super::alarm::Alarm;
+use super::bell::{Bell, Helper, SOON};
+use super::pace::{Pace, Progress};
+use crate::endpoint::Endpoint;
+use crate::run::{Notice, Ticket, resume};
+use crate::user_code::{catching, refuse_calls_from_calls};
 
-thread_local! {
-    static IS_IN_OPERATOR: Cell<bool> = const { Cell::new(false) };
+/// The longest sleep of a thread for whose work no doorbell rings.
+pub const NAP: Duration = Duration::from_micros(200);
+
+/// The most turns in a call that does not wait: some milliseconds of copying.
+pub const TURNS_PER_VISIT: usize = 1024;
+
+/// The least time between two ticks of the watchdog, and the longest that a waiting thread sleeps.
+const TICK_PERIOD: Duration = Duration::from_millis(50);
+
+/// A tick looks at every pending call, so it is followed by a pause this many times as long.
+const TICK_BACKOFF: u32 = 20;
+
+/// A tick also seems long if the process was stopped in it.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+
+struct State<T: Sleep> {
+    endpoint: Endpoint<T>,
+    bell: Bell,
+    /// Callers that are in a wait, and the pace that they keep.
+    waiters: usize,
+    pace: Pace,
+    sleeper: Option<T::Sleeper>,
+    ended_before_sleep: u64,
+    is_sleeper_napping: bool,
+    followers: usize,
+    next_tick: Instant,
 }
 
-/// Runs a user's operator, which must not unwind, so that it cannot wait for the lock it is under.
-pub fn as_operator<R>(operator: impl FnOnce() -> R) -> R {
-    let outer = IS_IN_OPERATOR.replace(true);
-    let result = operator();
-    IS_IN_OPERATOR.set(outer);
-    result
+/// What the threads of a rank share.
+pub struct Shared<T: Sleep> {
+    /// It guards the state, which lies apart so that a forked child can read it (rule 7).
+    mutex: Mutex<()>,
+    state: ManuallyDrop<UnsafeCell<State<T>>>,
+    /// Threads that wait for the lock, which a driving thread otherwise keeps.
+    contenders: AtomicUsize,
+    sleeper_returned: Condvar,
+    alarm: Alarm,
+    helper_thread: std::sync::Mutex<Option<thread::JoinHandle<()>>>,
+    origin: Origin,
+    rank: usize,
+    progress: Progress,
 }
 
-/// Runs a waker or a destructor, whose panic must not unwind a waiter (rule 5).
-fn ignoring_panics(code: impl FnOnce()) {
-    if let Err(panic) = catch_unwind(AssertUnwindSafe(code)) {
-        // What a panic carries may itself panic when dropped.
-        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
-    }
-}
-
-pub type Entered<'a, T> = MutexGuard<'a, State<T>>;
+// SAFETY: the mutex lets one thread at a time at the state.
+unsafe impl<T: Sleep> Sync for Shared<T> {}
+impl<T: Sleep> std::panic::RefUnwindSafe for Shared<T> {}
 
 impl<T: Sleep> Shared<T> {
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn try_enter(&self) -> Option<Entered<'_, T>> {
-        match self.state.try_lock() {
-            Ok(state) => Some(state),
+    pub fn new((transport, sleeper): (T, T::Sleeper), progress: Progress) -> io::Result<Self> {
+        let (alarm, rank) = (Alarm::new()?, transport.rank());
+        let state = State {
+            pace: if transport.is_crowded() { Pace::CROWDED } else { Pace::OWN_CORE },
+            endpoint: Endpoint::new(transport),
+            bell: Bell::new(progress, &alarm),
+            waiters: 0,
+            sleeper: Some(sleeper),
+            ended_before_sleep: 0,
+            is_sleeper_napping: false,
+            followers: 0,
+            next_tick: Instant::now() + TICK_PERIOD,
+        };
+        Ok(Self {
+            mutex: Mutex::new(()),
+            state: ManuallyDrop::new(UnsafeCell::new(state)),
+            contenders: AtomicUsize::new(0),
+            sleeper_returned: Condvar::new(),
+            alarm,
+            helper_thread: None.into(),
+            origin: Origin::here(),
+            rank,
+            progress,
+        })
+    }
+
+    /// Whether this process is a forked child of the one that made it.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
+        self.origin.is_inherited()
+    }
+
+    /// In the job.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline]
+    pub fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    pub fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
+    pub fn helper_thread(&self) -> &std::sync::Mutex<Option<thread::JoinHandle<()>>> {
+        &self.helper_thread
+    }
+
+    /// A copy of the cargo of a call in any state. Other threads may have been changing anything else.
+    ///
+    /// # Safety
+    /// This is a forked child, and the call is uncollected and has cargo that starts with a `C`.
+    pub unsafe fn salvage<C>(&self, ticket: Ticket) -> C {
+        // SAFETY: the caller's promise, and rule 7, by which nothing here changes the state.
+        unsafe {
+            (*self.state.get()).endpoint.calls().last_in_place_of(ticket).loaded_cargo().read()
+        }
+    }
+
+    #[inline(always)]
+    fn try_lock(&self) -> Option<MutexGuard<'_, ()>> {
+        match self.mutex.try_lock() {
+            Ok(guard) => Some(guard),
             Err(TryLockError::WouldBlock) => None,
             Err(TryLockError::Poisoned(halted)) => Some(halted.into_inner()),
         }
     }
 
-    /// Takes the lock. In an operator, which may be running under it, it panics instead of waiting.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn enter(&self) -> Entered<'_, T> {
-        self.lock(|| assert!(!IS_IN_OPERATOR.get(), "an operator must not call rondel"))
+    #[cold]
+    fn contend(&self, may_panic: bool) -> MutexGuard<'_, ()> {
+        if may_panic {
+            refuse_calls_from_calls(true);
+        }
+        self.contenders.fetch_add(1, Relaxed);
+        let guard = self.mutex.lock();
+        self.contenders.fetch_sub(1, Relaxed);
+        guard.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn try_enter(&self) -> Option<Entered<'_, T>> {
+        self.try_lock().map(|guard| Entered { shared: self, guard: Some(guard) })
+    }
+
+    /// Takes the lock. In an operator or a sequel, for which a call waits, it panics instead.
+    #[inline(always)]
+    pub fn enter(&self) -> Entered<'_, T> {
+        refuse_calls_from_calls(false);
+        Entered { shared: self, guard: Some(self.try_lock().unwrap_or_else(|| self.contend(true))) }
     }
 
     /// Takes the lock for a call in flight, so it must not panic (rule 5). An operator gets this far
     /// only on another engine than its own.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn reenter(&self) -> Entered<'_, T> {
-        self.lock(|| ())
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn lock(&self, before_waiting: fn()) -> Entered<'_, T> {
-        if cfg!(loom) {
-            return self.state.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn reenter(&self) -> Entered<'_, T> {
+        Entered {
+            shared: self,
+            guard: Some(self.try_lock().unwrap_or_else(|| self.contend(false))),
         }
-        self.try_enter().unwrap_or_else(|| self.contend(before_waiting))
-    }
-
-    #[cold]
-    fn contend(&self, before_waiting: fn()) -> Entered<'_, T> {
-        before_waiting();
-        self.contenders.fetch_add(1, Relaxed);
-        let state = self.state.lock();
-        self.contenders.fetch_sub(1, Relaxed);
-        state.unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn exit(&self, mut state: Entered<'_, T>) {
-        if state.helper.is_parked || state.sleeper.is_none() || self.progress == Progress::Poll {
-            self.see_to_the_absent(&mut state);
-        }
-        if !state.executor.notices.is_empty() {
-            Self::exit_with_notices(state);
-        }
-    }
-
-    /// Rules 3, 4 and 6, for when the helper will not look in soon.
-    #[inline(never)]
-    fn see_to_the_absent(&self, state: &mut State<T>) {
-        state.executor.transport().flush();
-        state.interrupt_outdated_sleep();
-        if state.helper.is_parked && state.is_unattended() {
-            self.call_helper(state, helper::SOON);
-        }
-    }
-
-    #[cold]
-    fn exit_with_notices(mut state: Entered<'_, T>) {
-        let notices = std::mem::take(&mut state.executor.notices);
-        drop(state);
-        for notice in notices {
-            ignoring_panics(|| match notice {
-                Notice::Wake(waker) => waker.wake(),
-                Notice::Orphan(_cargo, Some(failure)) => {
-                    tracing::warn!(%failure, "a dropped request failed")
-                }
-                Notice::Stall(report) => tracing::warn!("{report}"),
-                Notice::Mistake(warn, mistake) => warn(&mistake),
-                Notice::Orphan(..) | Notice::Stale(_) => {}
-            });
-        }
-    }
-
-    /// Runs `visit` under the lock, unless this is a forked child.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn with<R>(&self, visit: impl FnOnce(&mut State<T>) -> R) -> Option<R> {
-        if self.origin.is_inherited() {
-            return None;
-        }
-        let mut state = self.enter();
-        let result = visit(&mut state);
-        self.exit(state);
-        Some(result)
-    }
-}
-
-impl<T: Sleep> State<T> {
-    /// What a thread does that panics under the lock. Those that sleep notice within a patrol's time.
-    #[cfg(not(loom))]
-    pub(super) fn halt(&mut self) {
-        self.helper.must_stop = true;
-        ignoring_panics(|| self.executor.halt());
     }
 }
 
@@ -142,10 +178,283 @@ impl<T: Sleep> Drop for Shared<T> {
             return;
         }
         // A start that the panic cut short left no ticket, and its cargo may borrow what is gone.
-        if let Err(halted) = self.state.get_mut() {
-            halted.into_inner().executor.leak_cargo();
+        let endpoint = &mut self.state.get_mut().endpoint;
+        if endpoint.is_halted() {
+            endpoint.calls_mut().leak_cargo();
         }
         // SAFETY: it is not used again.
         unsafe { ManuallyDrop::drop(&mut self.state) };
+    }
+}
+
+/// Access to the endpoint, until [`exit`](Self::exit). Only a panic drops one.
+pub struct Entered<'a, T: Sleep> {
+    shared: &'a Shared<T>,
+    /// `None` only within the methods that let go of the lock for a while.
+    guard: Option<MutexGuard<'a, ()>>,
+}
+
+impl<T: Sleep> Deref for Entered<'_, T> {
+    type Target = Endpoint<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Endpoint<T> {
+        &self.state().endpoint
+    }
+}
+
+impl<T: Sleep> DerefMut for Entered<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Endpoint<T> {
+        &mut self.state_mut().endpoint
+    }
+}
+
+impl<T: Sleep> Drop for Entered<'_, T> {
+    #[cold]
+    fn drop(&mut self) {
+        if self.guard.is_none() {
+            self.relock();
+        }
+        // Those that sleep notice within a tick's time, and the helper tells the futures as it stops.
+        let (bell, alarm) = self.bell();
+        bell.stop(alarm);
+        drop(catching(|| self.halt()));
+        // This thread may be about to free what another's sequel works on (rule 5).
+        while self.calls_mut().has_sequels_out() {
+            self.guard = None;
+            thread::yield_now();
+            self.relock();
+        }
+    }
+}
+
+impl<'a, T: Sleep> Entered<'a, T> {
+    #[inline(always)]
+    fn state(&self) -> &State<T> {
+        // SAFETY: this holds the mutex.
+        unsafe { &*self.shared.state.get() }
+    }
+
+    #[inline(always)]
+    fn state_mut(&mut self) -> &mut State<T> {
+        // SAFETY: this holds the mutex.
+        unsafe { &mut *self.shared.state.get() }
+    }
+
+    #[inline(always)]
+    pub fn bell(&mut self) -> (&mut Bell, &'a Alarm) {
+        let alarm = &self.shared.alarm;
+        (&mut self.state_mut().bell, alarm)
+    }
+
+    pub fn must_stop(&self) -> bool {
+        self.state().bell.must_stop()
+    }
+
+    #[inline(always)]
+    pub fn pace(&mut self) -> &mut Pace {
+        &mut self.state_mut().pace
+    }
+
+    /// Counts this thread among the waiters while it does `wait`.
+    #[inline(always)]
+    pub fn as_waiter(&mut self, wait: impl FnOnce(&mut Self)) {
+        self.state_mut().waiters += 1;
+        wait(self);
+        self.state_mut().waiters -= 1;
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.state().waiters > 0
+    }
+
+    /// Whether there is work that no caller waits for.
+    #[inline]
+    pub fn is_unattended(&self) -> bool {
+        self.state().waiters == 0 && self.is_busy()
+    }
+
+    /// Whether another thread waits for the lock.
+    #[inline(always)]
+    pub fn is_contended(&self) -> bool {
+        self.shared.contenders.load(Relaxed) > 0
+    }
+
+    /// Whether a caller may go away from its call. With no helper, a backlog would stay behind.
+    #[inline(always)]
+    pub fn is_over(&self, ticket: Ticket) -> bool {
+        self.has_ended(ticket)
+            && !(self.has_backlog()
+                && self.shared.progress == Progress::Poll
+                && self.has_backlog_of(ticket))
+    }
+
+    /// Gives up the lock, and keeps rules 1, 3, 4 and 6.
+    #[inline(always)]
+    pub fn exit(mut self) {
+        self.let_go();
+        std::mem::forget(self);
+    }
+
+    #[inline(always)]
+    fn let_go(&mut self) {
+        let State { bell, sleeper, endpoint, .. } = self.state_mut();
+        if bell.helper() == Helper::Absent {
+            endpoint.transport().flush();
+        }
+        if bell.helper() == Helper::Parked || sleeper.is_none() || endpoint.has_notices() {
+            return self.release();
+        }
+        drop(self.guard.take());
+    }
+
+    fn relock(&mut self) {
+        self.guard = Some(self.shared.try_lock().unwrap_or_else(|| self.shared.contend(false)));
+    }
+
+    /// Does what is owed, lets go of the lock, and sees to the notices.
+    #[inline(never)]
+    fn release(&mut self) {
+        loop {
+            // Rules 3, 4 and 6, for when the helper will not look in soon.
+            if self.state().bell.helper() != Helper::Looking || self.state().sleeper.is_none() {
+                self.transport().flush();
+                self.interrupt_outdated_sleep();
+                if self.state().bell.helper() == Helper::Parked && self.is_unattended() {
+                    let (bell, alarm) = self.bell();
+                    bell.ring(alarm, SOON);
+                }
+            }
+            if !self.has_notices() {
+                return self.guard = None;
+            }
+            let Some((ticket, sequel, mode)) = self.calls_mut().notices().take_sequel() else {
+                break;
+            };
+            self.guard = None;
+            // SAFETY: it is handed out once.
+            let next = unsafe { sequel.call(&mode) };
+            self.relock();
+            resume(self.calls_mut(), ticket, next);
+        }
+        // These come last, since a destructor may wait for a call that has a sequel.
+        let notices = self.calls_mut().notices().take();
+        self.guard = None;
+        // A waker or a destructor that panics must not unwind a waiter (rule 5).
+        notices.into_iter().for_each(|notice| drop(catching(|| see_to(notice))));
+    }
+
+    /// Does `meanwhile`, which must not unwind, outside the lock.
+    #[inline(never)]
+    pub fn step_out(&mut self, meanwhile: fn()) {
+        self.release();
+        meanwhile();
+        self.relock();
+    }
+
+    /// Lets in the threads that wait for the lock, or that need this core.
+    pub fn give_way(&mut self) {
+        self.step_out(thread::yield_now);
+    }
+
+    /// Sleeps until there may be something to do (rules 2 and 3).
+    #[inline(never)]
+    pub fn sleep(&mut self, timeout: Option<Duration>) {
+        if self.has_notices() {
+            return self.step_out(|| ());
+        }
+        let timeout = timeout.map_or(TICK_PERIOD, |it| it.min(TICK_PERIOD));
+        let Some(mut sleeper) = self.state_mut().sleeper.take() else {
+            return self.follow(timeout);
+        };
+        let longest = self.transport().announce_sleep();
+        if !self.turn() {
+            let state = self.state_mut();
+            state.ended_before_sleep = state.endpoint.calls().ended();
+            state.is_sleeper_napping = state.endpoint.awaits_device();
+            let nap = state.is_sleeper_napping.then_some(NAP);
+            self.guard = None;
+            sleeper.sleep([Some(timeout), longest, nap].into_iter().flatten().min());
+            self.relock();
+        }
+        self.transport().announce_awake();
+        self.state_mut().sleeper = Some(sleeper);
+        if self.state().followers > 0 {
+            self.shared.sleeper_returned.notify_all();
+        }
+    }
+
+    /// Waits for the thread that sleeps on the transport. One that has panicked never comes back.
+    fn follow(&mut self, timeout: Duration) {
+        self.interrupt_outdated_sleep();
+        self.state_mut().followers += 1;
+        let (returned, guard) =
+            (&self.shared.sleeper_returned, self.guard.take().expect("it is held"));
+        self.guard =
+            Some(returned.wait_timeout(guard, timeout).unwrap_or_else(PoisonError::into_inner).0);
+        self.state_mut().followers -= 1;
+    }
+
+    /// Wakes the thread that sleeps on the transport, if this one has made work for it or ended a
+    /// call. No peer would tell it of either.
+    #[inline]
+    fn interrupt_outdated_sleep(&mut self) {
+        let State { endpoint, sleeper, is_sleeper_napping, ended_before_sleep, .. } =
+            self.state_mut();
+        if sleeper.is_none()
+            && (endpoint.has_ready_ops()
+                || (endpoint.awaits_device() && !*is_sleeper_napping)
+                || endpoint.calls().ended() != *ended_before_sleep)
+        {
+            endpoint.transport().interrupt_sleep();
+        }
+    }
+
+    /// With no helper, a rank whose calls never wait has to look at the clock by itself.
+    #[inline(always)]
+    pub fn tick_after(&mut self, ticket: Ticket) {
+        if ticket.serial() as u8 == 0 && self.shared.progress == Progress::Poll {
+            self.tick();
+        }
+    }
+
+    /// Now and then takes what has come and has the watchdog look. Says whether it did.
+    #[inline(never)]
+    pub fn tick(&mut self) -> bool {
+        let State { endpoint, sleeper, next_tick, .. } = self.state_mut();
+        if cfg!(loom) || Instant::now() < *next_tick {
+            return false;
+        }
+        // Only a sleeper learns that a peer has died.
+        if let Some(sleeper) = sleeper {
+            sleeper.sleep(Some(Duration::ZERO));
+        }
+        // A rank that was stopped must not blame those whose answers it has yet to read.
+        (0..TURNS_PER_VISIT).all(|_| endpoint.turn());
+        let began = Instant::now();
+        endpoint.tick(began);
+        *next_tick = began + TICK_PERIOD + (TICK_BACKOFF * began.elapsed()).min(LONGEST_BACKOFF);
+        true
+    }
+}
+
+fn see_to(notice: Notice) {
+    match notice {
+        Notice::Wake(waker) => waker.wake(),
+        Notice::Orphan(_cargo, Some(failure)) => {
+            tracing::warn!(%failure, "a dropped request failed")
+        }
+        Notice::Stall(report) => tracing::warn!("{report}"),
+        Notice::Warning(line) => tracing::warn!("{line}"),
+        Notice::Debug(line) => tracing::debug!("{line}"),
+        Notice::Mistake(warn, mistake) => warn(&mistake),
+        Notice::Spare(memory, is_in_many_parts) => {
+            drop(memory);
+            if is_in_many_parts {
+                return_free_pages();
+            }
+        }
+        Notice::Orphan(..) | Notice::Replaced(_) => {}
     }
 }

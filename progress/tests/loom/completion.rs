@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rondel_progress::Fault;
+use rondel_progress::Cause;
 use rondel_progress::Progress::Poll;
 
 use crate::{ONE_FRAME, OVER_A_RING, model};
@@ -52,8 +52,8 @@ fn a_waiter_sees_a_call_that_another_thread_has_ended() {
 #[test]
 fn a_waiter_fails_when_its_peer_leaves() {
     model([Poll, Poll], |sender, receiver| {
-        let leaving = sender.spawn(|sender| sender.engine.close(Duration::ZERO));
-        assert_eq!(receiver.wait(receiver.start(ONE_FRAME)), Err(Fault::PeerLeft(0)));
+        let leaving = sender.spawn(|sender| sender.close(Duration::ZERO));
+        assert_eq!(receiver.wait(receiver.start(ONE_FRAME)), Err(Cause::PeerLeft(0)));
         leaving.join().unwrap();
     });
 }

@@ -3,19 +3,23 @@
 use std::time::Duration;
 
 use rondel_progress::Progress::{Auto, Poll};
-use rondel_progress::{Blame, Fault, Linger};
+use rondel_progress::{CallKind, Cause, ErrorKind, Linger, Summary};
 use rondel_schedule::Collective;
 
 use crate::rank::FOR_EVER;
-use crate::{ONE_FRAME, OVER_A_RING, THREE_LOCAL_PIECES, model};
+use crate::{FIVE_LOCAL_PIECES, ONE_FRAME, OVER_A_RING, model};
 
 #[test]
 fn a_refusal_reaches_a_waiter_or_its_helper() {
     model([Poll, Auto], |sender, receiver| {
         let refusing = sender.spawn(|sender| {
-            sender.engine.refuse(sender.stream, Collective::Scan, Fault::Invalid("no".into()));
+            let (scan, no) = (CallKind::Collective(Collective::Scan), Cause::Invalid("no".into()));
+            sender.engine.with(|it| it.refuse(sender.stream, scan, no)).unwrap();
         });
-        let refused = Fault::PeerFailed { peer: 0, cause: "no".into(), blame: Blame::Other };
+        let refused = Cause::PeerFailed {
+            peer: 0,
+            cause: Summary::new(ErrorKind::PeerFailed, vec![0], "no"),
+        };
         assert_eq!(receiver.wait(receiver.start(ONE_FRAME)), Err(refused));
         refusing.join().unwrap();
     });
@@ -28,10 +32,10 @@ fn a_death_spares_the_call_whose_last_frame_came_before_it() {
         let waiting = receiver.spawn(move |receiver| receiver.wait(unsent));
         let dying = sender.spawn(|sender| {
             sender.wait(sender.start(ONE_FRAME)).unwrap();
-            sender.engine.close(Duration::ZERO);
+            sender.close(Duration::ZERO);
         });
         assert_eq!(receiver.wait(sent), Ok(()));
-        assert_eq!(waiting.join().unwrap(), Err(Fault::PeerLeft(0)));
+        assert_eq!(waiting.join().unwrap(), Err(Cause::PeerLeft(0)));
         dying.join().unwrap();
     });
 }
@@ -44,7 +48,7 @@ fn a_task_is_woken_whether_the_last_frame_or_a_death_comes_first() {
         let dying = sender.spawn(|sender| {
             let ticket = sender.start(OVER_A_RING);
             sender.engine.progress();
-            sender.engine.close(Duration::ZERO);
+            sender.close(Duration::ZERO);
             sender.wait(ticket)
         });
         let received = receiver.await_call(ticket);
@@ -57,16 +61,15 @@ fn a_late_disagreement_is_reported_once_whenever_its_call_is_collected() {
     model([Poll, Poll], |sender, receiver| {
         let ticket = sender.start(ONE_FRAME);
         let collecting = sender.spawn(move |sender| sender.wait(ticket));
-        let fault = receiver.wait(receiver.start(2 * ONE_FRAME)).unwrap_err();
-        assert_eq!(fault.blame(), Blame::Disagreement);
+        let cause = receiver.wait(receiver.start(2 * ONE_FRAME)).unwrap_err();
+        assert_eq!(cause.kind(), ErrorKind::Disagreement);
         // Frames are taken only while a call is pending, so the next one lasts for some turns.
         let alone = sender.alone();
-        let next = alone.wait(alone.start(THREE_LOCAL_PIECES)).err();
+        let next = alone.wait(alone.start(FIVE_LOCAL_PIECES)).err();
         let collected = collecting.join().unwrap().err();
-        let unheard =
-            sender.engine.close_with(FOR_EVER, Linger::Never).unheard.map(|failure| failure.fault);
+        let unheard = sender.engine.close(FOR_EVER, Linger::Never).unheard.map(|error| error.cause);
         let reports: Vec<_> =
-            [collected, next, unheard].iter().flatten().map(Fault::blame).collect();
-        assert_eq!(reports, [Blame::Disagreement]);
+            [collected, next, unheard].iter().flatten().map(Cause::kind).collect();
+        assert_eq!(reports, [ErrorKind::Disagreement]);
     });
 }

@@ -5,11 +5,13 @@
 #![cfg(loom)]
 
 mod completion;
+mod contention;
 mod failure;
 mod handover;
 mod parting;
 #[path = "../rank/mod.rs"]
 mod rank;
+mod sequels;
 mod shutdown;
 mod wakers;
 
@@ -19,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{self, JoinHandle};
-use rondel_progress::{Fault, Progress, Ticket};
+use rondel_progress::{Cause, Progress, Ticket};
 use rondel_transport::{SMALL_PAYLOAD, shm};
 
 use rank::{OnDrop, Rank};
@@ -39,6 +41,9 @@ const OVER_A_RING: usize = 3 * SMALL_PAYLOAD;
 /// More than a start copies before it returns.
 const THREE_LOCAL_PIECES: usize = 129 << 10;
 
+/// So many that the wait has turns which do not end the call.
+const FIVE_LOCAL_PIECES: usize = 257 << 10;
+
 /// Checks `scenario` on a new sender and receiver each time, and then closes both.
 fn model(modes: [Progress; 2], scenario: fn(&Rank, &Rank)) {
     model_within(PREEMPTIONS, modes, scenario);
@@ -47,7 +52,7 @@ fn model(modes: [Progress; 2], scenario: fn(&Rank, &Rank)) {
 /// The same with another bound, for a long scenario.
 fn model_within(preemptions: usize, modes: [Progress; 2], scenario: fn(&Rank, &Rank)) {
     // Compiling needs more stack than loom's threads have.
-    LazyLock::force(&rank::PLANS);
+    LazyLock::force(&rank::PROGRAMS);
     // loom's own time limit would pass a model unfinished.
     let deadline = Instant::now() + Duration::from_secs(120);
     let mut builder = loom::model::Builder::new();
@@ -58,8 +63,8 @@ fn model_within(preemptions: usize, modes: [Progress; 2], scenario: fn(&Rank, &R
             let mut ends = shm::threads(2).unwrap().into_iter();
             let [sender, receiver] = modes.map(|mode| Rank::new(ends.next().unwrap(), mode));
             scenario(&sender, &receiver);
-            receiver.engine.close(Duration::ZERO);
-            sender.engine.close(Duration::ZERO);
+            receiver.close(Duration::ZERO);
+            sender.close(Duration::ZERO);
         };
         thread::Builder::new().stack_size(STACK).spawn(job).unwrap().join().unwrap();
     });
@@ -78,7 +83,7 @@ impl Rank {
     }
 
     /// Polls once. If that finds the call pending, it waits to be woken, and the call must have ended.
-    fn await_call(&self, ticket: Ticket) -> Result<(), Fault> {
+    fn await_call(&self, ticket: Ticket) -> Result<(), Cause> {
         let woken = Arc::new(Flag::default());
         if !self.engine.test_or_wake(ticket, &woken.clone().into()) {
             woken.wait();

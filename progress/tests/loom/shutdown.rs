@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Wake;
 use std::time::Duration;
 
-use rondel_progress::Fault;
+use rondel_progress::Cause;
 use rondel_progress::Progress::{Auto, Poll};
 
 use crate::rank::{FOR_EVER, OnDrop};
@@ -12,15 +12,15 @@ use crate::{Flag, ONE_FRAME, OVER_A_RING, model};
 
 #[test]
 fn closing_stops_a_parked_helper() {
-    model([Poll, Auto], |_, receiver| receiver.engine.close(FOR_EVER));
+    model([Poll, Auto], |_, receiver| receiver.close(FOR_EVER));
 }
 
 #[test]
 fn closing_stops_a_helper_that_drives_or_sleeps() {
     model([Poll, Auto], |_, receiver| {
         let ticket = receiver.start(ONE_FRAME);
-        receiver.engine.close(Duration::ZERO);
-        assert_eq!(receiver.wait(ticket), Err(Fault::ShutDown));
+        receiver.close(Duration::ZERO);
+        assert_eq!(receiver.wait(ticket), Err(Cause::ShutDown));
     });
 }
 
@@ -29,7 +29,7 @@ fn closing_first_sends_what_a_peer_needs() {
     model([Poll, Poll], |sender, receiver| {
         sender.engine.detach(sender.start(OVER_A_RING));
         let receiving = receiver.spawn_calls(1, OVER_A_RING);
-        sender.engine.close(FOR_EVER);
+        sender.close(FOR_EVER);
         receiving.join().unwrap();
     });
 }
@@ -39,8 +39,8 @@ fn closing_fails_the_call_that_another_thread_sleeps_on() {
     model([Poll, Auto], |_, receiver| {
         let ticket = receiver.start(ONE_FRAME);
         let waiting = receiver.spawn(move |receiver| receiver.wait(ticket));
-        receiver.engine.close(Duration::ZERO);
-        assert_eq!(waiting.join().unwrap(), Err(Fault::ShutDown));
+        receiver.close(Duration::ZERO);
+        assert_eq!(waiting.join().unwrap(), Err(Cause::ShutDown));
     });
 }
 
@@ -48,9 +48,9 @@ fn closing_fails_the_call_that_another_thread_sleeps_on() {
 fn the_helper_can_close_its_own_engine() {
     model([Poll, Auto], |sender, receiver| {
         let closed = Arc::new(Flag::default());
-        let (engine, flag) = (receiver.engine.clone(), closed.clone());
+        let (rank, flag) = (receiver.clone(), closed.clone());
         let last_communicator = OnDrop(move || {
-            engine.close(FOR_EVER);
+            rank.close(FOR_EVER);
             flag.wake_by_ref();
         });
         receiver.engine.detach(receiver.start_with(ONE_FRAME, last_communicator));

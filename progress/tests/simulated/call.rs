@@ -132,7 +132,6 @@ impl Call {
             input_bytes: self.inputs[rank].len(),
             output_bytes: self.shape(rank).output_blocks(1) * self.spec.block_bytes(),
             shared_bytes: self.spec.block_bytes(),
-            handling: rondel_progress::Handling { variant: self.spec.choice.id(), timeout_ms: 0 },
             ..Description::empty(collective)
         }
     }

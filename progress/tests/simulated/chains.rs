@@ -1,11 +1,11 @@
 //! Broadcasts of a length and then of that many bytes, as one call of two plans.
 
 use rondel_algorithms::Choice;
-use rondel_progress::Fault;
+use rondel_progress::Cause;
 use rondel_schedule::Collective::Bcast;
 
 use crate::transfer::{Job, Part, PartId, Route};
-use crate::world::seeds;
+use crate::world::{failed_on, seeds};
 
 /// Any root, and any algorithm for each plan.
 fn any_route(job: &mut Job, ranks: usize) -> Route {
@@ -82,20 +82,16 @@ fn a_rank_that_fails_between_the_plans_ends_the_call_everywhere() {
         let ranks = 2 + seed as usize % 5;
         let mut job = Job::new(ranks, seed);
         let (route, data) = (any_route(&mut job, ranks), job.random_bytes(3000));
-        let (culprit, own) = (job.random.usize(..ranks), Fault::Invalid("no".to_owned()));
+        let (culprit, own) = (job.random.usize(..ranks), Cause::Invalid("no".to_owned()));
         let parts = start_all(&mut job, ranks, (route, &data), |rank, part| {
-            part.fault = (rank == culprit).then(|| own.clone());
+            part.cause = (rank == culprit).then(|| own.clone());
         });
         job.settle();
-        let heard = Fault::PeerFailed {
-            peer: culprit,
-            cause: "no".to_owned(),
-            blame: rondel_progress::Blame::Other,
-        };
+        let heard = failed_on(culprit, "no");
         for (rank, part) in parts.into_iter().enumerate() {
             match job.outcome(part).expect("the call has ended") {
                 Ok(bytes) => assert!(rank != culprit && bytes == data),
-                Err(fault) => assert_eq!(fault, if rank == culprit { &own } else { &heard }),
+                Err(cause) => assert_eq!(cause, if rank == culprit { &own } else { &heard }),
             }
         }
         assert_the_stream_goes_on(&mut job, ranks, route);
@@ -109,8 +105,9 @@ fn a_failure_in_the_first_plan_reaches_a_rank_that_waits_in_the_second() {
     for seed in seeds(30) {
         let mut job = Job::new(3, seed);
         let part = job.part(0, route, &[7; 10], true);
-        let fault = Some(Fault::Invalid("no".to_owned()));
-        job.start(0, Part { fault, may_refer: false, ..part });
+        let cause = Some(Cause::Invalid("no".to_owned()));
+        job.start(0, Part { cause, may_refer: false, ..part });
+        job.run_sequels(0);
         // Where a link holds one frame, the root can tell rank 1, but never rank 2.
         for rank in [1, 0] {
             (0..100).for_each(|_| _ = job.turn(rank));
@@ -139,7 +136,7 @@ fn a_rank_that_leaves_in_mid_chain_strands_nobody() {
         for (_, part) in parts.into_iter().enumerate().filter(|&(rank, _)| rank != culprit) {
             match job.outcome(part).expect("the call has ended") {
                 Ok(bytes) => assert!(bytes == data),
-                Err(fault) => assert!(fault.to_string().contains(&format!("rank {culprit}"))),
+                Err(cause) => assert!(cause.to_string().contains(&format!("rank {culprit}"))),
             }
         }
     }
@@ -158,11 +155,83 @@ fn a_rank_with_another_root_is_told_so_in_whichever_plan_it_is() {
         });
         job.settle();
         for part in parts {
-            if let Err(fault) = job.outcome(part).expect("the call has ended") {
-                assert!(fault.to_string().contains("disagree on the root"), "{fault}");
+            if let Err(cause) = job.outcome(part).expect("the call has ended") {
+                assert!(cause.to_string().contains("disagree on the root"), "{cause}");
                 errors += 1;
             }
         }
     }
     assert!(errors > 10);
+}
+
+#[test]
+fn frames_that_come_while_a_sequel_is_due_wait_for_the_second_plan() {
+    for seed in seeds(60) {
+        let ranks = 2 + seed as usize % 4;
+        let mut job = Job::new(ranks, seed);
+        let len = job.random.choice([0, 8, 3000, 600_000]).unwrap();
+        let (route, data) = (any_route(&mut job, ranks), job.random_bytes(len));
+        let slow = job.random.usize(..ranks);
+        job.hold_sequels(slow, true);
+        let parts = start_all(&mut job, ranks, (route, &data), |_, _| ());
+        // Long enough for the others to ask about the call.
+        job.wait(10);
+        assert_eq!(job.outcome(parts[slow]), None);
+        job.hold_sequels(slow, false);
+        job.settle();
+        parts.into_iter().for_each(|part| job.assert_ended_with(part, &data));
+    }
+}
+
+#[test]
+fn a_call_that_fails_while_its_sequel_is_due_keeps_its_memory_until_that_has_run() {
+    let route = Route::Bcast { root: 0, choices: [Choice::parse(Bcast, "linear").unwrap(); 2] };
+    for seed in seeds(100) {
+        let mut job = Job::new(2, seed);
+        let (data, mishap) = (job.random_bytes(3000), seed % 5);
+        job.hold_sequels(0, true);
+        job.hold_sequels(1, true);
+        let parts = start_all(&mut job, 2, (route, &data), |rank, part| {
+            part.cause = (rank == 0).then(|| Cause::Invalid("no".to_owned()));
+            part.timeout_ms = if (rank, mishap) == (1, 4) { 300 } else { 0 };
+        });
+        job.settle();
+        match mishap {
+            0 => job.hold_sequels(0, false),
+            1 => job.leave(0),
+            2 => job.kill(0),
+            3 => job.leave(1),
+            _ => {}
+        }
+        job.wait(10);
+        assert_eq!(job.outcome(parts[1]), None, "its sequel may still use its cargo");
+        job.hold_sequels(1, false);
+        job.settle();
+        let cause = job.outcome(parts[1]).expect("the call has ended").unwrap_err();
+        match mishap {
+            0 => assert_eq!(cause, &failed_on(0, "no")),
+            1 => assert_eq!(cause, &failed_on(0, Cause::ShutDown)),
+            2 => assert_eq!(cause, &Cause::PeerLeft(0)),
+            3 => assert_eq!(cause, &Cause::ShutDown),
+            _ => assert!(matches!(cause, Cause::TimedOut(_)), "{cause}"),
+        }
+    }
+}
+
+#[test]
+fn a_root_that_leaves_once_it_has_finished_fails_no_rank_whose_sequel_is_due() {
+    let route = Route::Bcast { root: 0, choices: [Choice::parse(Bcast, "linear").unwrap(); 2] };
+    for seed in seeds(30) {
+        let mut job = Job::new(2, seed);
+        let data = job.random_bytes(3000);
+        job.hold_sequels(1, true);
+        let parts = start_all(&mut job, 2, (route, &data), |_, part| part.may_refer = false);
+        job.settle();
+        job.assert_ended_with(parts[0], &data);
+        job.leave(0);
+        job.wait(10);
+        job.hold_sequels(1, false);
+        job.settle();
+        job.assert_ended_with(parts[1], &data);
+    }
 }

@@ -1,11 +1,11 @@
-//! Element types, each with its operator twice: as the executor runs it, and in safe code.
+//! Element types, each with its operator twice: as the endpoint runs it, and in safe code.
 
 use rondel_progress::kernels::{Basic, Builtin, kernel};
 use rondel_progress::{Operator, OperatorKind};
 
 const TRIPLE_BYTES: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
     /// `u8`, summed.
     Byte,
@@ -50,9 +50,12 @@ impl Element {
     }
 
     pub fn operator(self) -> Operator {
-        match self.basic() {
-            Some(basic) => Operator::Kernel(kernel(Builtin::Sum, basic).unwrap()),
-            None => Operator::Closure(apply, std::ptr::without_provenance(self as usize)),
+        match self {
+            Byte => Operator::Kernel(kernel(Builtin::Sum, Basic::U8).unwrap()),
+            Word => Operator::Builtin,
+            Triple | Matrix | Slab => {
+                Operator::Closure(apply, std::ptr::without_provenance(self as usize))
+            }
         }
     }
 

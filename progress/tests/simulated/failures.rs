@@ -4,12 +4,12 @@
 
 use std::panic::resume_unwind;
 
-use rondel_progress::{Blame, Fault, Operator};
+use rondel_progress::{Cause, Operator};
 use rondel_schedule::Collective::{Allreduce, Barrier, Scan};
 
 use crate::call::{Spec, choices, ranks_for};
 use crate::elements::Element;
-use crate::world::{CallId, Manner, World, seeds};
+use crate::world::{CallId, Manner, World, failed_on, seeds};
 
 struct Trial {
     world: World,
@@ -33,15 +33,15 @@ fn trials(rounds: u64) -> impl Iterator<Item = Trial> {
 }
 
 impl Trial {
-    /// The call has ended on all other ranks, and with `cause` on those that need the culprit.
+    /// The call has ended on all other ranks, and with `text` on those that need the culprit.
     #[track_caller]
-    fn assert_others_heard(&self, cause: &str) {
+    fn assert_others_heard(&self, text: &str) {
         for rank in (0..self.ranks).filter(|&rank| rank != self.culprit) {
             let who = format!("rank {rank}, with culprit {}", self.culprit);
             match self.world.outcome(self.call, rank) {
                 None => panic!("{who}, still waits"),
                 Some(Ok(())) => assert!(!self.world.needs(self.call, rank, self.culprit), "{who}"),
-                Some(Err(fault)) => assert!(fault.to_string().contains(cause), "{who}: {fault}"),
+                Some(Err(cause)) => assert!(cause.to_string().contains(text), "{who}: {cause}"),
             }
         }
     }
@@ -60,7 +60,7 @@ fn a_refusal_reaches_every_rank_that_needs_the_call() {
         let next = trial.world.call(0, spec);
         trial.world.run_with(&[call, next], |world, id, rank| {
             match (id, rank) == (call, culprit) {
-                true => world.refuse(id, rank, Fault::Invalid("too short".to_owned())),
+                true => world.refuse(id, rank, Cause::Invalid("too short".to_owned())),
                 false => world.start(id, rank),
             }
         });
@@ -73,13 +73,13 @@ fn a_refusal_reaches_every_rank_that_needs_the_call() {
 fn a_cause_too_long_for_a_frame_is_cut_short() {
     let mut world = World::new(2, 0);
     let call = world.call(0, Spec::words(Allreduce, "ring", 4));
-    world.refuse(call, 0, Fault::Invalid("→".repeat(10_000)));
+    world.refuse(call, 0, Cause::Invalid("→".repeat(10_000)));
     world.start(call, 1);
     world.settle();
-    let Some(Err(Fault::PeerFailed { peer: 0, cause, .. })) = world.outcome(call, 1) else {
+    let Some(Err(Cause::PeerFailed { peer: 0, cause, .. })) = world.outcome(call, 1) else {
         panic!()
     };
-    assert!(cause.starts_with("→→") && cause.len() < 2000);
+    assert!(cause.text.starts_with("→→") && cause.text.len() < 2000);
 }
 
 #[test]
@@ -144,13 +144,12 @@ fn an_operator_that_panics_ends_its_call_everywhere() {
             let bomb = Manner { operator: Operator::Closure(explode, std::ptr::null()), ..manner };
             world.start_as(call, rank, if rank == culprit { bomb } else { manner });
         });
-        let own = Fault::OperatorPanicked("boom".to_owned());
-        let heard =
-            Fault::PeerFailed { peer: culprit, cause: own.to_string(), blame: Blame::Other };
+        let own = Cause::OperatorPanicked("boom".to_owned());
+        let heard = failed_on(culprit, &own);
         for rank in 0..trial.ranks {
             // The culprit may have nothing to reduce, or have sent all that others need before.
-            if let Err(fault) = trial.world.outcome(call, rank).expect("the call has ended") {
-                assert_eq!(&fault, if rank == culprit { &own } else { &heard });
+            if let Err(cause) = trial.world.outcome(call, rank).expect("the call has ended") {
+                assert_eq!(&cause, if rank == culprit { &own } else { &heard });
                 explosions += 1;
             }
         }
@@ -185,8 +184,8 @@ fn a_rank_that_leaves_in_mid_call_strands_nobody() {
         for &rank in &survivors {
             let outcome = world.outcome(call, rank);
             let outcome = outcome.unwrap_or_else(|| panic!("rank {rank} waits for {culprit}"));
-            if let Err(fault) = outcome {
-                assert!(fault.to_string().contains(&format!("rank {culprit}")), "{fault}");
+            if let Err(cause) = outcome {
+                assert!(cause.to_string().contains(&format!("rank {culprit}")), "{cause}");
             }
         }
         let stream = world.open_stream(&survivors);
@@ -204,12 +203,12 @@ fn a_refusal_spreads_even_if_its_rank_leaves_before_it_has_told_all() {
         let filler = world.call(bypass, Spec::words(Scan, "chain", 10));
         world.start(filler, 0);
         let call = world.call(0, Spec::words(Scan, "chain", 10));
-        world.refuse(call, 0, Fault::Invalid("no".to_owned()));
+        world.refuse(call, 0, Cause::Invalid("no".to_owned()));
         world.leave(0);
         (1..3).for_each(|rank| world.start(call, rank));
         world.settle();
-        let fault = Fault::PeerFailed { peer: 0, cause: "no".to_owned(), blame: Blame::Other };
-        (1..3).for_each(|rank| assert_eq!(world.outcome(call, rank), Some(Err(fault.clone()))));
+        let cause = failed_on(0, "no");
+        (1..3).for_each(|rank| assert_eq!(world.outcome(call, rank), Some(Err(cause.clone()))));
     }
 }
 
@@ -238,7 +237,7 @@ fn a_rank_that_has_left_refuses_calls() {
     let call = world.call(0, Spec::words(Allreduce, "ring", 4));
     world.leave(0);
     world.start(call, 0);
-    assert_eq!(world.outcome(call, 0), Some(Err(Fault::ShutDown)));
+    assert_eq!(world.outcome(call, 0), Some(Err(Cause::ShutDown)));
 }
 
 #[test]
@@ -256,8 +255,8 @@ fn a_call_that_one_rank_runs_elsewhere_never_meets_its_next() {
         world.hear_the_rest();
         world.assert_succeeded(next);
         let in_call = world.outcome(large, 1 - skipper).expect("it has ended").err();
-        let faults: Vec<_> = world.late.iter().map(|it| &it.1).chain(&in_call).collect();
-        let is_right = |it: &&Fault| it.to_string().contains("disagree on the size");
-        assert!(faults.len() == 2 && faults.iter().all(is_right), "{faults:?}");
+        let causes: Vec<_> = world.late.iter().map(|it| &it.1).chain(&in_call).collect();
+        let is_right = |it: &&Cause| it.to_string().contains("disagree on the size");
+        assert!(causes.len() == 2 && causes.iter().all(is_right), "{causes:?}");
     }
 }

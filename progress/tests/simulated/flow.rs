@@ -1,6 +1,6 @@
 //! Flow is bounded, and a call that is held up holds up no other.
 
-use rondel_progress::Fault;
+use rondel_progress::Cause;
 use rondel_schedule::Collective::{Allreduce, Bcast, Scan};
 use rondel_schedule::{Builder, Plan, compile};
 
@@ -116,7 +116,8 @@ fn a_loan_that_a_stalled_receiver_cannot_read_waits_at_its_sender() {
         let call = world.call(0, Spec::words(Bcast, "chain", 3 * BUDGET / 8));
         for rank in 0..3 {
             assert_eq!(world.outcome(call, 0), None, "rank 1 holds more than its budget");
-            let manner = Manner { may_refer: rank == 0, tamper, ..world.manner(call, rank) };
+            let manner =
+                Manner { may_refer: rank == 0, tamper: Some(tamper), ..world.manner(call, rank) };
             world.start_as(call, rank, manner);
             world.settle();
         }
@@ -133,7 +134,7 @@ fn data_sent_to_a_refused_call_gives_its_credit_back_even_if_the_stream_has_clos
             let call = world.call(stream, Spec::words(Scan, "chain", 2048));
             world.start(call, 0);
             world.stir();
-            world.refuse(call, 1, Fault::Invalid("no".to_owned()));
+            world.refuse(call, 1, Cause::Invalid("no".to_owned()));
             world.close_stream(stream, 1);
             world.settle();
             assert!(world.outcome(call, 0).is_some(), "the sender still waits");

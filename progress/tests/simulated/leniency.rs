@@ -1,18 +1,18 @@
-//! Harmless mistakes: errors by default, and forgiven by an executor that tolerates them.
+//! Harmless mistakes: errors by default, and forgiven by an endpoint that tolerates them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rondel_algorithms::Choice;
-use rondel_progress::kernels::{Basic, Builtin, kernel};
+use rondel_progress::kernels::{Basic, Builtin};
 use rondel_progress::{
-    Blame, Chosen, Description, Executor, Fault, Group, Memory, Operands, Operator, OperatorKind,
+    Cause, Description, Endpoint, ErrorKind, Group, Memory, Operands, OperatorKind, Program, Start,
     Stream, Ticket,
 };
 use rondel_schedule::{Collective, Datatype, Layout, Placement, Shape, compile};
 use rondel_transport::simulated::{Simulated, network};
 
-use crate::world::{algorithm_name, seeds};
+use crate::world::seeds;
 
 const RANKS: usize = 3;
 const UNTOUCHED: u8 = 0xA5;
@@ -23,44 +23,51 @@ type Part = (Description, [Vec<u8>; 2]);
 struct Job {
     random: fastrand::Rng,
     now: Instant,
-    ranks: Vec<(Executor<Simulated>, Stream)>,
+    ranks: Vec<(Endpoint<Simulated>, Stream)>,
+    /// By rank. All calls of a job have one signature, so the same run serves them.
+    programs: [Option<Arc<Program>>; RANKS],
 }
 
 impl Job {
     fn new(seed: u64, is_lenient: bool) -> Self {
         let rank = |(rank, end)| {
-            let mut executor = Executor::new(end, algorithm_name);
+            let mut endpoint = Endpoint::new(end);
             if is_lenient {
-                executor.tolerate_mistakes(|_| ());
+                endpoint.tolerate_mistakes(|_| ());
             }
-            let stream = executor.open_stream(0, Group::new(rank, 0..RANKS));
-            (executor, stream)
+            let stream = endpoint.open_stream(0, 0, Group::new(rank, 0..RANKS));
+            (endpoint, stream)
         };
         let ranks = network(RANKS, seed).into_iter().enumerate().map(rank).collect();
-        Self { random: fastrand::Rng::with_seed(seed), now: Instant::now(), ranks }
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            now: Instant::now(),
+            ranks,
+            programs: Default::default(),
+        }
     }
 
     fn start(&mut self, rank: usize, algorithm: &str, (description, buffers): Part) -> Ticket {
-        let choice = Choice::parse(description.collective, algorithm).unwrap();
-        let schedule = choice.schedule(Shape::new(description.collective, RANKS, rank));
-        let plan = Arc::new(compile(&schedule, description.placement).unwrap());
-        let operator = match (description.operator, description.basic) {
-            (OperatorKind::Builtin(op), Some(basic)) => {
-                Operator::Kernel(kernel(op, basic).unwrap())
-            }
-            _ => Operator::None,
-        };
+        let description = &description;
+        let program = &*self.programs[rank].get_or_insert_with(|| {
+            let choice = Choice::parse(description.collective, algorithm).unwrap();
+            let schedule = choice.schedule(Shape::new(description.collective, RANKS, rank));
+            let plan = compile(&schedule, description.placement).unwrap();
+            let group = Group::new(rank, 0..RANKS);
+            Program::bind(&plan, choice.id(), &group, description, 0..=usize::MAX).unwrap().into()
+        });
+        assert!(program.serves(description));
         let locate = |buffers: &mut [Vec<u8>; 2]| {
             let [input, output] =
                 buffers.each_mut().map(|it| Memory { base: it.as_mut_ptr(), site: None });
-            Operands { input, output, operator, sequel: None }
+            Operands { input, output, ..Operands::default() }
         };
-        let (executor, stream) = &mut self.ranks[rank];
-        executor.transport().may_refer = self.random.bool();
-        let chosen = || Ok(Chosen { plan, algorithm: choice.id() });
-        // SAFETY: the buffers were made for the description, and the executor owns them.
-        let started = unsafe { executor.start(*stream, &description, chosen, buffers, locate) };
-        started.map_err(|(failure, _)| failure).unwrap()
+        let (endpoint, stream) = &mut self.ranks[rank];
+        endpoint.transport().may_refer = self.random.bool();
+        let start = Start { stream: *stream, timeout_ms: 0, program, description };
+        // SAFETY: the buffers were made for the description, and the endpoint owns them.
+        let started = unsafe { endpoint.start(&start, buffers, locate) };
+        started.map_err(|(error, _)| error).unwrap()
     }
 
     /// Gives turns until no rank has had anything to do in `patience` of them.
@@ -76,14 +83,14 @@ impl Job {
         &mut self,
         algorithm: &str,
         part: impl Fn(usize) -> Part,
-    ) -> [Result<Vec<u8>, Fault>; RANKS] {
+    ) -> [Result<Vec<u8>, Cause>; RANKS] {
         let (mut order, mut tickets) = (Vec::from_iter(0..RANKS), [None; RANKS]);
         self.random.shuffle(&mut order);
         for rank in order {
             tickets[rank] = Some(self.start(rank, algorithm, part(rank)));
             for _ in 0..self.random.choice([0, 1, 5]).unwrap() {
                 self.now += Duration::from_millis(100);
-                self.ranks.iter_mut().for_each(|it| it.0.patrol(self.now));
+                self.ranks.iter_mut().for_each(|it| it.0.tick(self.now));
                 let patience = self.random.usize(..20);
                 self.settle(patience);
             }
@@ -91,23 +98,23 @@ impl Job {
         // A turn looks at one link by chance, so this many miss a frame with odds of e^-25.
         self.settle(25 * RANKS * RANKS);
         std::array::from_fn(|rank| {
-            let (executor, ticket) = (&mut self.ranks[rank].0, tickets[rank].unwrap());
-            assert!(executor.has_ended(ticket), "rank {rank} waits for ever");
+            let (endpoint, ticket) = (&mut self.ranks[rank].0, tickets[rank].unwrap());
+            assert!(endpoint.has_ended(ticket), "rank {rank} waits for ever");
             // SAFETY: every call is started with two buffers.
-            let ([_, output], outcome) = unsafe { executor.collect::<[Vec<u8>; 2]>(ticket) };
-            let late = executor.farewell().unheard.map_or(Ok(()), |it| Err(Box::new(it)));
-            outcome.and(late).map(|()| output).map_err(|it| it.fault)
+            let ([_, output], outcome) = unsafe { endpoint.collect::<[Vec<u8>; 2]>(ticket) };
+            let late = endpoint.farewell().unheard.map_or(Ok(()), Err);
+            outcome.and(late).map(|()| output).map_err(|it| it.cause)
         })
     }
 }
 
 #[track_caller]
-fn assert_all_disagree(outcomes: &[Result<Vec<u8>, Fault>], what: &str) {
+fn assert_all_disagree(outcomes: &[Result<Vec<u8>, Cause>], what: &str) {
     for outcome in outcomes {
-        let fault = outcome.as_ref().map(drop).unwrap_err();
+        let cause = outcome.as_ref().map(drop).unwrap_err();
         assert!(
-            fault.blame() == Blame::Disagreement && fault.to_string().contains(what),
-            "{fault}"
+            cause.kind() == ErrorKind::Disagreement && cause.to_string().contains(what),
+            "{cause}"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The executors of all ranks, driven from one thread over a seeded network.
+//! The endpoints of all ranks, driven from one thread over a seeded network.
 //!
 //! A failure prints its seed. Seeds are fixed, so running the test again repeats it; `SOAK=100`
 //! tries a hundred times as many.
@@ -18,4 +18,5 @@ mod parting;
 mod plans;
 mod results;
 mod transfer;
+mod watchdog;
 mod world;

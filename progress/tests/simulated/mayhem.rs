@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use rondel_progress::{Blame, Fault};
+use rondel_progress::{Cause, ErrorKind};
 
 use crate::call::{Spec, choices};
 use crate::world::{CallId, World, seeds};
@@ -46,7 +46,7 @@ impl Program {
 
     /// The faults of the other ranks, whose calls have all ended.
     #[track_caller]
-    fn faults_of_others(&self) -> Vec<Fault> {
+    fn faults_of_others(&self) -> Vec<Cause> {
         let outcomes = self.calls.iter().flat_map(|&id| self.others().map(move |rank| (id, rank)));
         let outcome = |(id, rank)| {
             self.world.outcome(id, rank).unwrap_or_else(|| panic!("rank {rank} hangs in {id:?}"))
@@ -93,7 +93,7 @@ fn a_rank_that_makes_another_call_is_found_and_all_hear_once() {
                 program.calls.iter().map(outcome).filter_map(Result::err).chain(late).collect();
             let [fault] = &faults[..] else { panic!("rank {rank} has {faults:?}") };
             let names_culprit = fault.to_string().contains(&format!("rank {culprit} has "));
-            assert!(fault.blame() == Blame::Disagreement && names_culprit, "{fault}");
+            assert!(fault.kind() == ErrorKind::Disagreement && names_culprit, "{fault}");
         }
     }
 }
@@ -107,7 +107,7 @@ fn a_rank_that_is_killed_is_named_and_the_others_go_on() {
         for fault in program.faults_of_others() {
             let names_culprit =
                 fault.to_string().contains(&format!("rank {} has left", program.culprit));
-            assert!(fault.blame() == Blame::PeerLeft && names_culprit, "{fault}");
+            assert!(fault.kind() == ErrorKind::PeerLeft && names_culprit, "{fault}");
             failures += 1;
         }
         let survivors: Vec<_> = program.others().collect();
@@ -132,7 +132,7 @@ fn a_rank_that_is_stopped_is_reported_as_silent() {
         for fault in program.faults_of_others() {
             let names_culprit =
                 fault.to_string().contains(&format!("rank {} is silent", program.culprit));
-            assert!(fault.blame() == Blame::TimedOut && names_culprit, "{fault}");
+            assert!(fault.kind() == ErrorKind::TimedOut && names_culprit, "{fault}");
             failures += 1;
         }
     }

@@ -1,6 +1,6 @@
 //! Ranks that leave together, while others leave early, die or skip a call.
 
-use rondel_progress::Blame;
+use rondel_progress::ErrorKind;
 use rondel_schedule::Collective;
 
 use crate::call::{Spec, choices, ranks_for};
@@ -56,7 +56,7 @@ fn every_rank_hears_of_a_call_that_one_has_skipped_in_any_algorithm() {
         world.wait(5);
         for rank in 0..ranks {
             let verdict = world.verdict(rank);
-            let has_heard = matches!(verdict, Some(Blame::Disagreement | Blame::PeerLeft));
+            let has_heard = matches!(verdict, Some(ErrorKind::Disagreement | ErrorKind::PeerLeft));
             assert!(world.has_left(rank) && has_heard, "rank {rank} has {verdict:?}");
         }
     }
@@ -82,6 +82,6 @@ fn a_rank_that_dies_keeps_nobody_waiting_and_its_senders_complain() {
         }
         world.settle();
         assert!((0..ranks).all(|rank| world.has_left(rank)));
-        assert_eq!(world.verdict(0), Some(Blame::PeerLeft));
+        assert_eq!(world.verdict(0), Some(ErrorKind::PeerLeft));
     }
 }

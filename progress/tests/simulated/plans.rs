@@ -1,6 +1,6 @@
 //! Memory safety rests on the checks at bind, so plans that no compiler made are refused there.
 
-use rondel_progress::Fault;
+use rondel_progress::Cause;
 use rondel_schedule::Collective::{Allreduce, Exscan, Scan, Scatter};
 use rondel_schedule::{Blocks, Buffer, Placement, Plan, Region, Step};
 
@@ -22,16 +22,16 @@ fn assert_refused(spec: Spec, reason: &str, tamper: impl Fn(&mut Plan)) {
 fn assert_refused_as(placement: Placement, spec: Spec, reason: &str, tamper: impl Fn(&mut Plan)) {
     let mut world = World::new(3, 0);
     let call = world.call(0, spec);
-    let manner = Manner { placement, tamper: &tamper, ..world.manner(call, 0) };
+    let manner = Manner { placement, tamper: Some(&tamper), ..world.manner(call, 0) };
     world.start_as(call, 0, manner);
     let outcome = world.outcome(call, 0);
     assert!(
-        matches!(&outcome, Some(Err(Fault::Unplanned(why))) if why.contains(reason)),
+        matches!(&outcome, Some(Err(Cause::Unplanned(why))) if why.contains(reason)),
         "{outcome:?}"
     );
     (1..3).for_each(|rank| world.start(call, rank));
     world.settle();
-    assert!(matches!(world.outcome(call, 2), Some(Err(Fault::PeerFailed { peer: 0, .. }))));
+    assert!(matches!(world.outcome(call, 2), Some(Err(Cause::PeerFailed { peer: 0, .. }))));
     let next = world.call(0, spec);
     world.run(&[next]);
 }
@@ -128,10 +128,10 @@ fn a_message_of_another_size_than_its_recv_is_an_error() {
         world.run_with(&[call], |world, _, rank| {
             let manner = world.manner(call, rank);
             let is_halved = rank == seed as usize % 2;
-            let tamper = if is_halved { &halve } else { manner.tamper };
+            let tamper = is_halved.then_some(&halve as _);
             world.start_as(call, rank, Manner { tamper, ..manner });
         });
         assert!(world.outcome(call, 0).is_some(), "the sender still waits");
-        assert!(matches!(world.outcome(call, 1), Some(Err(Fault::Disagreement(_)))));
+        assert!(matches!(world.outcome(call, 1), Some(Err(Cause::Disagreement(_)))));
     }
 }

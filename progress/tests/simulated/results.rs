@@ -64,7 +64,7 @@ fn calls_on_several_streams_and_groups_may_start_in_any_order() {
 }
 
 #[test]
-fn a_call_that_reuses_a_binding_keeps_nothing_of_the_last() {
+fn a_call_that_reuses_a_program_keeps_nothing_of_the_last() {
     for round in seeds(2) {
         for (seed, choice) in (round << 32..).zip(choices()) {
             let ranks = ranks_for(choice, 5);
@@ -72,6 +72,10 @@ fn a_call_that_reuses_a_binding_keeps_nothing_of_the_last() {
             let spec = Spec::random(choice, ranks, 1000, &mut world.random);
             for _ in 0..6 {
                 let call = world.call(0, spec);
+                world.run(&[call]);
+            }
+            for count in [0, 1, 3 * spec.count, 4, 0, spec.count + 1, 1] {
+                let call = world.call(0, Spec { count, ..spec });
                 world.run(&[call]);
             }
         }

@@ -3,23 +3,31 @@
 //! Every call that ends is checked here: its guards and input always, its result if it succeeded.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rondel_algorithms::Choice;
 use rondel_progress::{
-    Blame, Chosen, Executor, Fault, Group, Operands, Operator, StallLimits, Stream, Ticket,
+    CallKind, Cause, Endpoint, ErrorKind, Group, Operands, Operator, Program, StallLimits, Start,
+    Stream, Summary, Ticket,
 };
-use rondel_schedule::{Collective, Placement, Plan, compile};
+use rondel_schedule::{Placement, Plan, compile};
 use rondel_transport::simulated::{Simulated, network};
 
 use crate::buffers::Buffers;
 use crate::call::{Call, Spec};
+use crate::elements::Element;
 
 /// The seeds of a test that wants `count` of them.
 pub fn seeds(count: u64) -> Range<u64> {
     0..count * std::env::var("SOAK").map_or(1, |factor| factor.parse().expect("SOAK is a number"))
+}
+
+/// What other ranks hear of an error that is the rank `peer`'s own.
+pub fn failed_on(peer: usize, text: impl Display) -> Cause {
+    Cause::PeerFailed { peer, cause: Summary::new(ErrorKind::PeerFailed, vec![peer], text) }
 }
 
 /// Names a call of a [`World`].
@@ -34,11 +42,13 @@ pub struct Manner<'a> {
     pub may_refer: bool,
     pub operator: Operator,
     /// Applied to the plan after it is compiled.
-    pub tamper: &'a dyn Fn(&mut Plan),
+    pub tamper: Option<&'a dyn Fn(&mut Plan)>,
+    /// Its own time limit, unless 0.
+    pub timeout_ms: u32,
 }
 
 struct Rank {
-    executor: Executor<Simulated>,
+    endpoint: Endpoint<Simulated>,
     /// Each call's ticket, and this rank's number in it.
     pending: Vec<(Ticket, CallId, usize)>,
     has_left: bool,
@@ -47,24 +57,27 @@ struct Rank {
     is_parting: Option<bool>,
 }
 
+/// The communicator, the rank, and what is called but for its count.
+type ProgramKey = (u64, usize, Choice, Element, usize, Placement);
+
 pub struct World {
     pub random: fastrand::Rng,
     seed: u64,
     now: Instant,
-    /// Failures that came after their calls had succeeded: the job rank, and the fault.
-    pub late: Vec<(usize, Fault)>,
+    /// Failures that came after their calls had succeeded: the job rank, and the cause.
+    pub late: Vec<(usize, Cause)>,
     ranks: Vec<Rank>,
     /// For each stream and each number in its group: the job rank, and its handle.
     streams: Vec<Vec<(usize, Stream)>>,
+    /// For each stream, the identity of its communicator.
+    communicators: Vec<u64>,
+    /// Kept as a context keeps them, so that runs are used again for other counts.
+    programs: HashMap<ProgramKey, Arc<Program>>,
     calls: Vec<Call>,
     /// `None` while a call that was started is pending.
-    outcomes: HashMap<(CallId, usize), Option<Result<(), Fault>>>,
+    outcomes: HashMap<(CallId, usize), Option<Result<(), Cause>>>,
     /// Buffers that were given back, which nothing may write any more.
     returned: Vec<Buffers>,
-}
-
-pub fn algorithm_name(collective: Collective, id: u32) -> String {
-    Choice::from_id(collective, id).unwrap().to_string()
 }
 
 impl World {
@@ -72,7 +85,7 @@ impl World {
     pub fn new(ranks: usize, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let rank = |end| Rank {
-            executor: Executor::new(end, algorithm_name),
+            endpoint: Endpoint::new(end),
             pending: Vec::new(),
             has_left: false,
             is_stopped: false,
@@ -85,6 +98,8 @@ impl World {
             now: Instant::now(),
             late: Vec::new(),
             streams: Vec::new(),
+            communicators: Vec::new(),
+            programs: HashMap::new(),
             calls: Vec::new(),
             outcomes: HashMap::new(),
             returned: Vec::new(),
@@ -93,19 +108,32 @@ impl World {
         world
     }
 
+    /// Opens the stream of a new communicator.
     pub fn open_stream(&mut self, members: &[usize]) -> usize {
         let id = self.random.u64(..);
+        self.open(id, id, members)
+    }
+
+    /// Opens that of a persistent call, on the communicator of the stream `parent`.
+    pub fn open_persistent(&mut self, parent: usize) -> usize {
+        let members: Vec<_> = self.streams[parent].iter().map(|it| it.0).collect();
+        let id = self.random.u64(..);
+        self.open(id, self.communicators[parent], &members)
+    }
+
+    fn open(&mut self, id: u64, communicator: u64, members: &[usize]) -> usize {
         let open = |(rank, &member): (usize, &usize)| {
-            let group = Group::new(rank, members.iter().copied()).with_communicator(id);
-            (member, self.ranks[member].executor.open_stream(id, group))
+            let group = Group::new(rank, members.iter().copied());
+            (member, self.ranks[member].endpoint.open_stream(id, communicator, group))
         };
         self.streams.push(members.iter().enumerate().map(open).collect());
+        self.communicators.push(communicator);
         self.streams.len() - 1
     }
 
     pub fn close_stream(&mut self, stream: usize, rank: usize) {
         let (member, handle) = self.streams[stream][rank];
-        self.ranks[member].executor.close_stream(handle);
+        self.ranks[member].endpoint.close_stream(handle);
     }
 
     /// Draws the inputs of a call, which no rank has started yet.
@@ -122,7 +150,8 @@ impl World {
             placement: if is_in_place { Placement::InPlace } else { Placement::Apart },
             may_refer: self.random.bool(),
             operator: call.spec.element.operator(),
-            tamper: &|_| (),
+            tamper: None,
+            timeout_ms: 0,
         }
     }
 
@@ -131,33 +160,55 @@ impl World {
         self.start_as(id, rank, manner);
     }
 
+    /// The program for a call, which is the last one's if only the count differs.
+    fn program(
+        &mut self,
+        id: CallId,
+        rank: usize,
+        manner: Manner<'_>,
+    ) -> Result<Arc<Program>, Box<Cause>> {
+        let (call, placement) = (&self.calls[id.0], manner.placement);
+        let Spec { choice, element, root, .. } = call.spec;
+        let bind = || {
+            let mut plan = compile(&choice.schedule(call.shape(rank)), placement).unwrap();
+            manner.tamper.inspect(|tamper| tamper(&mut plan));
+            let group = Group::new(rank, self.streams[call.stream].iter().map(|it| it.0));
+            let description = call.description(rank, placement);
+            Program::bind(&plan, choice.id(), &group, &description, 0..=usize::MAX).map(Arc::new)
+        };
+        if manner.tamper.is_some() {
+            return bind();
+        }
+        let key = (self.communicators[call.stream], rank, choice, element, root, placement);
+        Ok(self.programs.entry(key).or_insert_with(|| bind().unwrap()).clone())
+    }
+
     pub fn start_as(&mut self, id: CallId, rank: usize, manner: Manner<'_>) {
+        let program = &match self.program(id, rank, manner) {
+            Ok(program) => program,
+            Err(cause) => return self.refuse(id, rank, *cause),
+        };
         let call = &self.calls[id.0];
         let (member, stream) = self.streams[call.stream][rank];
-        let (shape, description) = (call.shape(rank), call.description(rank, manner.placement));
-        let buffers =
-            Buffers::new(&call.inputs[rank], &shape, &description, self.random.usize(..8));
-        let choose = || {
-            let mut plan = compile(&call.spec.choice.schedule(shape), manner.placement).unwrap();
-            (manner.tamper)(&mut plan);
-            Ok(Chosen { plan: Arc::new(plan), algorithm: call.spec.choice.id() })
-        };
+        let (shape, description) = (call.shape(rank), &call.description(rank, manner.placement));
+        let buffers = Buffers::new(&call.inputs[rank], &shape, description, self.random.usize(..8));
+        assert!(program.serves(description));
+        let start = Start { stream, timeout_ms: manner.timeout_ms, program, description };
         let locate = |buffers: &mut Buffers| {
             let [input, output] = buffers.memory();
             Operands { input, output, operator: manner.operator, sequel: None }
         };
-        let Rank { executor, pending, .. } = &mut self.ranks[member];
-        executor.transport().may_refer = manner.may_refer;
-        // SAFETY: the buffers were made for the description, and the executor owns them.
-        let outcome = match unsafe { executor.start(stream, &description, choose, buffers, locate) }
-        {
+        let Rank { endpoint, pending, .. } = &mut self.ranks[member];
+        endpoint.transport().may_refer = manner.may_refer;
+        // SAFETY: the buffers were made for the description, and the endpoint owns them.
+        let outcome = match unsafe { endpoint.start(&start, buffers, locate) } {
             Ok(ticket) => {
                 pending.push((ticket, id, rank));
                 None
             }
-            Err((failure, buffers)) => {
+            Err((error, buffers)) => {
                 assert!(buffers.is_untouched(), "a refused call wrote to its buffers");
-                Some(Err(failure.fault))
+                Some(Err(error.cause))
             }
         };
         self.outcomes.insert((id, rank), outcome);
@@ -167,40 +218,41 @@ impl World {
         let call = &self.calls[id.0];
         let (member, stream) = self.streams[call.stream][rank];
         let description = call.description(rank, Placement::Apart);
-        self.ranks[member].executor.skip(stream, &description, call.spec.choice.id());
+        self.ranks[member].endpoint.skip(stream, &description, call.spec.choice.id());
     }
 
-    pub fn refuse(&mut self, id: CallId, rank: usize, fault: Fault) {
+    pub fn refuse(&mut self, id: CallId, rank: usize, cause: Cause) {
         let call = &self.calls[id.0];
         let (member, stream) = self.streams[call.stream][rank];
-        let failure = self.ranks[member].executor.refuse(stream, call.spec.collective(), fault);
-        self.outcomes.insert((id, rank), Some(Err(failure.fault)));
+        let kind = CallKind::Collective(call.spec.collective());
+        let error = self.ranks[member].endpoint.refuse(stream, kind, cause);
+        self.outcomes.insert((id, rank), Some(Err(error.cause)));
     }
 
     /// The job rank `member` leaves, and takes no more turns.
     pub fn leave(&mut self, member: usize) {
-        self.ranks[member].executor.leave();
+        self.ranks[member].endpoint.leave();
         self.ranks[member].has_left = true;
         self.collect(member);
     }
 
     /// The job rank `member` ends without a word.
     pub fn kill(&mut self, member: usize) {
-        self.ranks[member].executor.die();
+        self.ranks[member].endpoint.die();
         self.ranks[member].has_left = true;
     }
 
     /// The job rank `member` makes no more calls, and leaves when the others do.
     pub fn begin_parting(&mut self, member: usize) {
-        self.ranks[member].executor.begin_leaving();
+        self.ranks[member].endpoint.begin_leaving();
         self.ranks[member].is_parting = Some(true);
     }
 
     /// It waits for the others no longer.
     pub fn give_up_parting(&mut self, member: usize) {
-        let Rank { executor, is_parting, has_left, .. } = &mut self.ranks[member];
+        let Rank { endpoint, is_parting, has_left, .. } = &mut self.ranks[member];
         if !*has_left && is_parting.replace(false) == Some(true) {
-            executor.give_up_parting(None);
+            endpoint.give_up_parting(None);
         }
     }
 
@@ -209,8 +261,8 @@ impl World {
     }
 
     /// What kind of complaint it has.
-    pub fn verdict(&mut self, member: usize) -> Option<Blame> {
-        self.ranks[member].executor.farewell().complaint.map(|it| it.fault.blame())
+    pub fn verdict(&mut self, member: usize) -> Option<ErrorKind> {
+        self.ranks[member].endpoint.farewell().complaint.map(|it| it.kind)
     }
 
     /// The job rank `member` takes no turns, or does again.
@@ -220,19 +272,19 @@ impl World {
 
     pub fn limit_calls(&mut self, timeout: Option<Duration>) {
         let limits = StallLimits { warning: None, timeout };
-        self.ranks.iter_mut().for_each(|it| it.executor.limit_stalls(limits));
+        self.ranks.iter_mut().for_each(|it| *it.endpoint.stall_limits() = limits);
     }
 
     pub fn spec(&self, id: CallId) -> Spec {
         self.calls[id.0].spec
     }
 
-    /// Lets `tenths` of a second pass, in each of which all ranks patrol and then come to rest.
+    /// Lets `tenths` of a second pass, in each of which all ranks tick and then come to rest.
     pub fn wait(&mut self, tenths: u32) {
         for _ in 0..tenths {
             self.now += Duration::from_millis(100);
             let awake = self.ranks.iter_mut().filter(|it| !it.has_left && !it.is_stopped);
-            awake.for_each(|it| it.executor.patrol(self.now));
+            awake.for_each(|it| it.endpoint.tick(self.now));
             self.settle();
         }
     }
@@ -240,7 +292,7 @@ impl World {
     /// Adds to the late failures those that no call has reported.
     pub fn hear_the_rest(&mut self) {
         for (member, rank) in self.ranks.iter_mut().enumerate() {
-            self.late.extend(rank.executor.farewell().unheard.map(|it| (member, it.fault)));
+            self.late.extend(rank.endpoint.farewell().unheard.map(|it| (member, it.cause)));
         }
     }
 
@@ -300,20 +352,20 @@ impl World {
     }
 
     fn turn(&mut self, member: usize) -> bool {
-        let Rank { executor, has_left, is_stopped, .. } = &mut self.ranks[member];
-        let has_worked = !*has_left && !*is_stopped && executor.turn();
+        let Rank { endpoint, has_left, is_stopped, .. } = &mut self.ranks[member];
+        let has_worked = !*has_left && !*is_stopped && endpoint.turn();
         self.collect(member) || self.part(member) || has_worked
     }
 
     /// Takes a rank that is parting further, as its engine would. Says whether it has left.
     fn part(&mut self, member: usize) -> bool {
-        let Rank { executor, pending, is_parting, has_left, .. } = &mut self.ranks[member];
+        let Rank { endpoint, pending, is_parting, has_left, .. } = &mut self.ranks[member];
         let Some(awaits) = is_parting.as_mut().filter(|_| pending.is_empty() && !*has_left) else {
             return false;
         };
-        executor.settle_accounts();
-        *awaits = *awaits && (executor.is_busy() || executor.part().is_some());
-        let may_leave = !*awaits && !executor.is_busy();
+        endpoint.settle_accounts();
+        *awaits = *awaits && (endpoint.is_busy() || endpoint.part().is_some());
+        let may_leave = !*awaits && !endpoint.is_busy();
         if may_leave {
             self.leave(member);
         }
@@ -322,13 +374,13 @@ impl World {
 
     /// Checks a call of `member` that has ended, and says whether there was one.
     fn collect(&mut self, member: usize) -> bool {
-        let Rank { executor, pending, .. } = &mut self.ranks[member];
-        let Some(at) = pending.iter().position(|it| executor.has_ended(it.0)) else { return false };
+        let Rank { endpoint, pending, .. } = &mut self.ranks[member];
+        let Some(at) = pending.iter().position(|it| endpoint.has_ended(it.0)) else { return false };
         let (ticket, id, rank) = pending.remove(at);
         // SAFETY: every call is started with `Buffers`.
-        let (mut buffers, mut outcome) = unsafe { executor.collect::<Buffers>(ticket) };
+        let (mut buffers, mut outcome) = unsafe { endpoint.collect::<Buffers>(ticket) };
         if outcome.as_ref().is_err_and(|it| it.had_finished) {
-            self.late.push((member, std::mem::replace(&mut outcome, Ok(())).unwrap_err().fault));
+            self.late.push((member, std::mem::replace(&mut outcome, Ok(())).unwrap_err().cause));
         }
         let call = &self.calls[id.0];
         let who = format_args!("rank {rank} of {:?}", call.spec);
@@ -344,12 +396,12 @@ impl World {
         }
         buffers.spoil();
         self.returned.push(buffers);
-        self.outcomes.insert((id, rank), Some(outcome.map_err(|failure| failure.fault)));
+        self.outcomes.insert((id, rank), Some(outcome.map_err(|error| error.cause)));
         true
     }
 
     /// `None` unless the rank has made the call and it has ended.
-    pub fn outcome(&self, id: CallId, rank: usize) -> Option<Result<(), Fault>> {
+    pub fn outcome(&self, id: CallId, rank: usize) -> Option<Result<(), Cause>> {
         self.outcomes.get(&(id, rank))?.clone()
     }
 

@@ -1,36 +1,62 @@
 //! Layouts: how the packed bytes of one buffer lie in memory.
 //!
 //! A layout's packed size, its bounds and the distance between any two of its bytes fit in an
-//! `isize`. One is built on every MPI call, so building takes one pass and, for a few blocks, one
-//! allocation.
+//! `isize`. A v-call may build one each time, so building takes one pass, in the memory of a layout
+//! that the thread has dropped.
 
 mod census;
 mod lattice;
 mod overlap;
 
+use std::cell::RefCell;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use smallvec::SmallVec;
+// Unlike the standard one, it tells that it is the last holder with no atomic write.
+use triomphe::{Arc, UniqueArc};
 
 use crate::datatype::{Content, fits, hull, repeat_bounds, shift_bounds, total_size};
 use crate::{Basic, Datatype, DatatypeError, Pattern};
 
 /// How the packed bytes of one buffer lie in memory, relative to the buffer's origin.
 #[derive(Clone)]
-pub struct Layout(Arc<Placed>);
+pub struct Layout(Option<Arc<Placed>>);
+
+/// A thread keeps the memory of so many layouts, if they have at most so many blocks.
+const SPARES: usize = 32;
+const MOST_SPARE_BLOCKS: usize = 4096;
+
+thread_local! {
+    static SPARE: RefCell<Vec<UniqueArc<Placed>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Drop for Layout {
+    fn drop(&mut self) {
+        let last = self.0.take().and_then(|it| Arc::try_unique(it).ok());
+        let Some(mut placed) = last.filter(|it| it.blocks.capacity() <= MOST_SPARE_BLOCKS) else {
+            return;
+        };
+        placed.blocks.clear();
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < SPARES {
+                spare.push(placed);
+            }
+        });
+    }
+}
 
 struct Placed {
     is_cut: bool,
     bytes: usize,
     bounds: Range<isize>,
     content: Content,
-    digest: u32,
+    digest: u64,
     /// The blocks are plain bytes at rising addresses, so they cannot overlap.
     is_plain: bool,
     overlaps: OnceLock<Result<bool, DatatypeError>>,
-    blocks: SmallVec<[LayoutBlock; 4]>,
+    blocks: Vec<LayoutBlock>,
 }
 
 /// A stretch of whole elements of one type.
@@ -68,74 +94,52 @@ impl Layout {
         is_cut: bool,
         given: impl Iterator<Item = (usize, isize, &'a Datatype)>,
     ) -> Result<Self, DatatypeError> {
-        let mut blocks = SmallVec::with_capacity(given.size_hint().0);
-        let (mut bytes, mut digest, mut content, mut is_plain) = (0, 0, Content::Nothing, true);
-        let mut bounds = Range { start: isize::MAX, end: isize::MIN };
+        let mut builder = LayoutBuilder::new(is_cut);
         for (count, origin, datatype) in given {
-            let size = total_size(datatype.size(), count)?;
-            let end = fits(isize::try_from(bytes + size).ok())? as usize;
-            let mut block = LayoutBlock { packed: bytes..end, displacement: 0, datatype: None };
-            if size > 0 {
-                let first = shift_bounds(datatype.true_bounds(), origin)?;
-                let touched = repeat_bounds(first, count, datatype.extent())?;
-                let is_run = matches!(datatype.pattern().1, Pattern::Run(_));
-                if datatype.is_dense() || (is_run && count == 1) {
-                    block.displacement = touched.start;
-                    is_plain &= bounds.end <= touched.start;
-                } else {
-                    (block.displacement, block.datatype) = (origin, Some(datatype.clone()));
-                    is_plain = false;
-                }
-                bounds = hull(bounds, touched);
-                content = content.and(datatype.content());
-            }
-            blocks.push(block);
-            bytes = end;
-            digest = mix(digest, size);
+            builder.push(count, origin, datatype)?;
         }
-        if bytes == 0 {
-            bounds = 0..0;
-        }
-        fits(bounds.end.checked_sub(bounds.start))?;
-        let (digest, overlaps) = ((mix(digest, 0) >> 32) as u32, OnceLock::new());
-        let placed = Placed { is_cut, bytes, bounds, content, digest, is_plain, overlaps, blocks };
-        Ok(Self(Arc::new(placed)))
+        builder.finish()
+    }
+
+    #[inline]
+    fn placed(&self) -> &Placed {
+        self.0.as_ref().expect("only dropping takes it")
     }
 
     /// Whether the caller gave the blocks.
     #[inline]
     pub fn is_cut(&self) -> bool {
-        self.0.is_cut
+        self.placed().is_cut
     }
 
     /// The blocks, in packed order. There is exactly one unless the layout is cut.
     #[inline]
     pub fn blocks(&self) -> &[LayoutBlock] {
-        &self.0.blocks
+        &self.placed().blocks
     }
 
     /// Packed bytes in all.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.0.bytes
+        self.placed().bytes
     }
 
     /// The basic type of all the data, if there is data and it has just one.
     #[inline]
     pub fn single_basic(&self) -> Option<Basic> {
-        self.0.content.single_basic()
+        self.placed().content.single_basic()
     }
 
     /// From the lowest byte to past the highest; `0..0` if there is none.
     #[inline]
     pub fn bounds(&self) -> Range<isize> {
-        self.0.bounds.clone()
+        self.placed().bounds.clone()
     }
 
     /// A hash of the blocks' packed sizes, the same on every machine.
     #[inline]
     pub fn digest(&self) -> u32 {
-        self.0.digest
+        (mix(self.placed().digest, 0) >> 32) as u32
     }
 
     /// Whether any byte is named twice. The answer is exact, and is kept.
@@ -144,10 +148,101 @@ impl Layout {
     /// and there are more than [`MAX_IRREGULAR_RUNS`](Self::MAX_IRREGULAR_RUNS) runs to list.
     #[inline]
     pub fn overlaps(&self) -> Result<bool, DatatypeError> {
-        if self.0.is_plain {
+        if self.placed().is_plain {
             return Ok(false);
         }
-        *self.0.overlaps.get_or_init(|| overlap::decide(self))
+        *self.placed().overlaps.get_or_init(|| overlap::decide(self))
+    }
+}
+
+/// Makes a [`Layout`] a block at a time.
+pub struct LayoutBuilder(UniqueArc<Placed>);
+
+impl LayoutBuilder {
+    /// One with no blocks. Unless the layout `is_cut`, it must get exactly one.
+    #[inline]
+    pub fn new(is_cut: bool) -> Self {
+        let empty = |blocks| Placed {
+            is_cut,
+            bytes: 0,
+            bounds: Range { start: isize::MAX, end: isize::MIN },
+            content: Content::Nothing,
+            digest: 0,
+            is_plain: true,
+            overlaps: OnceLock::new(),
+            blocks,
+        };
+        Self(match SPARE.try_with(|spare| spare.borrow_mut().pop()) {
+            Ok(Some(mut placed)) => {
+                *placed = empty(std::mem::take(&mut placed.blocks));
+                placed
+            }
+            _ => UniqueArc::new(empty(Vec::new())),
+        })
+    }
+
+    /// Adds a block of `count` elements, the first with its origin at the byte `origin`.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        count: usize,
+        origin: isize,
+        datatype: &Datatype,
+    ) -> Result<(), DatatypeError> {
+        let (placed, size) = (&mut *self.0, total_size(datatype.size(), count)?);
+        let end = fits(isize::try_from(placed.bytes + size).ok())? as usize;
+        let (mut displacement, mut scattered) = (0, None);
+        if size > 0 {
+            let touched = if datatype.is_dense() {
+                let start = fits(origin.checked_add(datatype.true_bounds().start))?;
+                start..fits(start.checked_add(size as isize))?
+            } else {
+                repeat_bounds(
+                    shift_bounds(datatype.true_bounds(), origin)?,
+                    count,
+                    datatype.extent(),
+                )?
+            };
+            if datatype.is_dense()
+                || (count == 1 && matches!(datatype.pattern().1, Pattern::Run(_)))
+            {
+                displacement = touched.start;
+                placed.is_plain &= placed.bounds.end <= touched.start;
+            } else {
+                (displacement, scattered, placed.is_plain) = (origin, Some(datatype), false);
+            }
+            placed.bounds = hull(placed.bounds.clone(), touched);
+            if placed.content != datatype.content() {
+                placed.content = placed.content.and(datatype.content());
+            }
+        }
+        // Made in place: one that is moved there is read back before its stores have settled.
+        let packed = placed.bytes..end;
+        placed.blocks.extend(std::iter::once_with(|| LayoutBlock {
+            packed,
+            displacement,
+            datatype: scattered.cloned(),
+        }));
+        (placed.bytes, placed.digest) = (end, mix(placed.digest, size));
+        Ok(())
+    }
+
+    /// Adds a block with no elements.
+    #[inline]
+    pub fn push_empty(&mut self) {
+        let (at, placed) = (self.0.bytes, &mut *self.0);
+        placed.blocks.push(LayoutBlock { packed: at..at, displacement: 0, datatype: None });
+        placed.digest = mix(placed.digest, 0);
+    }
+
+    /// The layout of those blocks.
+    #[inline]
+    pub fn finish(mut self) -> Result<Layout, DatatypeError> {
+        if self.0.bytes == 0 {
+            self.0.bounds = 0..0;
+        }
+        fits(self.0.bounds.end.checked_sub(self.0.bounds.start))?;
+        Ok(Layout(Some(self.0.shareable())))
     }
 }
 
@@ -160,8 +255,8 @@ fn mix(digest: u64, size: usize) -> u64 {
 impl PartialEq for Layout {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        let (a, b) = (&self.0, &other.0);
-        Arc::ptr_eq(a, b)
+        let (a, b) = (self.placed(), other.placed());
+        std::ptr::eq(a, b)
             || (a.is_cut == b.is_cut && a.content == b.content && a.blocks == b.blocks)
     }
 }
@@ -171,9 +266,9 @@ impl Eq for Layout {}
 impl fmt::Debug for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Layout")
-            .field("is_cut", &self.0.is_cut)
-            .field("content", &self.0.content)
-            .field("blocks", &self.0.blocks)
+            .field("is_cut", &self.placed().is_cut)
+            .field("content", &self.placed().content)
+            .field("blocks", &self.placed().blocks)
             .finish()
     }
 }

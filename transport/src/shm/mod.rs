@@ -16,6 +16,7 @@ mod node;
 mod prefetch;
 mod ring;
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,7 +59,7 @@ struct Presence {
 
 impl Node {
     /// Rings the doorbell of `rank` if it has announced sleep. That is sure only after a fence.
-    #[inline(always)]
+    #[inline(never)]
     fn wake(&self, rank: usize) {
         let asleep = &self.presence(rank).asleep;
         if asleep.load(Relaxed) && asleep.swap(false, Relaxed) {
@@ -75,13 +76,45 @@ impl Node {
     }
 }
 
+/// Aligned, so that finding one is a shift.
+#[repr(align(256))]
 struct Link {
     writer: Writer,
     reader: Reader,
+    /// The peer whose ring is polled after this one.
+    next: usize,
     copier: Copier,
-    /// Whether the peer is in `SharedMemory::to_wake`.
-    to_wake: bool,
+    /// The peer's, which lies in the node.
+    presence: NonNull<Presence>,
+    /// If the peer is among those to be woken at the next flush, the next of them.
+    to_wake: Option<u32>,
     departure_reported: bool,
+}
+
+// SAFETY: any thread may use a presence.
+unsafe impl Send for Link {}
+
+/// Ends the list of peers to be woken.
+const NOBODY: u32 = u32::MAX;
+
+impl Link {
+    #[inline(always)]
+    fn may_be_asleep(&self) -> bool {
+        // SAFETY: the node outlives its links.
+        unsafe { self.presence.as_ref() }.asleep.load(Relaxed)
+    }
+
+    /// Wakes its `peer` if that is seen to sleep, and puts it on the list that `first` begins.
+    #[inline(always)]
+    fn wake_now_or_at_flush(&mut self, peer: usize, node: &Node, first: &mut u32) {
+        if self.to_wake.is_none() {
+            self.to_wake = Some(std::mem::replace(first, peer as u32));
+        }
+        // loom takes the worst case, in which this look sees nothing.
+        if !cfg!(loom) && self.may_be_asleep() {
+            node.wake(peer);
+        }
+    }
 }
 
 /// One rank's end of a node's shared memory.
@@ -90,8 +123,8 @@ pub struct SharedMemory {
     links: Box<[Link]>,
     piece_bytes: usize,
     most_piece_bytes: usize,
-    /// The peers that have been given frames or room since the last flush.
-    to_wake: Vec<usize>,
+    /// The first of the peers that have been given frames or room since the last flush.
+    to_wake: u32,
     last_heard: usize,
     departures_seen: u32,
     has_left: bool,
@@ -123,8 +156,13 @@ impl SharedMemory {
             Link {
                 writer,
                 reader,
+                next: (1..=node.ranks())
+                    .map(|it| (peer + it) % node.ranks())
+                    .find(|&it| it != rank)
+                    .unwrap_or(rank),
                 copier: Copier::default(),
-                to_wake: false,
+                presence: node.presence(peer).into(),
+                to_wake: None,
                 departure_reported: false,
             }
         };
@@ -134,8 +172,8 @@ impl SharedMemory {
             links: (0..node.ranks()).map(link).collect(),
             piece_bytes: most_piece_bytes.min(PIECE_BYTES),
             most_piece_bytes,
-            to_wake: Vec::with_capacity(node.ranks()),
-            last_heard: rank,
+            to_wake: NOBODY,
+            last_heard: (rank + node.ranks() - 1) % node.ranks(),
             departures_seen: 0,
             has_left: false,
             loans: loans::Loans::new(node.clone(), rank),
@@ -149,15 +187,23 @@ impl SharedMemory {
         self.loans.heap.clone()
     }
 
-    #[inline(always)]
-    fn wake_now_or_at_flush(&mut self, peer: usize) {
-        // loom takes the worst case, in which this look sees nothing.
-        if !cfg!(loom) {
-            self.node.wake(peer);
+    /// # Safety
+    /// As for [`Frames::send`].
+    #[inline(never)]
+    unsafe fn send_long(
+        &mut self,
+        peer: usize,
+        header: Header,
+        from: *const u8,
+        len: usize,
+    ) -> bool {
+        let Some(room) = self.reserve(peer, len) else { return false };
+        // SAFETY: the caller's promise is that of `send`, and the room was just reserved.
+        unsafe {
+            self.fill(peer, room, from, len);
+            self.post(peer, &header, len);
         }
-        if !std::mem::replace(&mut self.links[peer].to_wake, true) {
-            self.to_wake.push(peer);
-        }
+        true
     }
 
     #[inline(always)]
@@ -166,15 +212,15 @@ impl SharedMemory {
         Some(Arrival::Frame(Frame { peer, header, payload, len }))
     }
 
+    /// A peer that has left since this was last asked, and whether all its frames have been taken. The
+    /// last may have come since the rings were polled.
     #[cold]
-    fn next_departure(&mut self, departures: u32) -> Option<Arrival> {
+    fn next_departure(&mut self, departures: u32) -> Option<(usize, bool)> {
         for peer in (0..self.links.len()).filter(|&peer| peer != self.rank) {
-            if !self.links[peer].departure_reported && self.node.presence(peer).left.load(Acquire) {
-                // Its last frames may have come since the rings were polled.
-                return self.peek(peer).or_else(|| {
-                    self.links[peer].departure_reported = true;
-                    Some(Arrival::Departure(peer))
-                });
+            let link = &mut self.links[peer];
+            if !link.departure_reported && self.node.presence(peer).left.load(Acquire) {
+                link.departure_reported = link.reader.peek().is_none();
+                return Some((peer, link.departure_reported));
             }
         }
         self.departures_seen = departures;
@@ -221,21 +267,46 @@ unsafe impl Frames for SharedMemory {
 
     #[inline(always)]
     unsafe fn post(&mut self, peer: usize, header: &Header, len: usize) {
+        let link = &mut self.links[peer];
         // SAFETY: the caller's promise is the writer's.
-        unsafe { self.links[peer].writer.post(header, len) };
-        self.links[peer].reader.expect_no_backlog();
-        self.wake_now_or_at_flush(peer);
+        unsafe { link.writer.post(header, len) };
+        link.reader.expect_no_backlog();
+        link.wake_now_or_at_flush(peer, &self.node, &mut self.to_wake);
+        if peer == self.rank {
+            // Most ranks never send to themselves, so only now is that ring polled.
+            self.links[peer.checked_sub(1).unwrap_or(self.links.len() - 1)].next = peer;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
+        let ([a, b, c, d, e], link) = (header, &mut self.links[peer]);
+        // SAFETY: the caller's promise, and the room was just reserved.
+        unsafe {
+            if len > ring::INLINE_BYTES || peer == self.rank {
+                return self.send_long(peer, [a, b, c, d, e], from, len);
+            }
+            let Some(room) = link.writer.reserve(len) else { return false };
+            crate::copy(room, from, len);
+            link.writer.post(&[a, b, c, d, e], len);
+        }
+        link.reader.expect_no_backlog();
+        link.wake_now_or_at_flush(peer, &self.node, &mut self.to_wake);
+        true
     }
 
     #[inline(always)]
     fn flush(&mut self) {
-        if self.to_wake.is_empty() {
+        if self.to_wake == NOBODY {
             return;
         }
         fence(SeqCst);
-        while let Some(peer) = self.to_wake.pop() {
-            self.links[peer].to_wake = false;
-            self.node.wake(peer);
+        let mut peer = std::mem::replace(&mut self.to_wake, NOBODY) as usize;
+        while let Some(link) = self.links.get_mut(peer) {
+            if link.may_be_asleep() {
+                self.node.wake(peer);
+            }
+            peer = link.to_wake.take().unwrap_or(NOBODY) as usize;
         }
     }
 
@@ -246,22 +317,29 @@ unsafe impl Frames for SharedMemory {
     fn receive(&mut self) -> Option<Arrival> {
         // Peers take turns, so that a busy one starves no other.
         let mut peer = self.last_heard;
-        for _ in 0..self.links.len() {
-            peer = if peer + 1 == self.links.len() { 0 } else { peer + 1 };
+        loop {
+            peer = self.links[peer].next;
             if let Some(arrival) = self.peek(peer) {
                 self.last_heard = peer;
                 return Some(arrival);
             }
+            if peer == self.last_heard {
+                break;
+            }
         }
         let departures = self.node.presence(self.rank).departures.load(Acquire);
-        if departures == self.departures_seen { None } else { self.next_departure(departures) }
+        if departures == self.departures_seen {
+            return None;
+        }
+        let (peer, is_drained) = self.next_departure(departures)?;
+        Some(if is_drained { Arrival::Departure(peer) } else { Arrival::Movement })
     }
 
     #[inline(always)]
     unsafe fn release(&mut self, peer: usize) {
         // SAFETY: the caller's promise is the reader's.
         if unsafe { self.links[peer].reader.release() } {
-            self.wake_now_or_at_flush(peer);
+            self.links[peer].wake_now_or_at_flush(peer, &self.node, &mut self.to_wake);
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::sync::UnsafeCell;
 use crate::sync::atomic::Ordering::{Acquire, Release};
 use crate::sync::atomic::{AtomicU32, AtomicU64};
 
-const INLINE_BYTES: usize = 80;
+pub const INLINE_BYTES: usize = 80;
 const LINE_BYTES: u32 = 64;
 
 const MOST_PREFETCHED_BYTES: usize = 1024;
@@ -136,19 +136,22 @@ impl Writer {
     }
 
     #[inline(always)]
-    fn has_room(&self, end: u32) -> bool {
+    fn has_room(&self, end: Option<u32>) -> bool {
         self.next.frames.wrapping_sub(self.freed.frames) < self.ring.geometry.cells
-            && end.wrapping_sub(self.freed.bytes) <= self.ring.geometry.window_bytes()
+            && end.is_none_or(|end| {
+                end.wrapping_sub(self.freed.bytes) <= self.ring.geometry.window_bytes()
+            })
     }
 
     /// Room for the next frame's payload, unless the ring is full.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Option<*mut u8> {
         let (start, end) = if len <= INLINE_BYTES {
-            (0, self.next.bytes)
+            (0, None)
         } else {
             assert!(len <= self.ring.geometry.most_payload(), "a payload larger than a piece");
-            self.ring.geometry.stretch(self.next.bytes, len)
+            let (start, end) = self.ring.geometry.stretch(self.next.bytes, len);
+            (start, Some(end))
         };
         if !self.has_room(end) {
             let freed = self.ring.freed().load(Acquire);
@@ -175,8 +178,7 @@ impl Writer {
         cell.body.with_mut(|body| unsafe {
             let body = body.cast::<Body>();
             (*body).len = len as u32;
-            // Word by word, as they were just written: a wider load would stall on those stores.
-            (*body).header = header.each_ref().map(|word| std::ptr::read_volatile(word));
+            (*body).header = *header;
         });
         self.next.frames = self.next.frames.wrapping_add(1);
         cell.turn.store(self.next.frames, Release);
@@ -221,7 +223,7 @@ impl Reader {
             self.backlog = 0;
             return None;
         }
-        self.backlog = self.backlog.saturating_add(1);
+        self.backlog = self.backlog.wrapping_add(1);
         // Only if the writer seems well ahead, or this would take lines that it is about to write.
         if self.backlog > LOOK_AHEAD {
             prefetch::for_reading(self.ring.cell(self.next.frames.wrapping_add(LOOK_AHEAD)));
@@ -229,7 +231,14 @@ impl Reader {
         // SAFETY: rule 2.
         let (header, inline, len) = cell.body.with(|body| unsafe {
             let body = body.cast::<Body>();
-            ((*body).header, (&raw const (*body).inline).cast::<u8>(), (*body).len as usize)
+            let header = [
+                (*body).header[0],
+                (*body).header[1],
+                (*body).header[2],
+                (*body).header[3],
+                (*body).header[4],
+            ];
+            (header, (&raw const (*body).inline).cast::<u8>(), (*body).len as usize)
         });
         if len <= INLINE_BYTES {
             return Some((header, inline, len));
@@ -272,7 +281,8 @@ impl Reader {
         self.next = Mark { frames: self.next.frames.wrapping_add(1), bytes: self.bytes_after };
         let geometry = self.ring.geometry;
         let tell = self.next.frames.wrapping_sub(self.told.frames) >= geometry.cells / 4
-            || self.next.bytes.wrapping_sub(self.told.bytes) >= geometry.window_bytes() / 4;
+            || (self.next.bytes != self.told.bytes
+                && self.next.bytes.wrapping_sub(self.told.bytes) >= geometry.window_bytes() / 4);
         if tell {
             self.told = self.next;
             let mark = u64::from(self.next.frames) | u64::from(self.next.bytes) << 32;

@@ -1,0 +1,286 @@
+//! A communicator's context: its group, how its algorithms are chosen, and its programs.
+//!
+//! The first call with a signature chooses, builds, compiles and binds, outside the engine's lock. Every
+//! later one whose size has the same algorithm only looks its program up. Copies of a communicator share
+//! one context.
+
+mod cache;
+mod describe;
+mod dumps;
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rondel_algorithms::{Choice, Facts, ParseError, Selector};
+use rondel_schedule::{
+    Builder, Collective, Neighbors, Nodes, Placement, Plan, Shape, Stage, Staged, compile_staged,
+};
+use rustc_hash::FxHashMap;
+
+use crate::description::Description;
+use crate::error::Cause;
+use crate::group::Group;
+use crate::program::Program;
+use crate::user_code::in_call_unlocked;
+use cache::Cache;
+pub use describe::{Access, Elements, Invalid, View, accesses, check_shape, describe, moved_type};
+use dumps::Dumps;
+pub use dumps::communicator_name;
+
+/// [`Description::stage`] for the two programs of a [relayed](crate::Relay) call.
+pub const SIZES_STAGE: u8 = 1;
+pub const DATA_STAGE: u8 = 2;
+
+/// The algorithm or else whether the rank sends, the stage, the root, the placement, and what is on a
+/// device. Calls that differ only in their type or operator share a plan.
+type PlanKey = (Result<Choice, bool>, Stage, u32, Placement, Staged);
+
+/// All that the calls of a communicator have in common.
+pub struct Context {
+    group: Group,
+    selector: Arc<Selector>,
+    neighbors: Option<Arc<Neighbors>>,
+    nodes: Option<Arc<Nodes>>,
+    dumps: Option<Dumps>,
+    /// Whether the selector names an opaque algorithm.
+    may_hand_over: bool,
+    programs: Cache<Arc<Program>>,
+    choices: Cache<Option<Choice>>,
+    binds: AtomicUsize,
+    plans: Mutex<FxHashMap<PlanKey, Arc<Plan>>>,
+    /// The same communicator's with algorithms forced, by the text that forces them.
+    variants: Mutex<FxHashMap<String, Arc<Self>>>,
+}
+
+fn unplanned(cause: impl ToString) -> Cause {
+    Cause::Unplanned(cause.to_string())
+}
+
+impl Context {
+    /// `job_nodes` is the node of each rank of the job, unless all are on one.
+    pub fn new(
+        group: Group,
+        selector: Arc<Selector>,
+        neighbors: Option<Arc<Neighbors>>,
+        job_nodes: Option<&[u32]>,
+    ) -> Self {
+        let members = (0..group.ranks()).filter_map(|rank| group.member(rank));
+        let nodes = job_nodes.and_then(|nodes| Nodes::of(members.map(|member| nodes[member])));
+        let (dumps, programs, choices, binds, plans, variants) = Default::default();
+        let may_hand_over = selector.names_opaque();
+        Self {
+            group,
+            selector,
+            neighbors,
+            nodes,
+            dumps,
+            may_hand_over,
+            programs,
+            choices,
+            binds,
+            plans,
+            variants,
+        }
+    }
+
+    /// The same, writing the schedules that it builds to `folder` as those of the communicator `id`.
+    pub fn dumping_to(self, folder: Option<&Path>, id: u64) -> Self {
+        Self { dumps: folder.map(|folder| Dumps::new(folder, id)), ..self }
+    }
+
+    /// A new one for the same ranks, under other rules.
+    pub fn with_selector(&self, selector: Arc<Selector>) -> Self {
+        let new = Self::new(self.group.clone(), selector, self.neighbors.clone(), None);
+        Self { nodes: self.nodes.clone(), dumps: self.dumps.clone(), ..new }
+    }
+
+    /// The one with the algorithms that `text` names forced, which is kept for the next time.
+    pub fn forcing(&self, text: &str) -> Result<Arc<Self>, ParseError> {
+        let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(variant) = variants.get(text) {
+            return Ok(variant.clone());
+        }
+        let variant = Arc::new(self.with_selector(Arc::new(self.selector.forcing(text)?)));
+        variants.insert(text.to_owned(), variant.clone());
+        Ok(variant)
+    }
+
+    /// Its ranks.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// What chooses its algorithms.
+    pub fn selector(&self) -> &Arc<Selector> {
+        &self.selector
+    }
+
+    /// This rank's, if it has a topology.
+    pub fn neighbors(&self) -> Option<&Arc<Neighbors>> {
+        self.neighbors.as_ref()
+    }
+
+    /// `None` if the group is on one node.
+    #[inline]
+    pub fn nodes(&self) -> Option<&Arc<Nodes>> {
+        self.nodes.as_ref()
+    }
+
+    /// How many programs it has bound.
+    pub fn binds(&self) -> usize {
+        self.binds.load(Relaxed)
+    }
+
+    /// What checking a call needs of its shape, which leaves out the nodes.
+    #[inline(always)]
+    pub fn shape(&self, collective: Collective, root: usize) -> impl Deref<Target = Shape> {
+        // SAFETY: this copy is never dropped, and cannot outlive the borrow of `self`.
+        let copy = || unsafe { std::ptr::read(&self.neighbors) };
+        let neighbors = if collective.has_neighbors() { copy() } else { None };
+        let (ranks, rank) = (self.group.ranks(), self.group.rank());
+        ManuallyDrop::new(Shape {
+            collective,
+            ranks,
+            rank,
+            root,
+            neighbors,
+            nodes: None,
+            stage: Stage::Only,
+        })
+    }
+
+    /// The opaque algorithm that the rules give a usual call on `bytes` to, if they do.
+    pub fn usual_opaque_choice(&self, collective: Collective, bytes: usize) -> Option<Choice> {
+        let facts = Facts { may_hand_over: true, ..self.usual_facts(collective, bytes) };
+        self.selector.choose(&facts).ok().filter(Choice::is_opaque)
+    }
+
+    /// Those of a call on `bytes`, with rank 0 as its root and an operator that commutes.
+    pub fn usual_facts(&self, collective: Collective, bytes: usize) -> Facts {
+        let bytes = if Facts::has_bytes(collective) { bytes } else { 0 };
+        Facts::new(collective, self.group.ranks(), bytes).on(self.nodes.as_deref())
+    }
+
+    fn facts(&self, description: &Description) -> Facts {
+        let Description { collective, shared_bytes, operator, root, .. } = *description;
+        let facts =
+            Facts::new(collective, self.group.ranks(), shared_bytes).on(self.nodes.as_deref());
+        Facts { commutes: operator.commutes(), root: root as usize, ..facts }
+    }
+
+    /// The algorithm for a call, which may be opaque, unless none can run it.
+    #[inline]
+    fn choice(&self, description: &Description) -> Option<Choice> {
+        *self.choices.get(description).unwrap_or_else(|| {
+            let facts = Facts { may_hand_over: true, ..self.facts(description) };
+            self.choices.insert(
+                description,
+                self.selector.sizes_like(&facts),
+                self.selector.choose(&facts).ok(),
+            )
+        })
+    }
+
+    /// The number of the opaque algorithm that the rules give a call to, if they do.
+    #[inline(always)]
+    pub fn opaque_algorithm(&self, description: &Description) -> Option<u32> {
+        self.may_hand_over
+            .then(|| self.choice(description))?
+            .filter(Choice::is_opaque)
+            .map(|it| it.id())
+    }
+
+    /// Whether a gatherv or scatterv that rondel runs has its sizes passed on before its data.
+    pub(crate) fn relays(&self, description: &Description) -> bool {
+        let runnable = || self.selector.choose(&self.facts(description)).ok();
+        let choice = self.choice(description).filter(|it| !it.is_opaque()).or_else(runnable);
+        choice.is_some_and(|it| it.algorithm().is_chain())
+    }
+
+    /// The program for a call, if an earlier one has had it bound.
+    #[inline(always)]
+    pub fn known_program(&self, description: &Description) -> Option<&Arc<Program>> {
+        self.programs.get(description)
+    }
+
+    /// The program for a call. It never unwinds: a user's algorithm may panic on more ranks than it was
+    /// proved on, and so may a log subscriber.
+    #[inline(never)]
+    pub fn program(&self, description: &Description) -> Result<&Arc<Program>, Cause> {
+        self.known_program(description).map(Ok).unwrap_or_else(|| {
+            let bound = in_call_unlocked(|| self.bind(description));
+            bound.map_err(|panic| unplanned(format_args!("the algorithm panicked: {panic}")))?
+        })
+    }
+
+    fn bind(&self, description: &Description) -> Result<&Arc<Program>, Cause> {
+        let facts = self.facts(description);
+        let (choice, sizes) = match description.pair {
+            Some(pair) => (Err(pair.is_sender), 0..=usize::MAX),
+            None => (Ok(self.choose(&facts)?), self.selector.sizes_like(&facts)),
+        };
+        let (plan, algorithm) = (self.plan(choice, description)?, choice.map_or(0, |it| it.id()));
+        let program = Program::bind(&plan, algorithm, &self.group, description, sizes.clone());
+        self.binds.fetch_add(1, Relaxed);
+        Ok(self.programs.insert(description, sizes, Arc::new(program.map_err(|it| *it)?)))
+    }
+
+    fn choose(&self, facts: &Facts) -> Result<Choice, Cause> {
+        let (choice, reason) = self.selector.decide(facts).map_err(unplanned)?;
+        tracing::debug!(
+            target: "rondel::planner",
+            collective = %facts.collective,
+            rank = self.group.rank(),
+            ranks = facts.ranks,
+            nodes = facts.nodes,
+            bytes = facts.bytes,
+            algorithm = %choice,
+            rule = %reason,
+            "chose an algorithm"
+        );
+        Ok(choice)
+    }
+
+    fn plan(
+        &self,
+        choice: Result<Choice, bool>,
+        description: &Description,
+    ) -> Result<Arc<Plan>, Cause> {
+        let Description { collective, root, placement, staged, .. } = *description;
+        let stage = match (collective, description.stage) {
+            (Collective::Gatherv | Collective::Scatterv, SIZES_STAGE) => Stage::Sizes,
+            (Collective::Gatherv | Collective::Scatterv, DATA_STAGE) => Stage::Data,
+            _ => Stage::Only,
+        };
+        let plans = || self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (choice, stage, root, placement, staged);
+        if let Some(plan) = plans().get(&key) {
+            return Ok(plan.clone());
+        }
+        let schedule = match choice {
+            Ok(choice) => {
+                let shape = Shape {
+                    nodes: self.nodes.clone(),
+                    stage,
+                    ..self.shape(collective, root as usize).clone()
+                };
+                choice.prove_call(&shape).map_err(unplanned)?;
+                let schedule = choice.schedule(shape);
+                self.dumps.iter().for_each(|dumps| dumps.write(choice, &schedule));
+                schedule
+            }
+            Err(true) => Builder::build(Shape::new(collective, 2, 0), |s| s.send(1, s.output())),
+            Err(false) => {
+                Builder::build(Shape::new(collective, 2, 1), |s| _ = s.recv(0, s.output()))
+            }
+        };
+        let plan = Arc::new(compile_staged(&schedule, placement, staged).map_err(unplanned)?);
+        plans().insert(key, plan.clone());
+        Ok(plan)
+    }
+}

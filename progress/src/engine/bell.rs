@@ -1,0 +1,91 @@
+//! What callers and the helper know of each other, and calling the helper in.
+
+use std::time::Duration;
+
+use super::alarm::Alarm;
+use super::pace::Progress;
+
+/// Long enough for the caller to leave the engine, or to begin waiting.
+pub const SOON: Duration = Duration::from_micros(50);
+
+/// Just long enough for the caller to give up the lock, without which the look would be wasted.
+pub const PROMPTLY: Duration = Duration::from_micros(10);
+
+/// The time between a parked helper's looks.
+const PARKED_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Helper {
+    /// There is none.
+    Absent,
+    /// It looks in so rarely that nothing may rely on it.
+    Parked,
+    Looking,
+    Driving,
+}
+
+/// It is under the engine's lock, which the helper takes whenever its alarm rings.
+pub struct Bell {
+    helper: Helper,
+    progress: Progress,
+    /// Whether the last large start that called the helper was in vain, its caller having waited.
+    was_rung_in_vain: bool,
+    must_stop: bool,
+}
+
+impl Bell {
+    pub fn new(progress: Progress, alarm: &Alarm) -> Self {
+        let mut bell =
+            Self { helper: Helper::Absent, progress, was_rung_in_vain: false, must_stop: false };
+        if progress != Progress::Poll {
+            bell.park(alarm);
+        }
+        bell
+    }
+
+    #[inline]
+    pub fn helper(&self) -> Helper {
+        self.helper
+    }
+
+    /// Has the helper look in after `delay`, and regularly from then on.
+    #[cold]
+    pub fn ring(&mut self, alarm: &Alarm, delay: Duration) {
+        if matches!(self.helper, Helper::Parked | Helper::Looking) {
+            self.helper = Helper::Looking;
+            alarm.set(delay, self.progress.period());
+        }
+    }
+
+    /// The same, unless it was in vain the last time. So it stands until the helper has to drive.
+    pub fn ring_hopefully(&mut self, alarm: &Alarm) {
+        if !std::mem::replace(&mut self.was_rung_in_vain, true) {
+            self.ring(alarm, SOON);
+        }
+    }
+
+    pub fn park(&mut self, alarm: &Alarm) {
+        self.helper = Helper::Parked;
+        alarm.park(PARKED_PERIOD);
+    }
+
+    pub fn begin_driving(&mut self, alarm: &Alarm) {
+        if self.helper == Helper::Parked {
+            self.ring(alarm, self.progress.period());
+        }
+        (self.helper, self.was_rung_in_vain) = (Helper::Driving, false);
+    }
+
+    pub fn end_driving(&mut self) {
+        self.helper = Helper::Looking;
+    }
+
+    pub fn stop(&mut self, alarm: &Alarm) {
+        self.must_stop = true;
+        self.ring(alarm, PROMPTLY);
+    }
+
+    pub fn must_stop(&self) -> bool {
+        self.must_stop
+    }
+}

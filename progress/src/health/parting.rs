@@ -1,0 +1,146 @@
+//! Leaving together, and finding out whether every message reached its call.
+//!
+//! 1. A rank whose calls have ended returns all the credit that it owes. So a sender that has all of
+//!    its credit back knows that each of its messages was taken, or that it has been told otherwise.
+//! 2. It then reports up a tree, once the ranks below it have. The root's release comes down again.
+//! 3. A complaint goes ahead of each report and release, so all ranks that stay hear of one.
+//! 4. A rank that has gone is left out of the tree, and the lowest rank that remains is the root.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rondel_transport::Transport;
+
+use crate::error::Summary;
+use crate::fingerprint::Fingerprint;
+use crate::run::{CallKey, Frame, Header, Kind, Links};
+
+/// A tree opens the fewest connections, and a wide one is short.
+const CHILDREN: usize = 8;
+
+const COMPLAINT: u64 = 0;
+const REPORT: u64 = 1;
+const RELEASE: u64 = 2;
+
+/// One rank's way through these steps.
+#[derive(Default)]
+pub struct Parting {
+    /// The first reason why the job has not ended well, whether this rank's own or another's. Its
+    /// words are true on any rank.
+    complaint: Option<Summary>,
+    /// Whether a rank that was needed is gone. Others may then wait for ever, so this one does not.
+    is_futile: bool,
+    /// The peers below this have returned all credit, or are gone.
+    confirmed: usize,
+    reporters: BTreeSet<usize>,
+    reported_to: Option<usize>,
+    is_released: bool,
+}
+
+fn children_of(rank: usize, ranks: usize) -> Range<usize> {
+    (CHILDREN * rank + 1).min(ranks)..(CHILDREN * (rank + 1) + 1).min(ranks)
+}
+
+/// Whether `peer` is still in the job. If so, its departure will be noticed.
+fn is_there<T: Transport>(peer: usize, links: &mut Links<T>) -> bool {
+    let is_there = !links.is_gone(peer);
+    if is_there {
+        links.transport_mut().expect(peer);
+    }
+    is_there
+}
+
+/// The rank that this one reports to, unless it is the root.
+fn superior<T: Transport>(links: &mut Links<T>) -> Option<usize> {
+    let own = links.transport().rank();
+    let ancestors = std::iter::successors(Some(own), |it| Some(it.checked_sub(1)? / CHILDREN));
+    ancestors.skip(1).chain(0..own).find(|&rank| is_there(rank, links))
+}
+
+impl Parting {
+    pub fn complain(&mut self, complaint: Summary) {
+        self.is_futile |= complaint.kind.is_loss();
+        if self.complaint.is_none() {
+            // A report that has gone without it is made again.
+            (self.complaint, self.reported_to) = (Some(complaint), None);
+        }
+    }
+
+    pub fn complaint(&self) -> Option<&Summary> {
+        self.complaint.as_ref()
+    }
+
+    /// Takes in a note.
+    pub fn hear(&mut self, note: &Frame<'_>) {
+        match note.key().number {
+            REPORT => _ = self.reporters.insert(note.peer),
+            RELEASE => self.is_released = true,
+            _ => self.complain(note.summary()),
+        }
+    }
+
+    /// Goes as far as it can, on a rank whose calls have ended. Gives a rank that it has to wait for.
+    pub fn advance<T: Transport>(&mut self, links: &mut Links<T>) -> Option<usize> {
+        if !self.is_released {
+            if self.is_futile {
+                self.give_up(links);
+                return None;
+            }
+            let peers = self.confirmed..links.transport().ranks();
+            self.confirmed += peers.take_while(|&it| links.has_all_credit_of(it)).count();
+            if self.confirmed < links.transport().ranks() {
+                return Some(self.confirmed);
+            }
+            let superior = superior(links);
+            let mut below = self.subordinates(superior.is_none(), links).into_iter();
+            if let Some(silent) = below.find(|it| !self.reporters.contains(it)) {
+                return Some(silent);
+            }
+            if let Some(superior) = superior {
+                if self.reported_to.replace(superior) != Some(superior) {
+                    self.tell(superior, Some(REPORT), links);
+                }
+                return Some(superior);
+            }
+        }
+        self.reporters.iter().for_each(|&rank| self.tell(rank, Some(RELEASE), links));
+        None
+    }
+
+    /// Hands any complaint to the neighbours in the tree, which go on without this rank.
+    pub fn give_up<T: Transport>(&self, links: &mut Links<T>) {
+        if self.complaint.is_some() {
+            let superior = superior(links);
+            let neighbors =
+                self.subordinates(superior.is_none(), links).into_iter().chain(superior);
+            neighbors.for_each(|rank| self.tell(rank, None, links));
+        }
+    }
+
+    /// The ranks that report to this one. It stands in for those that have gone without reporting.
+    fn subordinates<T: Transport>(&self, is_root: bool, links: &mut Links<T>) -> Vec<usize> {
+        let (own, ranks) = (links.transport().rank(), links.transport().ranks());
+        let (mut candidates, mut subordinates) = (vec![if is_root { 0 } else { own }], Vec::new());
+        while let Some(rank) = candidates.pop() {
+            // All below this rank have gone if it is the root, and their reports with them.
+            if rank > own && (self.reporters.contains(&rank) || is_there(rank, links)) {
+                subordinates.push(rank);
+            } else {
+                candidates.extend(children_of(rank, ranks).rev());
+            }
+        }
+        subordinates
+    }
+
+    fn tell<T: Transport>(&self, peer: usize, note: Option<u64>, links: &mut Links<T>) {
+        let key = |number| CallKey::collective(0, number);
+        if let Some(complaint) = self.complaint.clone() {
+            let (print, origin) = (Fingerprint::default(), (links.transport().rank(), complaint));
+            let (header, text) = Header::of_error(Kind::Leaving, key(COMPLAINT), print, &origin);
+            links.tell(peer, header, &text);
+        }
+        if let Some(note) = note {
+            links.tell(peer, Header::control(Kind::Leaving, key(note), 0), &[]);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Answering a peer that asks how a call stands. A question is answered at once, and never kept.
+
+use rondel_transport::Transport;
+
+use super::history::History;
+use super::standing::Standing;
+use super::watchdog::Watchdog;
+use crate::error::{Cause, Disagreement};
+use crate::fingerprint::Fingerprint;
+use crate::run::{Calls, Frame, Header, Kind, Role};
+
+/// Gives a disagreement in place of an answer, if the question shows one in a call that has succeeded.
+pub fn answer<T: Transport>(
+    calls: &mut Calls<T>,
+    history: &History,
+    watchdog: &Watchdog,
+    question: &Frame<'_>,
+) -> Option<Cause> {
+    let (key, theirs, asker) =
+        (question.key(), question.header.fingerprint(), question.header.source());
+    let differs = |rank, ours| {
+        Disagreement::of_call([rank, asker as usize], [ours, theirs]).map(Cause::Disagreement)
+    };
+    let streams = calls.matcher().streams();
+    // The key of a recv that has met no send means nothing here.
+    let (run, record) =
+        (calls.find(key).filter(|_| key.role() != Role::Posted), streams.find(key.stream));
+    let (standing, last_calls) = match (run, record) {
+        (Some(run), _) => {
+            if let Some(cause) = differs(run.rank(), run.fingerprint()).filter(|_| run.is_running())
+            {
+                calls.fail(run.ticket(), cause);
+                return None;
+            }
+            (Standing::Running, String::new())
+        }
+        (None, Some(record)) if calls.matcher().has_made(key) => {
+            let rank = record.group().rank();
+            // Its abort may be slower than this answer, which would then hide the cause.
+            if let Some(cause) = history.cause_of(key) {
+                return abort(calls, question, rank, cause);
+            }
+            let entry = history.find(key).filter(|it| !it.has_failed);
+            if let Some(cause) = entry.and_then(|it| differs(rank, it.print)) {
+                return Some(cause);
+            }
+            (Standing::Finished, String::new())
+        }
+        (None, Some(_)) if calls.refusal().is_some() => (Standing::Never, String::new()),
+        (None, None) if calls.refusal().is_some() => (Standing::Unknown, String::new()),
+        (None, record) => {
+            // The asker may never hear of the loss itself, and this rank may never make the call.
+            if let Some(record) = record.filter(|_| key.role() == Role::Collective) {
+                let dead =
+                    watchdog.dead().find_map(|it| record.group().rank_of(it)).map(Cause::PeerLeft);
+                if let Some(cause) =
+                    dead.or_else(|| streams.loss_of(record.communicator()).cloned())
+                {
+                    return abort(calls, question, record.group().rank(), &cause);
+                }
+            }
+            (Standing::Absent, history.last_calls(key.stream, streams))
+        }
+    };
+    standing.tell(calls.links_mut(), question.peer, key, &last_calls);
+    None
+}
+
+/// Fails the asker's call for a cause that `rank` has.
+fn abort<T: Transport>(
+    calls: &mut Calls<T>,
+    question: &Frame<'_>,
+    rank: usize,
+    cause: &Cause,
+) -> Option<Cause> {
+    let bare = Fingerprint::bare(question.header.fingerprint().collective());
+    let (abort, text) = Header::of_error(Kind::Abort, question.key(), bare, &cause.origin(rank));
+    calls.links_mut().tell(question.peer, abort, &text);
+    None
+}

@@ -1,0 +1,233 @@
+//! Bind: cutting a plan into chains, and turning each of its steps into an op.
+
+use rondel_schedule::{Buffer, Edge, Plan, SharedSize, Staged, Step, Wait};
+use rustc_hash::FxHashMap;
+
+use super::ports::{Ports, PortsBuilder};
+use crate::description::Description;
+use crate::error::{Cause, Fallible};
+use crate::group::Group;
+use crate::header::Header;
+use crate::kernels::{Kernel, kernel};
+
+/// Stands for "none" among the indices of ops.
+pub const NO_OP: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Send,
+    Recv,
+    Reduce,
+    Copy,
+    /// A copy from a device to scratch.
+    Download,
+    /// The reverse.
+    Upload,
+}
+
+/// The other end of an edge between ops.
+#[derive(Clone, Copy, Debug)]
+pub struct Neighbor {
+    pub op: u32,
+    pub chain: u32,
+    pub wait: Wait,
+}
+
+/// A step, with all resolved that no count decides.
+#[derive(Clone, Debug)]
+#[repr(align(128))]
+pub struct Op {
+    /// Its place in the program, and its chain.
+    pub index: u32,
+    pub chain: u32,
+    pub action: Action,
+    /// If the next op is in its chain, how that waits for it.
+    pub next: Option<Wait>,
+    /// The ops of other chains that wait for it.
+    pub joins: Box<[Neighbor]>,
+    pub predecessors: Box<[Neighbor]>,
+    /// What is written (or sent), then what is read, and the port that has the op's size.
+    pub ports: [u32; 3],
+    pub size_port: u32,
+    /// For a reduce, that of the call's operator and type, if they have one.
+    pub kernel: Option<Kernel>,
+    /// For a send or a recv: the job rank at the other end, and its number in the group.
+    pub peer: u32,
+    pub peer_in_group: u32,
+    /// For a send or a recv: the sender's number in the group, the message's among those that it sends
+    /// to this receiver, and the two as its header has them.
+    pub source: u32,
+    pub ordinal: u32,
+    pub route: u64,
+    /// Whether ranks share no size, so that the fingerprint of its message has its own.
+    pub sizes_itself: bool,
+    /// Whether it may get fewer bytes than it has room for, if mistakes are tolerated.
+    pub may_fall_short: bool,
+    /// For a recv: the reduce that may take its pieces as they arrive, which operand of that it is, and
+    /// the recv that is written after it.
+    pub fused_with: u32,
+    pub is_left_operand: bool,
+    pub next_recv: u32,
+    /// For one that can start with its call, recvs aside, the next such.
+    pub next_root: u32,
+    /// Its place in the plan, and the round that it was written in.
+    pub step: u32,
+    pub round: u32,
+}
+
+impl Op {
+    pub fn is_message(&self) -> bool {
+        matches!(self.action, Action::Send | Action::Recv)
+    }
+}
+
+/// The parts of a program that follow from its plan.
+pub struct Bound {
+    pub ops: Vec<Op>,
+    pub counters: Vec<i32>,
+    pub first_root: u32,
+    pub first_recv: u32,
+    pub recvs: FxHashMap<(u32, u32), u32>,
+    pub ports: Ports,
+}
+
+pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<Bound> {
+    let shape = &plan.shape;
+    let rank = description.pair.map_or(group.rank(), |it| usize::from(!it.is_sender));
+    if (shape.collective, plan.placement, shape.root, shape.rank)
+        != (description.collective, description.placement, description.root as usize, rank)
+    {
+        return Err(Cause::misfit("it was compiled for another"));
+    }
+    let (chains, mut place_of) = (chains_of(plan), vec![(0, 0); plan.steps.len()]);
+    let in_order =
+        chains.iter().zip(0..).flat_map(|(steps, chain)| steps.iter().map(move |&it| (it, chain)));
+    in_order.zip(0..).for_each(|((step, chain), op)| place_of[step] = (op, chain));
+    let neighbor = |edge: &Edge| {
+        let (op, chain) = place_of[edge.step as usize];
+        Neighbor { op, chain, wait: edge.wait }
+    };
+    let kernel =
+        description.operator.builtin().zip(description.basic).and_then(|it| kernel(it.0, it.1));
+    let (mut ports, mut ops, mut counters) = (PortsBuilder::new(plan)?, Vec::new(), Vec::new());
+    for (chain, steps) in chains.iter().enumerate() {
+        counters.push(ops.len() as i32 - plan.predecessors(steps[0]).len() as i32);
+        for &index in steps {
+            let planned = &plan.steps[index];
+            let may_fall_short = may_fall_short(plan, index);
+            let (action, is_off_limits) = action_of(&planned.step, description.staged);
+            let in_group = planned.step.peer().map(|it| description.pair.map_or(it, |it| it.peer));
+            let in_group = in_group.unwrap_or(group.rank());
+            let peer = (group.member(in_group))
+                .ok_or_else(|| Cause::misfit("a step names a rank outside the communicator"))?;
+            let (fusion, successors) =
+                (fusion(plan, index), plan.successors(index).iter().map(neighbor));
+            let (op, chain) = (ops.len() as u32, chain as u32);
+            let is_next = |it: &Neighbor| (it.op, it.chain) == (op + 1, chain);
+            let (ports, size_port) = ports.of_step(&planned.step, may_fall_short, is_off_limits)?;
+            let source = if action == Action::Recv { in_group } else { group.rank() } as u32;
+            ops.push(Op {
+                index: op,
+                chain,
+                action,
+                next: successors.clone().find(is_next).map(|it| it.wait),
+                joins: successors.filter(|it| !is_next(it)).collect(),
+                predecessors: plan.predecessors(index).iter().map(neighbor).collect(),
+                ports,
+                size_port,
+                kernel,
+                peer: peer as u32,
+                peer_in_group: in_group as u32,
+                source,
+                ordinal: planned.ordinal,
+                route: Header::route_of_pieces(description.pair.is_some(), source, planned.ordinal),
+                sizes_itself: shape.collective.shared_size() == SharedSize::Nothing,
+                may_fall_short,
+                fused_with: fusion.map_or(NO_OP, |it| place_of[it.0].0),
+                is_left_operand: fusion.is_some_and(|it| it.1),
+                next_recv: NO_OP,
+                next_root: NO_OP,
+                step: index as u32,
+                round: planned.round,
+            });
+        }
+    }
+    let (mut first_recv, mut recvs) = (NO_OP, FxHashMap::default());
+    for &(index, _) in place_of.iter().rev() {
+        let op = &mut ops[index as usize];
+        if op.action == Action::Recv {
+            op.next_recv = std::mem::replace(&mut first_recv, index);
+            recvs.insert((op.source, op.ordinal), index);
+        }
+    }
+    // The first frame of a send has to be matched by its tag, and so is never simply expected.
+    let first_recv = if description.pair.is_some() { NO_OP } else { first_recv };
+    let is_root = |op: &Op| op.action != Action::Recv && op.predecessors.is_empty();
+    let mut roots: Vec<_> =
+        place_of.iter().map(|it| it.0).filter(|&op| is_root(&ops[op as usize])).collect();
+    // Peers wait for the sends, and nobody for the rest.
+    roots.sort_by_key(|&op| ops[op as usize].action != Action::Send);
+    roots.windows(2).for_each(|it| ops[it[0] as usize].next_root = it[1]);
+    let first_root = roots.first().copied().unwrap_or(NO_OP);
+    Ok(Bound { ops, counters, first_root, first_recv, recvs, ports: ports.finish() })
+}
+
+/// The steps of each chain. A step that waits for just one other follows it, if none does yet.
+fn chains_of(plan: &Plan) -> Vec<Vec<usize>> {
+    let (mut chains, mut chain_of) = (Vec::<Vec<usize>>::new(), Vec::<usize>::new());
+    for step in 0..plan.steps.len() {
+        let ends_its_chain = |it: usize| chains[chain_of[it]].last() == Some(&it);
+        let chain = match plan.predecessors(step) {
+            [only] if ends_its_chain(only.step as usize) => chain_of[only.step as usize],
+            _ => chains.len(),
+        };
+        chains.resize(chains.len().max(chain + 1), Vec::new());
+        chains[chain].push(step);
+        chain_of.push(chain);
+    }
+    chains
+}
+
+/// What `step` does, and whether it must be empty: only a copy between a device and scratch may name
+/// a byte of the device's.
+fn action_of(step: &Step, staged: Staged) -> (Action, bool) {
+    let is_scratch = |buffer| matches!(buffer, Buffer::Scratch(_));
+    let action = match step {
+        Step::Copy { to, from } if staged.has(from.buffer) && is_scratch(to.buffer) => {
+            return (Action::Download, false);
+        }
+        Step::Copy { to, from } if staged.has(to.buffer) && is_scratch(from.buffer) => {
+            return (Action::Upload, false);
+        }
+        Step::Copy { .. } => Action::Copy,
+        Step::Send { .. } => Action::Send,
+        Step::Recv { .. } => Action::Recv,
+        Step::Reduce { .. } => Action::Reduce,
+    };
+    (action, step.reads().chain(step.writes()).any(|it| staged.has(it.buffer)))
+}
+
+/// It must fill one block of the output, so that no byte lands in the wrong block, and no step may
+/// follow it and read the rest.
+fn may_fall_short(plan: &Plan, step: usize) -> bool {
+    let (Step::Recv { to, .. } | Step::Copy { to, .. }) = &plan.steps[step].step else {
+        return false;
+    };
+    plan.shape.collective.shared_size() == SharedSize::Nothing
+        && (to.buffer, to.len()) == (Buffer::Output, 1)
+        && plan.successors(step).is_empty()
+}
+
+/// The reduce that `recv` is fused with and whether it is its left operand, if the pair is as a run
+/// relies on: one region, hence one size, and no other successor.
+fn fusion(plan: &Plan, recv: usize) -> Option<(usize, bool)> {
+    let reduce = plan.steps[recv].fused_with? as usize;
+    match (&plan.steps[recv].step, plan.successors(recv), &plan.steps.get(reduce)?.step) {
+        (Step::Recv { to, .. }, [edge], Step::Reduce { left, right, .. })
+            if edge.step as usize == reduce && (to == left || to == right) =>
+        {
+            Some((reduce, to == left))
+        }
+        _ => None,
+    }
+}

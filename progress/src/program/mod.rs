@@ -1,0 +1,143 @@
+//! Programs: what bind makes of a plan, once, for every call with one signature.
+//!
+//! A program is a flat array of ops, cut into **chains**. Each op of a chain waits only for the one
+//! before it, so a run keeps one counter for a chain: the index of its first unfinished op. It starts
+//! below the chain's first op by the number of that op's predecessors, each of which adds one as it
+//! finishes. An op is thus free to finish when the counter is its index, and has finished above that.
+
+mod bind;
+mod ports;
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rondel_schedule::Plan;
+use rustc_hash::FxHashMap;
+
+use crate::description::{CallKind, Description, Pair};
+use crate::error::Cause;
+use crate::fingerprint::Fingerprint;
+use crate::group::Group;
+pub use bind::{Action, NO_OP, Neighbor, Op};
+pub use ports::{Port, Ports, Reason};
+
+static BOUND: AtomicUsize = AtomicUsize::new(0);
+
+const COUNTERS_AT_ONCE: usize = 8;
+
+/// Counters come in groups, so that a start copies those of a short program with no loop.
+pub type Counters = [i32; COUNTERS_AT_ONCE];
+
+/// An immutable recipe for this rank's part in a call. Counts and addresses are no part of it.
+#[derive(Debug)]
+pub struct Program {
+    number: usize,
+    signature: u64,
+    /// The shared sizes that it serves.
+    sizes: RangeInclusive<usize>,
+    print: Fingerprint,
+    /// Whether the shared size is all that a call adds to that.
+    is_print_plain: bool,
+    ops: Box<[Op]>,
+    /// Each chain's counter at the start.
+    counters: Box<[Counters]>,
+    first_root: u32,
+    first_recv: u32,
+    /// The recv for each source and ordinal.
+    recvs: FxHashMap<(u32, u32), u32>,
+    ports: Ports,
+    kind: CallKind,
+    group: Group,
+}
+
+impl Program {
+    /// Binds `plan` for the calls of `group` that have the signature of `description`, and a shared
+    /// size in `sizes`. Memory safety rests on the checks made here, whatever the plan.
+    pub fn bind(
+        plan: &Plan,
+        algorithm: u32,
+        group: &Group,
+        description: &Description,
+        sizes: RangeInclusive<usize>,
+    ) -> Result<Self, Box<Cause>> {
+        let bind::Bound { ops, mut counters, first_root, first_recv, recvs, ports } =
+            bind::bind(plan, group, description)?;
+        counters.resize(counters.len().next_multiple_of(COUNTERS_AT_ONCE).max(COUNTERS_AT_ONCE), 0);
+        Ok(Self {
+            number: BOUND.fetch_add(1, Relaxed),
+            is_print_plain: Fingerprint::is_plain(description),
+            signature: description.signature(),
+            sizes,
+            print: Fingerprint::of_signature(description, algorithm),
+            ops: ops.into(),
+            counters: counters.as_chunks().0.into(),
+            first_root,
+            first_recv,
+            recvs,
+            ports,
+            kind: description.kind(),
+            group: group.clone(),
+        })
+    }
+
+    /// Whether it was bound for calls like this one.
+    #[inline(always)]
+    pub fn serves(&self, description: &Description) -> bool {
+        self.signature == description.signature()
+            && (*self.sizes.start()..=*self.sizes.end()).contains(&description.shared_bytes)
+    }
+
+    /// Counts the programs of the process.
+    #[inline]
+    pub(crate) fn number(&self) -> usize {
+        self.number
+    }
+
+    pub(crate) fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// What is called, if a send or a recv has `tag`.
+    pub(crate) fn kind(&self, tag: u32) -> CallKind {
+        self.kind.pair().map_or(self.kind, |pair| CallKind::Pair(Pair { tag, ..pair }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn fingerprint(&self, description: &Description) -> Fingerprint {
+        match self.is_print_plain {
+            true => self.print.with_size(description.shared_bytes),
+            false => self.print.sized(description),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn ops(&self) -> &[Op] {
+        &self.ops
+    }
+
+    #[inline]
+    pub(crate) fn counters(&self) -> &[Counters] {
+        &self.counters
+    }
+
+    #[inline]
+    pub(crate) fn first_root(&self) -> u32 {
+        self.first_root
+    }
+
+    #[inline]
+    pub(crate) fn first_recv(&self) -> u32 {
+        self.first_recv
+    }
+
+    #[inline(never)]
+    pub(crate) fn recv(&self, source: u32, ordinal: u32) -> Option<usize> {
+        self.recvs.get(&(source, ordinal)).map(|&op| op as usize)
+    }
+
+    #[inline]
+    pub(crate) fn ports(&self) -> &Ports {
+        &self.ports
+    }
+}

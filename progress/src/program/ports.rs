@@ -1,0 +1,263 @@
+//! Ports: the distinct regions of a program, which a run turns into places in memory.
+//!
+//! Each port lies within its buffer's blocks. Once a run has made the size checks, the ports of an op
+//! are equally long, and a port that this rank may not use as its op would is empty.
+
+use rondel_schedule::{Aliasing, Buffer, Buffers, Collective, Placement, Plan, Region, Step};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::error::{Cause, Fallible};
+
+/// A `side` is 0 for the input and 1 for the output. The first two ports are all of each.
+#[derive(Clone, Copy, Debug)]
+pub enum Port {
+    /// No bytes.
+    Nothing,
+    /// All of a caller's buffer.
+    Whole { side: u8 },
+    /// Consecutive blocks of one.
+    Run { side: u8, first: u32, end: u32 },
+    /// Any other blocks of one.
+    Blocks { side: u8, region: Region },
+    /// All of a scratch buffer, which is as long as the earlier port `like`.
+    Scratch { side: u8, like: u32 },
+    /// Some blocks of the scratch buffer that is the earlier port `whole`, and is cut as `model` is.
+    ScratchBlocks { whole: u32, side: u8, model: Region, region: Region },
+}
+
+/// Two ports that a run has to find equally long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SizeCheck {
+    pub ports: [u32; 2],
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    /// One op uses both.
+    SameOp,
+    /// They are the target and the source of a copy that may fall short.
+    Room,
+    /// The rank may not use the first as an op would, and the second is [`NOTHING`].
+    OffLimits,
+}
+
+/// The port that is always empty.
+const NOTHING: u32 = 2;
+
+impl SizeCheck {
+    fn off_limits(port: u32) -> Self {
+        Self { ports: [port, NOTHING], reason: Reason::OffLimits }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ports {
+    ports: Box<[Port]>,
+    /// Those that are only some blocks of a buffer, in order.
+    parts: Box<[u32]>,
+    checks: Box<[SizeCheck]>,
+    /// How many blocks the input and the output have.
+    blocks: [usize; 2],
+    used_whole: [bool; 2],
+    buffers: Buffers,
+}
+
+impl Ports {
+    #[inline]
+    pub fn all(&self) -> &[Port] {
+        &self.ports
+    }
+
+    #[inline]
+    pub fn parts(&self) -> &[u32] {
+        &self.parts
+    }
+
+    #[inline]
+    pub fn checks(&self) -> &[SizeCheck] {
+        &self.checks
+    }
+
+    #[inline]
+    pub fn blocks(&self, side: usize) -> usize {
+        self.blocks[side]
+    }
+
+    /// Whether an op or a scratch buffer names all of the input (`side` 0) or the output (1).
+    #[inline]
+    pub fn is_used_whole(&self, side: usize) -> bool {
+        self.used_whole[side]
+    }
+
+    /// The caller's buffer that `port` lies in, or takes its sizes from.
+    #[inline]
+    pub fn side_of(&self, port: u32) -> usize {
+        match self.ports[port as usize] {
+            Port::Nothing => 0,
+            Port::Scratch { side, .. }
+            | Port::Whole { side }
+            | Port::Run { side, .. }
+            | Port::Blocks { side, .. }
+            | Port::ScratchBlocks { side, .. } => side.into(),
+        }
+    }
+
+    /// The blocks of `region`, in order.
+    pub fn runs(&self, region: &Region) -> impl Iterator<Item = std::ops::Range<usize>> + use<'_> {
+        self.buffers.runs(region)
+    }
+}
+
+pub struct PortsBuilder<'a> {
+    plan: &'a Plan,
+    blocks: [usize; 2],
+    /// For the input and the output, whether it may be read and whether it may be written.
+    rights: [[bool; 2]; 2],
+    ports: Vec<Port>,
+    known: FxHashMap<Region, u32>,
+    /// The port that is all of each scratch buffer.
+    scratch: Vec<u32>,
+    checks: Vec<SizeCheck>,
+}
+
+fn out_of_bounds() -> Box<Cause> {
+    Cause::misfit("a region leaves its buffer")
+}
+
+fn side_of(region: &Region) -> Fallible<u8> {
+    match region.buffer {
+        Buffer::Input => Ok(0),
+        Buffer::Output => Ok(1),
+        Buffer::Scratch(_) => Err(out_of_bounds()),
+    }
+}
+
+/// Those of the promise on [`Operands`](crate::Operands). In place, the inner buffer only lends its
+/// sizes: its bytes are the outer one's.
+fn rights_of(plan: &Plan) -> [[bool; 2]; 2] {
+    let shape = &plan.shape;
+    let (reads, writes) = (shape.has_input(), shape.writes_output());
+    match shape.aliasing().filter(|_| plan.placement == Placement::InPlace) {
+        Some(Aliasing::InputInOutput { .. }) => [[false; 2], [true, writes]],
+        Some(Aliasing::OutputInInput { .. }) => [[reads, shape.collective.reduces()], [false; 2]],
+        _ => [[reads, false], [writes || shape.collective == Collective::Bcast, writes]],
+    }
+}
+
+impl<'a> PortsBuilder<'a> {
+    pub fn new(plan: &'a Plan) -> Fallible<Self> {
+        let (shape, cut) = (&plan.shape, plan.buffers.cut);
+        let (blocks, rights) =
+            ([shape.input_blocks(cut), shape.output_blocks(cut)], rights_of(plan));
+        let (known, scratch, checks) = Default::default();
+        let ports = vec![Port::Whole { side: 0 }, Port::Whole { side: 1 }, Port::Nothing];
+        let mut builder = Self { plan, blocks, rights, ports, known, scratch, checks };
+        for model in &plan.buffers.scratch {
+            let side = side_of(model)?;
+            let like = builder.shared(model)?;
+            let whole = builder.push(Port::Scratch { side, like });
+            builder.scratch.push(whole);
+        }
+        Ok(builder)
+    }
+
+    /// The ports of `step`, with the last one repeated up to three, and the one that has its size. A recv that `may_fall_short` gets a
+    /// port of its own, which a run may shorten.
+    pub fn of_step(
+        &mut self,
+        step: &Step,
+        may_fall_short: bool,
+        must_be_empty: bool,
+    ) -> Fallible<([u32; 3], u32)> {
+        let ports = match step {
+            Step::Send { from, .. } => [self.used(from, false, true)?; 3],
+            Step::Recv { to, .. } => [self.used(to, true, !may_fall_short)?; 3],
+            Step::Copy { to, from } => {
+                let from = self.used(from, false, true)?;
+                [self.used(to, true, true)?, from, from]
+            }
+            Step::Reduce { to, left, right } => [
+                self.used(to, true, true)?,
+                self.used(left, false, true)?,
+                self.used(right, false, true)?,
+            ],
+        };
+        let [to, left, right] = ports.map(|port| match self.ports[port as usize] {
+            Port::Scratch { like, .. } => like,
+            _ => port,
+        });
+        for pair in [[to, right], [left, right]].into_iter().filter(|it| it[0] != it[1]) {
+            let sorted = [pair[0].min(pair[1]), pair[0].max(pair[1])];
+            let (ports, reason) =
+                if may_fall_short { (pair, Reason::Room) } else { (sorted, Reason::SameOp) };
+            self.checks.push(SizeCheck { ports, reason });
+        }
+        self.checks.extend(must_be_empty.then_some(SizeCheck::off_limits(right)));
+        Ok((ports, right))
+    }
+
+    pub fn finish(mut self) -> Ports {
+        let mut seen = FxHashSet::default();
+        self.checks.retain(|&check| seen.insert(check));
+        let is_part = |&it: &u32| !matches!(self.ports[it as usize], Port::Scratch { .. });
+        let parts = (NOTHING + 1..self.ports.len() as u32).filter(is_part).collect();
+        let used_whole = [0, 1].map(|side| self.known.values().any(|&port| port == side));
+        let (ports, checks) = (self.ports.into(), self.checks.into());
+        Ports {
+            ports,
+            parts,
+            used_whole,
+            checks,
+            blocks: self.blocks,
+            buffers: self.plan.buffers.clone(),
+        }
+    }
+
+    fn used(&mut self, region: &Region, is_written: bool, is_shared: bool) -> Fallible<u32> {
+        let port = if is_shared { self.shared(region)? } else { self.add(region, false)? };
+        let rights = side_of(region).map_or([true; 2], |side| self.rights[usize::from(side)]);
+        self.checks
+            .extend((!rights[usize::from(is_written)]).then_some(SizeCheck::off_limits(port)));
+        Ok(port)
+    }
+
+    fn shared(&mut self, region: &Region) -> Fallible<u32> {
+        if let Some(&port) = self.known.get(region) {
+            return Ok(port);
+        }
+        self.add(region, true).inspect(|&port| _ = self.known.insert(*region, port))
+    }
+
+    fn add(&mut self, &region: &Region, is_shared: bool) -> Fallible<u32> {
+        let buffers = &self.plan.buffers;
+        let scratch = match region.buffer {
+            Buffer::Scratch(index) => Some(index as usize).filter(|&it| it < self.scratch.len()),
+            _ => None,
+        };
+        let model = scratch.map(|it| buffers.scratch[it]);
+        let side = side_of(&model.unwrap_or(region))?;
+        let blocks = model.map_or(self.blocks[usize::from(side)], |it| it.len());
+        let runs: Vec<_> = buffers.runs(&region).collect();
+        if runs.iter().any(|run| run.end > blocks) {
+            return Err(out_of_bounds());
+        }
+        let is_whole = matches!(&runs[..], [only] if *only == (0..blocks));
+        Ok(match (scratch.map(|it| self.scratch[it]).zip(model), &runs[..]) {
+            (Some((whole, _)), _) if is_whole => whole,
+            (Some((whole, model)), _) => {
+                self.push(Port::ScratchBlocks { whole, side, model, region })
+            }
+            (None, _) if is_whole && is_shared => side.into(),
+            (None, [run]) => {
+                self.push(Port::Run { side, first: run.start as u32, end: run.end as u32 })
+            }
+            (None, _) => self.push(Port::Blocks { side, region }),
+        })
+    }
+
+    fn push(&mut self, port: Port) -> u32 {
+        self.ports.push(port);
+        self.ports.len() as u32 - 1
+    }
+}

@@ -1,0 +1,210 @@
+//! Recvs: checking a frame against its op, and taking it or keeping it for later.
+
+use rondel_transport::Transport;
+
+use super::loans;
+use super::local::{Recv, absorb};
+use super::stepped::{Stepped, Took, unexpected};
+use crate::error::{Cause, Disagreement, Fallible};
+use crate::header::{Frame, Kind};
+use crate::mistake::{Difference, Mistake};
+use crate::program::Op;
+use crate::run::resources::Resources;
+use crate::run::state::Run;
+use crate::run::unexpected::Kept;
+
+/// Hands `frame` to a recv, and lets go of it unless it has to be kept.
+pub fn deliver<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    recv @ Recv { op, .. }: Recv<'_>,
+    frame: &Frame<'_>,
+) -> Fallible<Stepped> {
+    let is_alike = frame.header.fingerprint() == run.fingerprint_for(op, run.size(op));
+    let judged = if is_alike { Ok(()) } else { reconcile(run, with, Some(op), frame) };
+    let taken = judged.and_then(|()| match run.cursor(op).unexpected.is_empty() {
+        true => take(run, with, recv, frame),
+        false => Ok(Err(Stepped::Rests)),
+    });
+    match taken {
+        Ok(Err(stepped)) => keep(run, with, op, *frame).map(|()| stepped),
+        Ok(Ok(stepped)) => {
+            with.links.let_go(frame);
+            Ok(stepped)
+        }
+        Err(cause) => {
+            with.links.let_go(frame);
+            Err(cause)
+        }
+    }
+}
+
+#[inline(never)]
+fn keep<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    op: &Op,
+    frame: Frame<'_>,
+) -> Fallible {
+    let kept = Kept::copy_of(&frame, &mut with.pool).inspect_err(|_| with.links.let_go(&frame))?;
+    with.queues.push_back(&mut run.cursor_mut(op).unexpected, kept);
+    Ok(())
+}
+
+/// The error of a frame that is for none of the run's recvs.
+#[cold]
+pub fn refuse<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    frame: Frame<'_>,
+) -> Box<Cause> {
+    with.links.let_go(&frame);
+    reconcile(run, with, None, &frame).err().unwrap_or_else(|| unexpected(run, frame))
+}
+
+/// Judges a frame for the recv `op` whose fingerprint may not be the run's.
+#[cold]
+fn reconcile<T>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    op: Option<&Op>,
+    frame: &Frame<'_>,
+) -> Fallible {
+    let (ranks, mut theirs) =
+        ([run.rank(), frame.header.source() as usize], frame.header.fingerprint());
+    let (sent, room) = (theirs.size(), op.map_or(theirs.size(), |op| run.size(op)));
+    let is_lenient = with.notices.are_mistakes_tolerated();
+    let short = op.filter(|op| {
+        is_lenient
+            && sent < room
+            && op.may_fall_short
+            && run.cursor(op).is_at_start()
+            && run.lead(op) <= 0
+    });
+    // With no recv, any op tells whether the call's messages have sizes of their own.
+    let (any, size) =
+        (op.or(run.program().ops().first()), if short.is_some() { sent } else { room });
+    let (ours, mut types) =
+        (any.map_or(run.fingerprint(), |it| run.fingerprint_for(it, size)), None);
+    if is_lenient {
+        (theirs, types) = theirs.with_harmless_type_of(ours);
+    }
+    if let Some(disagreement) = Disagreement::of_message(ranks, [ours, theirs]) {
+        return Err(disagreement.into());
+    }
+    if let Some(port) = short.map(|op| op.ports[0]) {
+        run.places_mut().shorten(port, sent);
+    }
+    let types = types.filter(|_| ours.size() > 0).map(Difference::Types);
+    for difference in short.map(|_| Difference::Sizes([room, sent])).into_iter().chain(types) {
+        with.notices.report(Mistake { collective: ours.collective(), ranks, difference });
+    }
+    Ok(())
+}
+
+/// Has the `len` bytes that follow `heading` written straight into their recv's place, if that is where
+/// they would be copied. No frame of the same peer comes between, so this stays so.
+pub fn land<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    recv @ Recv { op, .. }: Recv<'_>,
+    heading: &Frame<'_>,
+    len: usize,
+) -> Option<()> {
+    let (port, size, done) = (op.ports[0], run.size(op), run.cursor(op).done);
+    let bytes @ [end, _] = [done + len, size];
+    let is_awaited = heading.header.fingerprint() == run.fingerprint_for(op, size)
+        && run.cursor(op).unexpected.is_empty()
+        && end <= size
+        && heading.header.is_last() == (end == size)
+        && run.may_reach(op, bytes, None);
+    if !is_awaited || recv.ready_reduce(run, bytes).is_some() {
+        return None;
+    }
+    let to = run.places_mut().address(port, done..end, &mut with.pool).ok()??;
+    // SAFETY: these bytes are within the recv, which cannot finish without them (rule 2).
+    unsafe { with.links.transport_mut().land(heading.peer, to.as_ptr()) };
+    Some(())
+}
+
+/// Takes the next frame that was kept for `op`, if it can by now.
+#[inline(never)]
+pub fn resume<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    recv @ Recv { op, .. }: Recv<'_>,
+) -> Fallible<Stepped> {
+    let Some(kept) = with.queues.pop_front(&mut run.cursor_mut(op).unexpected) else {
+        return Ok(Stepped::Rests);
+    };
+    let taken = take(run, with, recv, &kept.frame());
+    if let Ok(Err(stepped)) = taken {
+        with.queues.push_front(&mut run.cursor_mut(op).unexpected, kept);
+        return Ok(stepped);
+    }
+    with.discard(kept);
+    let (Ok(stepped) | Err(stepped)) = taken?;
+    match (with.queues.last(run.cursor(op).unexpected), stepped) {
+        (None, _) => Ok(stepped),
+        (Some(surplus), Stepped::Finished(_)) => Err(unexpected(run, surplus)),
+        (Some(_), _) => Ok(Stepped::HasMore),
+    }
+}
+
+/// Acts on the next frame of the recv `op`, unless its predecessors are not far enough.
+fn take<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    recv @ Recv { op, .. }: Recv<'_>,
+    frame: &Frame<'_>,
+) -> Fallible<Took> {
+    match frame.header.kind() {
+        Kind::Piece => take_piece(run, with, recv, frame),
+        _ if run.lead(op) > 0 => Err(unexpected(run, *frame)),
+        Kind::Reference => loans::take_lent(run, with, recv, frame),
+        // A request is cleared once the recv can take all of the message.
+        _ if run.lead(op) == 0 => {
+            with.links.reply(frame, Kind::ClearToSend, 0);
+            Ok(Ok(Stepped::Rests))
+        }
+        _ => Ok(Err(Stepped::Rests)),
+    }
+}
+
+fn take_piece<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    recv @ Recv { op, .. }: Recv<'_>,
+    frame: &Frame<'_>,
+) -> Fallible<Took> {
+    let bytes @ [end, size] = [run.cursor(op).done + frame.len(), run.size(op)];
+    if end > size || frame.header.is_last() != (end == size) || run.lead(op) > 0 {
+        return Err(unexpected(run, *frame));
+    }
+    if !run.may_reach(op, bytes, None) {
+        return Ok(Err(Stepped::Rests));
+    }
+    let reduce = recv.ready_reduce(run, bytes);
+    // SAFETY: that was just checked.
+    unsafe { absorb_piece(run, with, op, reduce, frame, bytes)? };
+    Ok(Ok(Stepped::at(reduce.unwrap_or(op), bytes, 0)))
+}
+
+/// Takes the payload of `frame` as the bytes of the recv `op` up to `end`.
+///
+/// # Safety
+/// They are its next, and it and any `reduce` may reach `end`.
+#[inline(always)]
+pub unsafe fn absorb_piece<T>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    op: &Op,
+    reduce: Option<&Op>,
+    frame: &Frame<'_>,
+    bytes @ [end, _]: [usize; 2],
+) -> Fallible {
+    // SAFETY: the caller's promise, and a payload can be read.
+    unsafe { absorb(run, &mut with.pool, op, reduce, frame.payload(), end - frame.len()..end)? };
+    run.advance_recv(op, reduce, bytes, &mut with.ready);
+    Ok(())
+}

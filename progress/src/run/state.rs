@@ -1,0 +1,570 @@
+//! A run: one call's addresses, counts and cursors, the buffers that it owns, and its outcome.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use rondel_schedule::{Collective, Wait};
+use rondel_transport::Reference;
+
+use super::cargo::Cargo;
+use super::cursors::{Cursor, Cursors, Flow, OpRef, UNBOUNDED};
+use super::operands::{Operands, Operator, Sequel};
+use super::places::Places;
+use super::unexpected::Queue;
+use crate::description::{CallKind, Description};
+use crate::error::{Awaited, CallError, Fallible, Outcome};
+use crate::fingerprint::Fingerprint;
+use crate::float_mode::FloatMode;
+use crate::header::{CallKey, Header, Kind};
+use crate::program::{Action, NO_OP, Op, Program};
+
+/// An op of up to this many bytes is not worth starting before its predecessors have finished.
+pub const PIECE_BYTES: usize = 16 << 10;
+
+/// Marks the serial number of a run that is free, so that no ticket has it.
+const FREED: u64 = 1 << 63;
+
+/// Names a started call until it is collected or detached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    slot: u32,
+    serial: u64,
+}
+
+impl Ticket {
+    /// Stands for a call that has had no run.
+    pub(crate) fn without_run(serial: u64) -> Self {
+        Self { slot: u32::MAX, serial }
+    }
+
+    pub(super) fn of(op: OpRef) -> Self {
+        Self { slot: op.slot, serial: op.serial }
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> u32 {
+        self.slot
+    }
+
+    /// Counts the rank's calls.
+    #[inline]
+    pub(crate) fn serial(self) -> u64 {
+        self.serial
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Free,
+    Running,
+    /// Failed, but a device or its sequel may still be using its memory.
+    Draining,
+    /// Nothing touches its memory any more.
+    Ended,
+}
+
+/// A send's memory, while its receiver may read it.
+pub struct Loan {
+    pub op: u32,
+    pub reference: Reference,
+    /// How many bytes the receiver knows to be ready.
+    pub told: Option<usize>,
+}
+
+pub struct Run {
+    program: Arc<Program>,
+    ticket: Ticket,
+    phase: Phase,
+    key: CallKey,
+    communicator: u64,
+    print: Fingerprint,
+    element_bytes: usize,
+    /// 0 leaves the limit to the job.
+    timeout_ms: u32,
+    /// The recv whose message is likely to come next.
+    expected: u32,
+    cursors: Cursors,
+    places: Places,
+    loans: Vec<Loan>,
+    operator: Operator,
+    sequel: Option<Sequel>,
+    /// Whether the sequel has been handed out, and has yet to return.
+    is_in_sequel: bool,
+    /// That of the thread which started it, if it runs a user's code.
+    float_mode: FloatMode,
+    cargo: Cargo,
+    waker: Option<Waker>,
+    /// Whether the transport has been told of the peers of its program.
+    is_introduced: bool,
+    /// Whether nobody will collect it.
+    is_detached: bool,
+    error: Option<Box<CallError>>,
+    /// The serial number that the watchdog last found here, and when it first did.
+    first_seen: Option<(u64, Instant)>,
+}
+
+// SAFETY: whoever starts a call promises that its operands can be used on any thread.
+unsafe impl Send for Run {}
+
+/// What anything may ask of a run.
+impl Run {
+    #[inline]
+    pub fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    #[inline]
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    #[inline]
+    pub fn key(&self) -> CallKey {
+        self.key
+    }
+
+    #[inline]
+    pub fn communicator(&self) -> u64 {
+        self.communicator
+    }
+
+    #[inline]
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.print
+    }
+
+    /// This rank's number in the call's group.
+    pub fn rank(&self) -> usize {
+        self.program.group().rank()
+    }
+
+    pub fn kind(&self) -> CallKind {
+        self.program.kind(self.key.tag())
+    }
+
+    /// The job ranks that make the call with this one.
+    pub fn others(&self) -> impl Iterator<Item = usize> {
+        let all = self.key.peer().is_none().then(|| self.program.group().others());
+        all.into_iter().flatten().chain(self.key.peer())
+    }
+
+    pub fn timeout_ms(&self) -> u32 {
+        self.timeout_ms
+    }
+
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.phase == Phase::Ended
+    }
+
+    #[inline]
+    pub fn error(&self) -> Option<&CallError> {
+        self.error.as_deref()
+    }
+
+    /// The sends and recvs that have not finished.
+    pub fn open_messages(&self) -> impl Iterator<Item = &Op> {
+        self.program.ops().iter().filter(|op| op.is_message() && self.lead(op) <= 0)
+    }
+
+    /// The first of those that waits for nothing but its peer.
+    pub fn awaited(&self) -> Option<Awaited> {
+        let op = self.open_messages().min_by_key(|op| (self.lead(op) < 0, op.step))?;
+        Some(Awaited {
+            ranks: [self.rank(), op.peer_in_group as usize],
+            round: op.round,
+            is_recv: op.action == Action::Recv,
+            is_lent: self.cursor(op).flow == Flow::Lent,
+            bytes: [self.cursor(op).done, self.size(op)],
+        })
+    }
+
+    /// When the watchdog first saw this call, if it has.
+    pub fn first_seen(&self) -> Option<Instant> {
+        self.first_seen.filter(|it| it.0 == self.ticket.serial).map(|it| it.1)
+    }
+}
+
+/// Its life, from one call to the next.
+impl Run {
+    pub(super) fn new(slot: u32, program: Arc<Program>) -> Self {
+        let (key, communicator, print, element_bytes, timeout_ms, expected) = Default::default();
+        let (cursors, places, loans, operator, sequel, is_in_sequel) = Default::default();
+        let (float_mode, cargo, waker, is_detached, error, first_seen) = Default::default();
+        let mut run = Self {
+            program: program.clone(),
+            ticket: Ticket { slot, serial: 0 },
+            phase: Phase::Free,
+            key,
+            communicator,
+            print,
+            element_bytes,
+            timeout_ms,
+            expected,
+            cursors,
+            places,
+            loans,
+            operator,
+            sequel,
+            is_in_sequel,
+            float_mode,
+            cargo,
+            waker,
+            is_introduced: false,
+            is_detached,
+            error,
+            first_seen,
+        };
+        run.adopt(&program);
+        run
+    }
+
+    #[inline]
+    pub(super) fn claim(&mut self, serial: u64) {
+        (self.ticket.serial, self.phase) = (serial, Phase::Running);
+    }
+
+    #[inline]
+    pub(super) fn is(&self, ticket: Ticket) -> bool {
+        self.ticket.serial == ticket.serial
+    }
+
+    /// That of its last call, if it is free.
+    pub(super) fn last_serial(&self) -> Option<u64> {
+        (self.phase == Phase::Free).then_some(self.ticket.serial & !FREED)
+    }
+
+    #[inline(never)]
+    pub(super) fn adopt(&mut self, program: &Arc<Program>) {
+        self.cursors.adopt(program);
+        self.places.adopt(program.ports());
+        (self.program, self.is_introduced) = (program.clone(), false);
+    }
+
+    /// Says whether the transport has yet to be told of its peers, as it is about to be.
+    pub(super) fn introduce(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_introduced, true)
+    }
+
+    /// Leaves a call that is refused with the fingerprint of any call of `collective`.
+    pub(super) fn forget_sizes(&mut self, collective: Collective) {
+        (self.print, self.expected) = (Fingerprint::bare(collective), NO_OP);
+    }
+
+    #[inline]
+    pub(super) fn cargo(&mut self) -> &mut Cargo {
+        &mut self.cargo
+    }
+
+    pub fn loaded_cargo(&self) -> &Cargo {
+        &self.cargo
+    }
+
+    #[inline(always)]
+    pub(super) fn set_operands(&mut self, Operands { input, output, operator, sequel }: Operands) {
+        self.places.set_memory([input, output]);
+        (self.operator, self.sequel) = (operator, sequel);
+    }
+
+    /// Notes this thread's floating-point mode, if the call runs a user's code.
+    #[inline(always)]
+    pub(super) fn note_float_mode(&mut self, description: &Description) {
+        if matches!(self.operator, Operator::Closure(..)) || self.sequel.is_some() {
+            // An MPI may run a built-in operator for the preloaded library.
+            let is_builtin = description.operator.builtin().is_some();
+            self.float_mode = if is_builtin { FloatMode::default() } else { FloatMode::current() };
+        }
+    }
+
+    #[inline]
+    pub(super) fn name(&mut self, key: CallKey, communicator: u64, timeout_ms: u32) {
+        (self.key, self.communicator, self.timeout_ms) = (key, communicator, timeout_ms);
+    }
+
+    /// Puts every op at its start, in a call with these sizes and layouts.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, description: &Description) -> Fallible {
+        self.print = self.program.fingerprint(description);
+        self.element_bytes = description.element_bytes;
+        self.cursors.reset(&self.program);
+        self.expected = self.program.first_recv();
+        self.places.resolve(self.program.ports(), description)
+    }
+
+    #[inline]
+    pub(super) fn has_sequel(&self) -> bool {
+        self.sequel.is_some()
+    }
+
+    /// Hands out the sequel, unless it is out already.
+    pub(super) fn enter_sequel(&mut self) -> Option<(Sequel, FloatMode)> {
+        let was_out = std::mem::replace(&mut self.is_in_sequel, true);
+        self.sequel.filter(|_| !was_out).map(|it| (it, self.float_mode))
+    }
+
+    pub(super) fn leave_sequel(&mut self) {
+        (self.is_in_sequel, self.sequel) = (false, None);
+    }
+
+    pub(super) fn is_in_sequel(&self) -> bool {
+        self.is_in_sequel
+    }
+
+    /// Stops all ops, and gives the queues of frames that they had.
+    pub(super) fn stop(&mut self) -> impl Iterator<Item = Queue> {
+        (self.phase, self.expected) = (Phase::Draining, NO_OP);
+        self.cursors.abandon()
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.phase == Phase::Draining
+    }
+
+    pub(super) fn set_error(&mut self, error: Box<CallError>) {
+        self.error = Some(error);
+    }
+
+    /// Says whether anybody has to be told.
+    #[inline]
+    pub(super) fn end(&mut self) -> bool {
+        self.phase = Phase::Ended;
+        self.waker.is_some() || self.is_detached
+    }
+
+    pub(super) fn swap_waker(&mut self, waker: Option<Waker>) -> Option<Waker> {
+        std::mem::replace(&mut self.waker, waker)
+    }
+
+    pub(super) fn swap_detached(&mut self, is_detached: bool) -> bool {
+        std::mem::replace(&mut self.is_detached, is_detached)
+    }
+
+    #[inline]
+    pub(super) fn take_outcome(&mut self) -> Outcome {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub(super) fn free(&mut self) {
+        assert!(self.has_ended());
+        (self.ticket.serial, self.phase) = (self.ticket.serial | FREED, Phase::Free);
+    }
+
+    pub fn see(&mut self, now: Instant) {
+        self.first_seen = Some((self.ticket.serial, self.first_seen().unwrap_or(now)));
+    }
+
+    pub fn headway(&self) -> (usize, usize) {
+        self.cursors.headway()
+    }
+}
+
+/// What its ops work with.
+impl Run {
+    /// Those of its program, for use while the run changes.
+    ///
+    /// # Safety
+    /// The run is not dropped, and adopts no other program, while they are in use.
+    #[inline(always)]
+    pub(super) unsafe fn ops<'a>(&self) -> &'a [Op] {
+        // SAFETY: the caller's promise; a program never changes.
+        unsafe { &*std::ptr::from_ref(self.program.ops()) }
+    }
+
+    #[inline]
+    pub(super) fn refer_to(&self, op: &Op) -> OpRef {
+        OpRef { slot: self.ticket.slot, op: op.index, serial: self.ticket.serial }
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self, op: &Op) -> usize {
+        self.places.bytes(op.size_port)
+    }
+
+    #[inline]
+    pub(super) fn element_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
+    #[inline]
+    pub(super) fn operator(&self) -> (Operator, &FloatMode) {
+        (self.operator, &self.float_mode)
+    }
+
+    #[inline]
+    pub(super) fn places(&self) -> &Places {
+        &self.places
+    }
+
+    #[inline]
+    pub(super) fn places_mut(&mut self) -> &mut Places {
+        &mut self.places
+    }
+
+    pub(super) fn loans(&mut self) -> &mut Vec<Loan> {
+        &mut self.loans
+    }
+
+    #[inline(always)]
+    pub(super) fn cursor(&self, op: &Op) -> &Cursor {
+        self.cursors.get(op.index)
+    }
+
+    #[inline(always)]
+    pub(super) fn cursor_mut(&mut self, op: &Op) -> &mut Cursor {
+        self.cursors.get_mut(op.index)
+    }
+
+    /// Notes that `op` has been taken off the ready ops, or those that wait for room.
+    pub(super) fn unqueue(&mut self, op: u32) {
+        self.cursors.get_mut(op).is_queued = false;
+    }
+
+    /// Notes that `op` has been taken off those that wait for a device.
+    pub(super) fn note_polled(&mut self, op: u32) {
+        self.cursors.get_mut(op).awaits_device = false;
+    }
+
+    /// That of the message of `op`, if it has `size` bytes.
+    #[inline(always)]
+    pub(super) fn fingerprint_for(&self, op: &Op, size: usize) -> Fingerprint {
+        if op.sizes_itself { self.print.with_size(size) } else { self.print }
+    }
+
+    /// That of a frame of the send `op` other than a piece.
+    pub(super) fn header(&self, kind: Kind, op: &Op) -> Header {
+        Header::new(kind, self.key, self.fingerprint_for(op, self.size(op)), op.source, op.ordinal)
+    }
+
+    /// The recv whose message is likely to come next, unless the run has stopped. Messages tend to come
+    /// in the order in which their recvs are written.
+    #[inline(always)]
+    pub(super) fn expected<'a>(&self, ops: &'a [Op]) -> Option<&'a Op> {
+        ops.get(self.expected as usize)
+    }
+
+    /// The recv that a frame from `peer` is for.
+    pub(super) fn recv_of<'a>(
+        &self,
+        ops: &'a [Op],
+        peer: usize,
+        header: &Header,
+    ) -> Option<&'a Op> {
+        let op = ops.get(self.program.recv(header.source(), header.ordinal())?)?;
+        (op.peer as usize == peer).then_some(op)
+    }
+
+    #[inline]
+    pub(super) fn are_ops_finished(&self) -> bool {
+        self.cursors.are_finished()
+    }
+
+    /// See [`Cursors::lead`].
+    #[inline(always)]
+    pub(super) fn lead(&self, op: &Op) -> i32 {
+        self.cursors.lead(op.index, op.chain)
+    }
+
+    #[inline(always)]
+    pub(super) fn may_begin(&self, op: &Op) -> bool {
+        self.cursors.may_begin(op)
+    }
+
+    /// See [`Cursors::reach`].
+    pub(super) fn reach(&self, op: &Op, size: usize) -> usize {
+        self.cursors.reach(op, size, None)
+    }
+
+    /// Whether `op`, of `size` bytes, may work up to the byte `end` once its predecessor `ignored` has.
+    pub(super) fn may_reach(&self, op: &Op, [end, size]: [usize; 2], ignored: Option<&Op>) -> bool {
+        let reach = self.cursors.reach(op, size, ignored);
+        reach == UNBOUNDED || (end <= reach && end < size)
+    }
+
+    /// Records that `op` has come to the byte `end` of `size`, and queues the ops that this lets on.
+    /// If it has finished, the caller goes on with its chain.
+    #[inline(always)]
+    pub(super) fn advance(
+        &mut self,
+        op: &Op,
+        [end, size]: [usize; 2],
+        ready: &mut VecDeque<OpRef>,
+    ) {
+        if end < size {
+            return self.stream_on(op, end, ready);
+        }
+        self.cursors.finish(op);
+        for join in &op.joins {
+            if self.cursors.count(join) || size > PIECE_BYTES {
+                self.let_on(join.op, ready);
+            }
+        }
+    }
+
+    /// The same for a recv, and for the `reduce` that has taken its bytes if one has.
+    #[inline(always)]
+    pub(super) fn advance_recv(
+        &mut self,
+        op: &Op,
+        reduce: Option<&Op>,
+        bytes @ [end, size]: [usize; 2],
+        ready: &mut VecDeque<OpRef>,
+    ) {
+        self.expected = op.next_recv;
+        // The reduce is the recv's only successor, and needs no queueing.
+        match reduce {
+            None => return self.advance(op, bytes, ready),
+            Some(_) if end < size => self.cursor_mut(op).done = end,
+            Some(_) => self.cursors.finish(op),
+        }
+        self.advance(reduce.unwrap_or(op), bytes, ready);
+    }
+
+    #[inline(never)]
+    fn stream_on(&mut self, op: &Op, done: usize, ready: &mut VecDeque<OpRef>) {
+        self.cursor_mut(op).done = done;
+        let joins = op.joins.iter().filter(|it| it.wait == Wait::Stream).map(|it| it.op);
+        let next = (op.next == Some(Wait::Stream)).then_some(op.index + 1);
+        next.into_iter().chain(joins).for_each(|it| self.let_on(it, ready));
+    }
+
+    /// Queues `op` if it is free, or long enough to be worth starting early.
+    #[inline(never)]
+    fn let_on(&mut self, op: u32, ready: &mut VecDeque<OpRef>) {
+        let (op, cursor) = (&self.program.ops()[op as usize], self.cursors.get(op));
+        let has_work = op.action != Action::Recv || !cursor.unexpected.is_empty();
+        if has_work && !cursor.is_queued && (self.lead(op) == 0 || self.size(op) > PIECE_BYTES) {
+            ready.push_back(self.refer_to(op));
+            self.cursors.get_mut(op.index).is_queued = true;
+        }
+    }
+
+    /// The longest pieces in which `size` bytes still pipeline through all ranks, in whole pages.
+    pub(super) fn affordable_piece(&self, size: usize) -> usize {
+        let ranks = if self.key.peer().is_some() { 2 } else { self.program.group().ranks().max(2) };
+        (size / (2 * (ranks - 1))).next_multiple_of(4096)
+    }
+
+    /// At most `most` bytes from `done` on, ending with an element if any ends among them, since only
+    /// such a piece can be reduced as it arrives.
+    pub(super) fn whole_elements(&self, done: usize, most: usize) -> usize {
+        let excess = (done + most) % self.element_bytes;
+        if excess < most { most - excess } else { most }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if self.phase == Phase::Draining {
+            // A device may be using it yet.
+            std::mem::forget(std::mem::take(&mut self.cargo));
+        }
+    }
+}

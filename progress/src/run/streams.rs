@@ -1,0 +1,163 @@
+//! Streams: sequences of collectives that all ranks of a group number alike.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::pool::is_oversized;
+use crate::error::Cause;
+use crate::group::Group;
+use crate::header::CallKey;
+
+/// Frames may still come for a stream that has closed, so this many of those are remembered.
+const CLOSED_KEPT: usize = 256;
+
+/// An open stream of one endpoint.
+#[derive(Clone, Copy, Debug)]
+pub struct Stream(u32);
+
+impl Stream {
+    /// Stands for one that a forked child could not open. No endpoint sees it.
+    pub(crate) const NONE: Self = Self(u32::MAX);
+}
+
+pub struct Record {
+    id: u64,
+    made: u64,
+    communicator: u64,
+    /// Whether a thread is inside a blocking collective.
+    is_occupied: bool,
+    /// The highest number of a call that has failed.
+    last_failed: Option<u64>,
+    group: Group,
+}
+
+impl Record {
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The identity of its communicator, which is its own unless it is a persistent call's.
+    #[inline]
+    pub fn communicator(&self) -> u64 {
+        self.communicator
+    }
+
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    #[inline]
+    pub fn next_call(&mut self) -> CallKey {
+        self.made += 1;
+        CallKey::collective(self.id, self.made - 1)
+    }
+
+    #[inline]
+    pub fn occupy(&mut self, is_occupied: bool) {
+        self.is_occupied = is_occupied;
+    }
+
+    /// Whether ranks might give a collective that starts now different numbers.
+    #[inline]
+    pub fn is_contested(&self) -> bool {
+        self.is_occupied && self.group.ranks() > 1
+    }
+
+    pub fn may_have_failed(&self, number: u64) -> bool {
+        Some(number) <= self.last_failed
+    }
+}
+
+#[derive(Default)]
+pub struct Streams {
+    records: Slab<Record>,
+    by_id: FxHashMap<u64, u32>,
+    closed: VecDeque<u32>,
+    /// By identity, the last call that had failed on a stream that is otherwise forgotten.
+    old_failures: FxHashMap<u64, u64>,
+    /// By communicator, the first failure of a collective for want of a rank that is gone.
+    losses: FxHashMap<u64, Cause>,
+}
+
+impl Streams {
+    pub fn open(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
+        let record =
+            Record { id, made: 0, communicator, is_occupied: false, last_failed: None, group };
+        let index = self.records.insert(record) as u32;
+        self.by_id.insert(id, index);
+        Stream(index)
+    }
+
+    /// Gives the identity of an older one that is now forgotten.
+    pub fn close(&mut self, stream: Stream) -> Option<u64> {
+        self.closed.push_back(stream.0);
+        let index = (self.closed.len() > CLOSED_KEPT).then(|| self.closed.pop_front())??;
+        let Record { id, last_failed, .. } = self.records.remove(index as usize);
+        // A program can make identities collide by its choice of a split's colour.
+        if self.by_id.get(&id) == Some(&index) {
+            self.by_id.remove(&id);
+        }
+        self.old_failures.extend(last_failed.map(|number| (id, number)));
+        Some(id)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, stream: Stream) -> &mut Record {
+        &mut self.records[stream.0 as usize]
+    }
+
+    /// The stream with this identity, if it is open or has lately closed.
+    pub fn find(&self, id: u64) -> Option<&Record> {
+        self.by_id.get(&id).map(|&index| &self.records[index as usize])
+    }
+
+    /// Notes that a collective has failed, on this rank or another.
+    pub fn note_failure(&mut self, key: CallKey, cause: &Cause, is_own: bool) {
+        let Some(&index) = self.by_id.get(&key.stream) else { return };
+        let record = &mut self.records[index as usize];
+        record.last_failed = record.last_failed.max(is_own.then_some(key.number));
+        if cause.kind().is_loss() {
+            self.losses.entry(record.communicator).or_insert_with(|| cause.clone());
+        }
+    }
+
+    /// How a collective on `communicator` has lost a rank.
+    pub fn loss_of(&self, communicator: u64) -> Option<&Cause> {
+        self.losses.get(&communicator)
+    }
+
+    /// Whether this rank has already made the collective with this key.
+    pub fn has_made(&self, key: CallKey) -> bool {
+        match self.find(key.stream) {
+            Some(record) => key.number < record.made,
+            None => Some(&key.number) <= self.old_failures.get(&key.stream),
+        }
+    }
+
+    /// Gives back the room that a burst has left.
+    pub fn trim(&mut self) {
+        if is_oversized(self.by_id.capacity(), self.by_id.len()) {
+            self.by_id.shrink_to_fit();
+        }
+        if is_oversized(self.records.capacity(), self.records.len()) {
+            // The last to close would otherwise hold the end of the slab.
+            let (by_id, is_closed) =
+                (&mut self.by_id, |it: usize| self.closed.contains(&(it as u32)));
+            let mut moved = Vec::new();
+            self.records.compact(|record, from, to| {
+                let may_move = is_closed(from);
+                if may_move {
+                    by_id.entry(record.id).and_modify(|it| *it = to as u32);
+                    moved.push((from as u32, to as u32));
+                }
+                may_move
+            });
+            for index in &mut self.closed {
+                *index = moved.iter().find(|it| it.0 == *index).map_or(*index, |it| it.1);
+            }
+        }
+    }
+}

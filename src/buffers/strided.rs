@@ -1,0 +1,58 @@
+//! Describing a strided array as one element of a datatype.
+
+use rondel_schedule::{Datatype, DatatypeError};
+
+use crate::buffers::element::{Element, datatype_of};
+
+/// The whole array in logical row-major order, with its origin at index zero of every axis.
+/// `strides` count elements, one for each axis, and may be negative or zero.
+pub(crate) fn datatype_of_array<T: Element>(
+    shape: &[usize],
+    strides: &[isize],
+) -> Result<Datatype, DatatypeError> {
+    let element = datatype_of::<T>();
+    // The stride of an axis that takes no step may be anything.
+    if shape.contains(&0) {
+        return Datatype::contiguous(0, &element);
+    }
+    let mut axes = shape.iter().zip(strides).rev().filter(|&(&length, _)| length > 1);
+    axes.try_fold(element, |inner, (&length, &stride)| {
+        let bytes = stride.checked_mul(size_of::<T>() as isize).ok_or(DatatypeError::Overflow)?;
+        Datatype::hvector(length, 1, bytes, &inner)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Array, ArrayViewD, s};
+    use rondel_progress::pack::pack;
+
+    use super::*;
+
+    fn assert_packs_as_it_iterates(view: ArrayViewD<u32>) {
+        let datatype = datatype_of_array::<u32>(view.shape(), view.strides()).unwrap();
+        let mut packed = vec![0; view.len()];
+        assert_eq!(datatype.size(), size_of_val(&packed[..]));
+        // SAFETY: the datatype names the view's elements, and `packed` holds as many.
+        unsafe {
+            pack(&datatype, view.as_ptr().cast(), 0..datatype.size(), packed.as_mut_ptr().cast())
+        };
+        assert!(view.iter().eq(&packed));
+    }
+
+    #[test]
+    fn views_pack_in_logical_order() {
+        let array = Array::from_iter(0..120).into_shape_with_order((4, 5, 6)).unwrap();
+        assert_packs_as_it_iterates(array.view().into_dyn());
+        assert_packs_as_it_iterates(array.t().into_dyn());
+        assert_packs_as_it_iterates(array.slice(s![..;-1, 1..2, ..;-2]).into_dyn());
+        assert_packs_as_it_iterates(array.slice(s![.., 2..2, ..]).into_dyn());
+        assert_packs_as_it_iterates(array.slice(s![1, 2, 3]).into_dyn());
+        assert_packs_as_it_iterates(array.broadcast((3, 4, 5, 6)).unwrap().into_dyn());
+    }
+
+    #[test]
+    fn a_standard_layout_is_dense() {
+        assert!(datatype_of_array::<u32>(&[4, 1, 6], &[6, isize::MAX, 1]).unwrap().is_dense());
+    }
+}

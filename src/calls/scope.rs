@@ -1,0 +1,105 @@
+//! Scopes, in which nonblocking calls may borrow.
+//!
+//! A scope keeps a ticket for each of its calls and collects those that are left before it ends, by
+//! return or by panic. So no call outlives what it borrows, whatever becomes of its request.
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Mutex, PoisonError};
+
+use rondel_progress::Ticket;
+use smallvec::SmallVec;
+
+use super::arguments::Arguments;
+use super::launch;
+use crate::{Comm, Error, Request, Result};
+
+/// Starts calls that borrow; see [`Comm::scope`].
+#[derive(Debug)]
+pub struct Scope<'scope, 'env: 'scope> {
+    pub(crate) comm: &'env Comm,
+    tickets: Mutex<SmallVec<[Ticket; 16]>>,
+    /// Invariant in both lifetimes, as `std::thread::Scope` is and for the same reason.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+/// Marks a [`Request`] that cannot leave its [`Scope`].
+#[derive(Debug)]
+pub struct Scoped<'scope>(PhantomData<&'scope ()>);
+
+impl Comm {
+    /// Runs `body`, in which nonblocking calls may borrow, then waits for those it did not wait for.
+    ///
+    /// The error is the body's, or else that of the first of those calls to have failed.
+    ///
+    /// ```
+    /// # let comm = rondel::init()?;
+    /// let mut gradient = vec![1.0_f32; 1000];
+    /// let (ready, rest) = gradient.split_at_mut(500);
+    /// comm.scope(|s| s.iallreduce(ready, rondel::Sum).map(|_| rest.fill(2.0)))?;
+    /// # Ok::<_, rondel::Error>(())
+    /// ```
+    ///
+    /// The buffers stay borrowed until then:
+    ///
+    /// ```compile_fail,E0499
+    /// # let comm = rondel::init()?;
+    /// let mut values = vec![1; 8];
+    /// comm.scope(|s| {
+    ///     std::mem::forget(s.iallreduce(&mut values, rondel::Sum)?);
+    ///     values.clear();
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<_, rondel::Error>(())
+    /// ```
+    pub fn scope<'env, R>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let scope = Scope { comm: self, tickets: Mutex::default(), lifetimes: PhantomData };
+        let mut result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
+        // Dropping an operator runs users' code, which may panic or even start another call.
+        while let Some(tickets) = scope.take_tickets() {
+            for ticket in tickets {
+                let outcome =
+                    catch_unwind(AssertUnwindSafe(|| self.channel.engine().discard(ticket)));
+                let mut latest = match outcome {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(failure)) => Ok(Err(Error::of_call(failure))),
+                    Err(panic) => Err(panic),
+                };
+                // The first panic outranks the first error, which outranks the body's value.
+                if let (Ok(Ok(_)), _) | (Ok(_), Err(_)) = (&result, &latest) {
+                    std::mem::swap(&mut result, &mut latest);
+                }
+                std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(latest))));
+            }
+        }
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+impl<'scope> Scope<'scope, '_> {
+    fn take_tickets(&self) -> Option<SmallVec<[Ticket; 16]>> {
+        let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(std::mem::take(&mut *tickets)).filter(|tickets| !tickets.is_empty())
+    }
+
+    pub(crate) fn start<B: Send + 'scope>(
+        &'scope self,
+        buffers: B,
+        arguments: impl Arguments<B> + 'scope,
+    ) -> Result<Request<B, Scoped<'scope>>> {
+        // SAFETY: the ticket goes on the list before anything can panic.
+        let request = unsafe { launch::start(&self.comm.channel, buffers, arguments, true) }?;
+        let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        tickets.push(request.ticket());
+        if tickets.len() == tickets.capacity() {
+            let _ =
+                self.comm.channel.engine().with(|it| tickets.retain(|ticket| it.holds(*ticket)));
+            let kept = tickets.len();
+            tickets.reserve(kept);
+        }
+        Ok(request)
+    }
+}

@@ -1,0 +1,240 @@
+//! New communicators from old: copies, parts, grids and graphs.
+//!
+//! Every rank of the old one makes the call, in the same order as its collectives. Each takes the new
+//! identity first, so that a call that fails leaves all ranks counting alike.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use rondel_algorithms::Selector;
+use rondel_progress::{CallKind, Cause, Channel, Context, Group, derived_id};
+use rondel_schedule::{Grid, Neighbors};
+
+use crate::{Collective, Comm, Error, ErrorKind, Layout, Max, Result};
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Comm {
+    pub(crate) fn child(
+        &self,
+        id: u64,
+        group: Group,
+        neighbors: Option<Arc<Neighbors>>,
+        grid: Option<Grid>,
+    ) -> Self {
+        let (selector, nodes) = (self.context().selector().clone(), self.job.nodes.as_deref());
+        Self::new(self.job.clone(), Context::new(group, selector, neighbors, nodes), id, grid)
+    }
+
+    pub(crate) fn child_on_grid(&self, id: u64, group: Group, grid: Grid) -> Self {
+        let neighbors = Arc::new(grid.neighbors(group.rank()));
+        self.child(id, group, Some(neighbors), Some(grid))
+    }
+
+    /// Refuses the collective that the other ranks are about to make.
+    fn refuse(&self, next: Collective, cause: String) -> Error {
+        Error::of_call(self.channel.refuse(CallKind::Collective(next), Cause::Invalid(cause)))
+    }
+
+    fn disagreement(&self, call: &str, cause: impl std::fmt::Display) -> Error {
+        Error::new(ErrorKind::Disagreement, format_args!("rank {}, {call}: {cause}", self.rank()))
+    }
+
+    /// Fails on every rank unless all give the same `what`.
+    pub(crate) fn agree_on(
+        &self,
+        call: &str,
+        what: &str,
+        value: impl Hash + std::fmt::Debug,
+    ) -> Result<()> {
+        let mut extremes = [digest(&value), !digest(&value)];
+        self.allreduce(&mut extremes, Max)?;
+        if extremes[0] != !extremes[1] {
+            return Err(self
+                .disagreement(call, format_args!("ranks disagree on {what}; here, {value:?}"))
+                .about(0..self.ranks()));
+        }
+        Ok(())
+    }
+
+    /// The same ranks and topology, with calls that are independent of this communicator's. It sends
+    /// nothing, and does not wait for the other ranks.
+    pub fn dup(&self) -> Result<Self> {
+        self.job.check_process()?;
+        let (id, context) = (self.channel.next_id(), self.context());
+        // Dumps are named after their communicator, which has to build its own schedules for that.
+        Ok(match self.job.dump_folder {
+            Some(_) => self.with_selector(id, context.selector().clone()),
+            None => self.with_channel(Channel::open(&self.job.engine, context.clone(), id)),
+        })
+    }
+
+    /// Like [`dup`](Self::dup), but its calls and those of communicators made from it use these
+    /// algorithms, written as in `allreduce=ring,scan=doubling`. Every rank gives the same.
+    pub fn dup_with_algorithms(&self, forced: &str) -> Result<Self> {
+        self.job.check_process()?;
+        let id = self.channel.next_id();
+        let selector = self.context().selector().forcing(forced);
+        Ok(self.with_selector(id, selector.map_err(Error::of_algorithm)?))
+    }
+
+    pub(crate) fn with_selector(&self, id: u64, selector: impl Into<Arc<Selector>>) -> Self {
+        Self::new(
+            self.job.clone(),
+            self.context().with_selector(selector.into()),
+            id,
+            self.grid.clone(),
+        )
+    }
+
+    /// The ranks that give the same `color`, ordered by `key` and then by their rank here.
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        self.split_by(color as u64, key as u64)
+    }
+
+    /// The ranks on this rank's node, in their order here.
+    pub fn split_by_node(&self) -> Result<Self> {
+        let own = self.group().member(self.rank()).expect("a rank is in its own group");
+        self.split_by(self.job.nodes.as_ref().map_or(0, |nodes| nodes[own].into()), 0)
+    }
+
+    fn split_by(&self, color: u64, key: u64) -> Result<Self> {
+        let id = derived_id(self.channel.next_id(), color);
+        let mut all = vec![[color, key]; self.ranks()];
+        self.allgather(&mut all)?;
+        let mut members: Vec<usize> =
+            (0..self.ranks()).filter(|&rank| all[rank][0] == color).collect();
+        members.sort_by_key(|&rank| all[rank][1]);
+        Ok(self.child(id, self.subgroup(&members), None, None))
+    }
+
+    /// The group of `members`, which are ranks of this communicator and include this one.
+    pub(crate) fn subgroup(&self, members: &[usize]) -> Group {
+        let rank = members.iter().position(|&member| member == self.rank());
+        let members = members.iter().filter_map(|&member| self.group().member(member));
+        Group::new(rank.expect("a rank is in its own part"), members)
+    }
+
+    /// The same ranks on a Cartesian grid, in row-major order. The product of `dims` is the number
+    /// of ranks; [`Grid::balanced`] suggests some.
+    ///
+    /// A rank's neighbours are, for each dimension, the one below and then the one above.
+    pub fn cartesian(&self, dims: &[usize], periodic: &[bool]) -> Result<Self> {
+        let id = self.channel.next_id();
+        let grid = Grid::new(dims, periodic).map_err(|cause| cause.to_string()).and_then(|grid| {
+            if grid.ranks() != self.ranks() {
+                return Err(format!(
+                    "a grid of {dims:?} has {} ranks, not {}",
+                    grid.ranks(),
+                    self.ranks()
+                ));
+            }
+            Ok(grid)
+        });
+        let grid = grid
+            .map_err(|cause| self.refuse(Collective::Allreduce, format!("cartesian: {cause}")))?;
+        self.agree_on("cartesian", "the grid", (dims, periodic))?;
+        Ok(self.child_on_grid(id, self.group().clone(), grid))
+    }
+
+    /// The slice of this grid through this rank that has the dimensions marked in `keep`, such as
+    /// its row or its column.
+    pub fn subgrid(&self, keep: &[bool]) -> Result<Self> {
+        let id = self.channel.next_id();
+        let Some(grid) = self.grid.as_ref().filter(|grid| grid.dims().len() == keep.len()) else {
+            let cause = format!("subgrid: this is no grid of {} dimensions", keep.len());
+            return Err(self.refuse(Collective::Allreduce, cause));
+        };
+        self.agree_on("subgrid", "the dimensions to keep", keep)?;
+        let own = grid.coordinates(self.rank());
+        let is_member = |&rank: &usize| {
+            grid.coordinates(rank)
+                .iter()
+                .zip(&own)
+                .zip(keep)
+                .all(|((its, own), &keep)| keep || its == own)
+        };
+        let members: Vec<usize> = (0..self.ranks()).filter(is_member).collect();
+        let kept = (0..keep.len()).filter(|&dimension| keep[dimension]);
+        let (dims, periodic): (Vec<_>, Vec<_>) =
+            kept.map(|it| (grid.dims()[it], grid.periodic()[it])).unzip();
+        let slice = Grid::new(&dims, &periodic).expect("a slice of a grid is a grid");
+        Ok(self.child_on_grid(derived_id(id, members[0] as u64), self.subgroup(&members), slice))
+    }
+
+    /// The same ranks on a directed graph, in which each names its own edges: the ranks that it
+    /// receives from and sends to, in the order of their blocks. Both ends must name each edge.
+    pub fn graph(&self, sources: &[usize], destinations: &[usize]) -> Result<Self> {
+        let id = self.channel.next_id();
+        self.check_ranks(sources.iter().chain(destinations))?;
+        let (declared, mut announced) = (self.tally(sources), self.tally(destinations));
+        self.alltoall(&mut announced)?;
+        let odd = (0..self.ranks()).find(|&from| declared[from] != announced[from]);
+        let mut worst = [odd.map_or(0, |from| 1 + from * self.ranks() + self.rank())];
+        self.allreduce(&mut worst, Max)?;
+        if let Some(edge) = worst[0].checked_sub(1) {
+            let (from, to) = (edge / self.ranks(), edge % self.ranks());
+            let cause = format!("ranks {from} and {to} disagree on the edges from {from} to {to}");
+            return Err(self.disagreement("graph", cause).about([from, to]));
+        }
+        let listed = |ranks: &[usize]| ranks.iter().copied().map(Some).collect();
+        let edges = Neighbors::in_graph(listed(sources), listed(destinations));
+        Ok(self.child(id, self.group().clone(), Some(Arc::new(edges)), None))
+    }
+
+    /// Like [`graph`](Self::graph), but any rank may name any edges `[from, to]`. A rank's neighbours
+    /// are in the order of the ranks that named them.
+    pub fn graph_of_edges(&self, edges: &[[usize; 2]]) -> Result<Self> {
+        self.check_ranks(edges.iter().flatten())?;
+        // Each edge goes to both of its ends, once for each role.
+        let mut notes: Vec<_> =
+            edges.iter().flat_map(|&[from, to]| [(to, [0, from]), (from, [1, to])]).collect();
+        notes.sort_by_key(|&(rank, _)| rank);
+        let (ranks, notes): (Vec<usize>, Vec<[usize; 2]>) = notes.into_iter().unzip();
+        let (outgoing, mut incoming) = (self.tally(&ranks), vec![0; self.ranks()]);
+        self.alltoall((&outgoing, &mut incoming))?;
+        let mut heard = vec![[0; 2]; incoming.iter().sum()];
+        self.alltoallv((
+            Layout::counts(&outgoing).over(notes),
+            Layout::counts(&incoming).over(&mut heard),
+        ))?;
+        let in_role = |role| {
+            heard.iter().filter(|note| note[0] == role).map(|note| note[1]).collect::<Vec<_>>()
+        };
+        self.graph(&in_role(0), &in_role(1))
+    }
+
+    fn check_ranks<'a>(&self, mut named: impl Iterator<Item = &'a usize>) -> Result<()> {
+        named.find(|&&rank| rank >= self.ranks()).map_or(Ok(()), |rank| {
+            let cause = format!("graph: there is no rank {rank} among {}", self.ranks());
+            Err(self.refuse(Collective::Alltoall, cause))
+        })
+    }
+
+    /// How often each rank is named.
+    fn tally(&self, named: &[usize]) -> Vec<usize> {
+        let mut counts = vec![0; self.ranks()];
+        named.iter().for_each(|&rank| counts[rank] += 1);
+        counts
+    }
+
+    /// The geometry of a communicator from [`cartesian`](Self::cartesian) or
+    /// [`subgrid`](Self::subgrid).
+    pub fn grid(&self) -> Option<&Grid> {
+        self.grid.as_ref()
+    }
+
+    /// Who fills each output block of a neighbor call. `None` is past the edge of a grid.
+    pub fn sources(&self) -> &[Option<usize>] {
+        self.context().neighbors().map_or(&[], |edges| &edges.sources)
+    }
+
+    /// Who gets each input block of a neighbor call. `None` is past the edge of a grid.
+    pub fn destinations(&self) -> &[Option<usize>] {
+        self.context().neighbors().map_or(&[], |edges| &edges.destinations)
+    }
+}

@@ -1,0 +1,143 @@
+//! The operators of reductions.
+
+pub(crate) mod per_element;
+
+use rondel_progress::kernels::Builtin;
+use rondel_progress::{Operator as Code, OperatorKind};
+
+use crate::buffers::element::{packed_bytes, read_packed, write_packed};
+use crate::{Element, Indexable, Indexed, Integer, Number, Real};
+
+pub(crate) mod sealed {
+    pub trait Operator<T: super::Element> {
+        const KIND: super::OperatorKind;
+
+        /// Good for as long as `self` stays where it is.
+        fn code(&self) -> super::Code;
+
+        /// The packed bytes that no piece may split. This is 0 for a type of no size.
+        #[inline]
+        fn element_bytes(&self) -> usize {
+            super::packed_bytes::<T>()
+        }
+    }
+}
+
+/// An associative way to combine two elements: a built-in one such as [`Sum`], or a closure
+/// `Fn(T, T) -> T`.
+///
+/// A closure's first argument comes from the lower ranks, unless it is wrapped in [`Commutative`].
+/// It may run on any thread of its rank, in the floating-point mode in which its call was started. It
+/// must not call rondel. If it panics, its call fails.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not an operator on `{T}`")]
+pub trait Operator<T: Element>: sealed::Operator<T> + Send + Sync {}
+
+macro_rules! builtins {
+    ($($(#[$doc:meta])* $name:ident: $bound:ident;)*) => {
+        builtins!($($(#[$doc])* $name: T: $bound => T;)*);
+    };
+    ($($(#[$doc:meta])* $name:ident: $T:ident: $bound:ident => $element:ty;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        impl<$T: $bound> Operator<$element> for $name {}
+
+        impl<$T: $bound> sealed::Operator<$element> for $name {
+            const KIND: OperatorKind = OperatorKind::Builtin(Builtin::$name);
+
+            #[inline]
+            fn code(&self) -> Code {
+                Code::Builtin
+            }
+        }
+    )*};
+}
+
+builtins! {
+    /// Addition. Integers wrap.
+    Sum: Number;
+    /// Multiplication. Integers wrap.
+    Product: Number;
+    /// The smaller, or NaN if either is.
+    ///
+    /// Complex numbers have no order:
+    ///
+    /// ```compile_fail,E0277
+    /// let comm = rondel::init().unwrap();
+    /// comm.allreduce(&mut [rondel::Complex::new(1.0_f64, 0.0)], rondel::Min);
+    /// ```
+    Min: Real;
+    /// The larger, or NaN if either is.
+    Max: Real;
+    /// Bitwise and.
+    BitAnd: Integer;
+    /// Bitwise or.
+    BitOr: Integer;
+    /// Bitwise exclusive or.
+    BitXor: Integer;
+    /// 1 if neither is 0, else 0.
+    LogicalAnd: Integer;
+    /// 1 if either is not 0, else 0.
+    LogicalOr: Integer;
+    /// 1 if just one is not 0, else 0.
+    LogicalXor: Integer;
+}
+
+builtins! {
+    /// The value that [`Min`] gives, with the lowest index at which it occurs. All NaNs tie.
+    ///
+    /// It works on [`Indexed`] elements alone:
+    ///
+    /// ```compile_fail,E0277
+    /// let comm = rondel::init().unwrap();
+    /// comm.allreduce(&mut [1.0_f64], rondel::MinLoc);
+    /// ```
+    MinLoc: V: Indexable => Indexed<V>;
+    /// The value that [`Max`] gives, with the lowest index at which it occurs. All NaNs tie.
+    MaxLoc: V: Indexable => Indexed<V>;
+}
+
+impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operator<T> for F {}
+
+impl<T: Element, F: Fn(T, T) -> T> sealed::Operator<T> for F {
+    const KIND: OperatorKind = OperatorKind::Ordered;
+
+    fn code(&self) -> Code {
+        Code::Closure(apply::<T, F>, std::ptr::from_ref(self).cast())
+    }
+}
+
+/// Declares that a closure's operands may be swapped, which allows faster algorithms.
+#[derive(Clone, Copy, Debug)]
+pub struct Commutative<F>(pub F);
+
+impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operator<T> for Commutative<F> {}
+
+impl<T: Element, F: Fn(T, T) -> T> sealed::Operator<T> for Commutative<F> {
+    const KIND: OperatorKind = OperatorKind::Commutative;
+
+    fn code(&self) -> Code {
+        sealed::Operator::<T>::code(&self.0)
+    }
+}
+
+/// # Safety
+/// `closure` points to an `F`, and the rest is as for a kernel on `T`.
+unsafe fn apply<T: Element, F: Fn(T, T) -> T>(
+    closure: *const (),
+    to: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    bytes: usize,
+) {
+    let size = packed_bytes::<T>();
+    // SAFETY: the caller's promise. Both operands are read before `to`, which may be one of them.
+    unsafe {
+        let closure = &*closure.cast::<F>();
+        for at in (0..bytes.checked_div(size).unwrap_or(0)).map(|index| index * size) {
+            let result = closure(read_packed(left.add(at)), read_packed(right.add(at)));
+            write_packed(to.add(at), result);
+        }
+    }
+}
