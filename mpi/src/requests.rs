@@ -46,18 +46,6 @@ pub struct Kept {
 }
 
 impl Kept {
-    /// Copies the input, if the call reads a snapshot of it.
-    ///
-    /// # Safety
-    /// As for [`Snapshot::take`].
-    #[inline(always)]
-    pub unsafe fn take_snapshot(&self) {
-        if let Some(snapshot) = &self.snapshot {
-            // SAFETY: the caller's promise.
-            unsafe { snapshot.take() };
-        }
-    }
-
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.by_host.is_none() && self.relay.is_none() && self.snapshot.is_none() && !are_in_use()

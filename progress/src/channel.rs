@@ -118,7 +118,18 @@ impl<T: Sleep> Channel<T> {
     ) -> Result<Start<'a>, Box<CallError>> {
         let program =
             self.context.known_program(description).map_or_else(|| self.bind(description), Ok)?;
-        Ok(Start { stream: self.stream, timeout_ms: self.timeout_ms, program, description })
+        Ok(self.start_of(program, description))
+    }
+
+    /// The same, if an earlier call has had its program bound.
+    #[inline(always)]
+    pub fn prepare_known<'a>(&'a self, description: &'a Description) -> Option<Start<'a>> {
+        Some(self.start_of(self.context.known_program(description)?, description))
+    }
+
+    #[inline(always)]
+    fn start_of<'a>(&self, program: &'a Arc<Program>, description: &'a Description) -> Start<'a> {
+        Start { stream: self.stream, timeout_ms: self.timeout_ms, program, description }
     }
 
     #[cold]
@@ -166,13 +177,15 @@ impl<T: Sleep> Persistent<T> {
         &'a mut self,
         description: &'a Description,
     ) -> Result<(&'a Engine<T>, Start<'a>), Box<CallError>> {
-        let Self { channel, program } = self;
-        if !program.serves(description) {
-            *program = channel.bind(description)?.clone();
+        if !self.program.serves(description) {
+            self.program = self.channel.bind(description)?.clone();
         }
-        Ok((
-            &channel.engine,
-            Start { stream: channel.stream, timeout_ms: channel.timeout_ms, program, description },
-        ))
+        Ok((&self.channel.engine, self.prepare_again(description)))
+    }
+
+    /// The same for the description that it last had.
+    #[inline(always)]
+    pub fn prepare_again<'a>(&'a self, description: &'a Description) -> Start<'a> {
+        self.channel.start_of(&self.program, description)
     }
 }

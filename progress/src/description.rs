@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rondel_schedule::{Basic, Buffer, Builtin, Collective, Layout, Placement, Staged};
+use rondel_schedule::{Basic, Builtin, Collective, Layout, Placement, Staged};
 
 /// A call. The fields before the sizes are its **signature**, which decides its program together with
 /// the range that `shared_bytes` falls in. The rest are arguments of one run.
@@ -90,17 +90,17 @@ impl Description {
     /// The signature in one word.
     #[inline(always)]
     pub(crate) fn signature(&self) -> u64 {
-        let (rank, role) =
-            self.pair.map_or((self.root, 0), |it| (it.peer as u32, 1 + u64::from(it.is_sender)));
-        self.collective as u64
-            | self.operator.code() << 5
-            | self.basic.map_or(0, |basic| basic as u64 + 1) << 10
-            | u64::from(self.placement == Placement::InPlace) << 15
-            | u64::from(self.staged.has(Buffer::Input)) << 16
-            | u64::from(self.staged.has(Buffer::Output)) << 17
-            | role << 18
-            | u64::from(self.stage) << 20
-            | u64::from(rank) << 32
+        let rank = match self.pair {
+            None => u64::from(self.root),
+            Some(Pair { peer, is_sender, .. }) => (1 + u64::from(is_sender)) << 32 | peer as u64,
+        };
+        // Each is the byte that the field holds, which takes no work to find.
+        let basic = self.basic.map_or(Basic::ALL.len() as u64, |basic| basic as u64);
+        rank << 24
+            | self.operator.code() << 16
+            | (self.collective as u64 * 2 + self.placement as u64) << 10
+            | (u64::from(self.stage) * 4 + u64::from(self.staged.bits())) << 5
+            | basic
     }
 }
 

@@ -161,12 +161,10 @@ impl<T: Transport> Endpoint<T> {
         has_worked
     }
 
-    /// Takes one frame, if one has come.
+    /// Takes one frame, if one has come, and says whether it did.
     #[inline(never)]
-    pub(crate) fn glance(&mut self) {
-        if self.receive() {
-            self.transport().send_off();
-        }
+    pub(crate) fn glance(&mut self) -> bool {
+        self.receive().then(|| self.transport().send_off()).is_some()
     }
 
     /// Says whether there was any work, and whether to take a frame too.
@@ -266,7 +264,8 @@ impl<T: Transport> Endpoint<T> {
         ticket: Ticket,
         take: impl FnOnce(&mut Cargo) -> R,
     ) -> Option<(R, Outcome)> {
-        let (taken, outcome) = self.calls.collect(ticket, take)?;
+        let run = self.calls.release(ticket)?;
+        let (taken, outcome) = (take(run.cargo()), run.take_outcome());
         let is_plain = outcome.is_ok() && !self.health.has_unheard();
         Some((taken, if is_plain { outcome } else { self.review(ticket, outcome) }))
     }
@@ -286,7 +285,7 @@ impl<T: Transport> Endpoint<T> {
     pub(crate) fn forget_if_succeeded(&mut self, ticket: Ticket) -> bool {
         self.calls.get(ticket).is_some_and(|run| run.has_ended() && run.error().is_none())
             && !self.health.has_unheard()
-            && self.calls.collect(ticket, |_| ()).is_some()
+            && self.calls.release(ticket).is_some()
     }
 
     /// Runs the sequels that are due, and drops other notices. An engine does this outside its lock.

@@ -30,6 +30,11 @@ impl Staged {
         Self(input as u8 | (output as u8) << 1)
     }
 
+    /// One for each buffer.
+    pub const fn bits(self) -> u8 {
+        self.0
+    }
+
     /// Whether `buffer` is on a device.
     #[inline]
     pub const fn has(self, buffer: Buffer) -> bool {

@@ -1,6 +1,5 @@
 //! What a call takes beside its buffers, and what the engine owns while it runs.
 
-use std::borrow::BorrowMut;
 use std::sync::Arc;
 
 use rondel_progress::{CallKind, Cause, Context, Description, Invalid, Operands};
@@ -24,11 +23,9 @@ pub(crate) unsafe trait Arguments<B>: Send + Sync {
 pub(crate) struct Cargo<B, A>(pub B, pub A);
 
 impl<B, A: Arguments<B>> Cargo<B, A> {
-    /// The operands of `cargo`, which may be boxed.
     #[inline(always)]
-    pub fn locate(cargo: &mut impl BorrowMut<Self>) -> Operands {
-        let Self(buffers, arguments) = cargo.borrow_mut();
-        arguments.locate(buffers)
+    pub fn locate(&mut self) -> Operands {
+        self.1.locate(&mut self.0)
     }
 }
 

@@ -67,7 +67,8 @@ pub fn describe<B: Buffers>(
         reduction.map(|(operator, grain)| (operator, basic_of::<B::Element>(), grain.max(1)));
     let unit = packed_bytes::<B::Element>().max(1);
     let elements = Elements { unit, reduction, may_have_room: false, are_typed: true };
-    let mut description = rondel_progress::describe(shape, (input, output), placement, elements)?;
+    let mut description = Description::empty(collective);
+    rondel_progress::describe(shape, (input, output), placement, elements, &mut description)?;
     description.lay_out(input_layout, output_layout);
     Ok(description)
 }

@@ -38,76 +38,93 @@ pub struct Persistent<B>(Box<dyn Restartable<B>>);
 trait Restartable<B>: Send + Sync {
     fn start(&mut self) -> Result<()>;
     fn wait(&mut self) -> Result<&mut B>;
-    /// The ticket of a call that has been started, and whose that is.
-    fn started(&self) -> Option<(&Engine, Ticket)>;
+    fn is_started(&self) -> bool;
+    /// The ticket of a call that the engine has, and whose that is.
+    fn pending(&self) -> Option<(&Engine, Ticket)>;
     fn buffers(&mut self) -> Option<&mut B>;
     fn into_buffers(self: Box<Self>) -> Option<B>;
 }
 
-struct Call<B, A> {
+struct Call<B: Send + 'static, A: Send + 'static> {
     bound: rondel_progress::Persistent<Router>,
-    /// Exactly one of these two is set. The box makes handing the cargo over cheap.
-    cargo: Option<Box<Cargo<B, A>>>,
+    /// Just one. Unlike a box, a vector may move while the engine works on its contents.
+    cargo: Vec<Cargo<B, A>>,
+    is_started: bool,
+    /// Unless the call has succeeded while it was being started.
     ticket: Option<Ticket>,
     /// The rank stays in its job for as long as it could start the call.
     _job: Arc<Job>,
 }
 
 // SAFETY: nothing reaches the cargo through a shared reference.
-unsafe impl<B, A> Sync for Call<B, A> {}
+unsafe impl<B: Send, A: Send> Sync for Call<B, A> {}
 
 fn still_running() -> Error {
     Error::new(ErrorKind::Argument, "the persistent call has been started; wait for it first")
 }
 
-impl<B: Send + 'static, A: Arguments<B> + 'static> Restartable<B> for Call<B, A> {
-    fn start(&mut self) -> Result<()> {
-        let (Cargo(buffers, arguments), channel) =
-            (&mut **self.cargo.as_mut().ok_or_else(still_running)?, self.bound.channel());
+impl<B: Send, A: Arguments<B>> Call<B, A> {
+    /// Apart from its caller, so that it is optimised twice, which folds its signature into a constant.
+    #[inline]
+    fn launch(&mut self) -> Result<()> {
+        if self.is_started {
+            return Err(still_running());
+        }
+        let (Cargo(buffers, arguments), channel) = (&mut self.cargo[0], self.bound.channel());
         let mut description = match arguments.describe(buffers, channel.context()) {
             Ok(description) => description,
             Err(cause) => return Err(refuse(channel, arguments.kind(), cause)),
         };
-        let (engine, start) = self.bound.prepare(&description).map_err(Error::of_call)?;
-        let cargo = self.cargo.take().ok_or_else(still_running)?;
-        // SAFETY: the promise of `Arguments`, and nothing is borrowed.
-        let started = unsafe { engine.start(&start, cargo, Cargo::<B, A>::locate) };
+        let started = match self.bound.prepare(&description) {
+            // SAFETY: the promise of `Arguments`. Nothing touches the cargo until the call has ended.
+            Ok((engine, start)) => unsafe {
+                engine.start_unless_quick(&start, arguments.locate(buffers))
+            },
+            Err(error) => Err(error),
+        };
         description.discard_layouts();
         std::mem::forget(description);
-        self.ticket = Some(started.map_err(|(error, cargo)| {
-            self.cargo = Some(cargo);
-            Error::of_call(error)
-        })?);
+        (self.ticket, self.is_started) = (started.map_err(Error::of_call)?, true);
         Ok(())
+    }
+}
+
+impl<B: Send + 'static, A: Arguments<B> + 'static> Restartable<B> for Call<B, A> {
+    fn start(&mut self) -> Result<()> {
+        self.launch()
     }
 
     fn wait(&mut self) -> Result<&mut B> {
-        if let Some(ticket) = self.ticket.take() {
-            // SAFETY: `start` gave the call this cargo, and its ticket is taken once.
-            let (cargo, outcome) = unsafe { self.bound.channel().engine().wait(ticket) };
-            self.cargo = Some(cargo);
-            outcome.map_err(Error::of_call)?;
-        }
-        self.buffers().ok_or_else(still_running)
+        // SAFETY: the call has no cargo, and its ticket is forgotten below.
+        let waited = self.pending().map(|(engine, ticket)| unsafe { engine.wait::<()>(ticket) }.1);
+        (self.ticket, self.is_started) = (None, false);
+        waited.transpose().map_err(Error::of_call)?;
+        Ok(&mut self.cargo[0].0)
     }
 
-    fn started(&self) -> Option<(&Engine, Ticket)> {
+    fn is_started(&self) -> bool {
+        self.is_started
+    }
+
+    fn pending(&self) -> Option<(&Engine, Ticket)> {
         self.ticket.map(|ticket| (self.bound.channel().engine(), ticket))
     }
 
     fn buffers(&mut self) -> Option<&mut B> {
-        self.cargo.as_mut().map(|it| &mut it.0)
+        (!self.is_started).then(|| &mut self.cargo[0].0)
     }
 
     fn into_buffers(mut self: Box<Self>) -> Option<B> {
-        self.cargo.take().map(|it| it.0)
+        (!self.is_started).then(|| self.cargo.remove(0).0)
     }
 }
 
-impl<B, A> Drop for Call<B, A> {
+impl<B: Send, A: Send> Drop for Call<B, A> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            clean_up(|| self.bound.channel().engine().detach(ticket));
+            let (engine, cargo) = (self.bound.channel().engine(), std::mem::take(&mut self.cargo));
+            // SAFETY: the call has no cargo, and is uncollected.
+            clean_up(|| unsafe { engine.detach_with(ticket, cargo) });
         }
     }
 }
@@ -119,21 +136,18 @@ impl<B: Send + 'static> Persistent<B> {
         arguments: impl Arguments<B> + 'static,
     ) -> Result<Self, Failed<B>> {
         let channel = comm.channel.for_persistent(arguments.kind());
-        let mut cargo = Box::new(Cargo(buffers, arguments));
-        let bound = match cargo.1.describe(&mut cargo.0, channel.context()) {
+        let mut cargo = vec![Cargo(buffers, arguments)];
+        let Cargo(buffers, arguments) = &mut cargo[0];
+        let bound = match arguments.describe(buffers, channel.context()) {
             Ok(description) => {
                 rondel_progress::Persistent::new(channel, &description).map_err(Error::of_call)
             }
-            Err(cause) => Err(refuse(&channel, cargo.1.kind(), cause)),
+            Err(cause) => Err(refuse(&channel, arguments.kind(), cause)),
         };
+        let (is_started, ticket, _job) = (false, None, comm.job.clone());
         match bound {
-            Ok(bound) => Ok(Self(Box::new(Call {
-                bound,
-                cargo: Some(cargo),
-                ticket: None,
-                _job: comm.job.clone(),
-            }))),
-            Err(error) => Err(Failed { error, buffers: cargo.0 }),
+            Ok(bound) => Ok(Self(Box::new(Call { bound, cargo, is_started, ticket, _job }))),
+            Err(error) => Err(Failed { error, buffers: cargo.remove(0).0 }),
         }
     }
 }
@@ -153,12 +167,12 @@ impl<B> Persistent<B> {
 
     /// Advances this rank's calls without blocking. If it returns true, `wait` returns at once.
     pub fn test(&self) -> bool {
-        self.0.started().is_none_or(|(engine, ticket)| engine.test(ticket))
+        self.0.pending().is_none_or(|(engine, ticket)| engine.test(ticket))
     }
 
     fn poll_end(&self, waker: &Waker) -> Poll<()> {
         let has_ended =
-            self.0.started().is_none_or(|(engine, ticket)| engine.test_or_wake(ticket, waker));
+            self.0.pending().is_none_or(|(engine, ticket)| engine.test_or_wake(ticket, waker));
         if has_ended { Poll::Ready(()) } else { Poll::Pending }
     }
 
@@ -181,7 +195,7 @@ impl<B> Persistent<B> {
 
 impl<B> fmt::Debug for Persistent<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Persistent").field("is_started", &self.0.started().is_some()).finish()
+        f.debug_struct("Persistent").field("is_started", &self.0.is_started()).finish()
     }
 }
 

@@ -8,7 +8,7 @@ use rondel_schedule::{Basic, Layout, LayoutBuilder};
 
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles};
-use crate::types::CallTypes;
+use crate::types::{CallTypes, Type};
 
 /// An array of counts or displacements: `int`s, or the wide ones of the `_c` forms.
 #[derive(Clone, Copy)]
@@ -150,18 +150,12 @@ pub unsafe fn contents(
     [blocks, rank]: [usize; 2],
     layout: &mut Option<Layout>,
 ) -> Result<Contents, Invalid> {
-    let plain = match *given {
-        Blocks::Equal(count, datatype) => match types.usual(datatype) {
-            Some(of) if of.is_plain && count > 0 && blocks > 0 => {
-                let bytes =
-                    (count as usize).checked_mul(blocks).and_then(|it| it.checked_mul(of.size));
-                bytes.map(|bytes| (bytes, of.moved_as))
-            }
-            _ => None,
-        },
-        _ => None,
-    };
-    let (bytes, basic) = match plain {
+    let (bytes, basic) = match plain_contents(
+        #[inline(always)]
+        |it| types.usual(it),
+        given,
+        blocks,
+    ) {
         Some(contents) => contents,
         // SAFETY: the caller's promise.
         None => unsafe { contents_of_any(types, given, blocks, rank, layout)? },
@@ -172,6 +166,18 @@ pub unsafe fn contents(
         return Err(Invalid::new(types.host.err_buffer, cause));
     }
     Ok((bytes, basic))
+}
+
+/// The same if it has data, which lies together and is of a type that `find` knows.
+#[inline(always)]
+pub fn plain_contents<'a>(
+    find: impl Fn(Handle) -> Option<&'a Type>,
+    given: &Blocks,
+    blocks: usize,
+) -> Option<Contents> {
+    let Blocks::Equal(count @ 1.., datatype) = *given else { return None };
+    let of = find(datatype).filter(|it| it.is_plain && blocks > 0)?;
+    Some(((count as usize).checked_mul(blocks)?.checked_mul(of.size)?, of.moved_as))
 }
 
 fn contents_of_equal(

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 
 use rondel_progress::device::DeviceError;
 use rondel_progress::{
-    Access, Context, Description, Elements, Operands, View, accesses, check_shape,
+    Access, Context, Description, Elements, Memory, Operands, View, accesses, check_shape,
 };
 use rondel_schedule::{Aliasing, Collective, Layout, Placement, Shape, SharedSize};
 
-use super::arguments::{Arguments, Blocks, Contents, contents};
+use super::arguments::{Arguments, Blocks, Contents, contents, plain_contents};
 use super::lenient::{check_own_types, is_roomy_allgather, separate_buffers, shorten_blocks};
 use super::overlap::{Distance, bounds_meet};
 use crate::devices::{self, Sites};
@@ -17,7 +17,7 @@ use crate::host::{Handle, Host};
 use crate::mistakes::warn_of_overlap;
 use crate::operators::Reduction;
 use crate::requests::Kept;
-use crate::types::CallTypes;
+use crate::types::{CallTypes, Type};
 
 /// A call that is ready to start.
 pub struct Call {
@@ -68,8 +68,7 @@ pub unsafe fn describe(
         ));
     }
     let ((send, recv), placement) = buffers_in_use(host, &shape, arguments);
-    let ([sent_layout, received_layout], mut sent, mut received) =
-        (&mut description.layouts, None, None);
+    let ([sent_layout, received_layout], mut sent, mut received) = (&mut [None, None], None, None);
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(base) = send {
@@ -93,8 +92,7 @@ pub unsafe fn describe(
             ));
         }
     }
-    operands.input.base = send.or(recv).unwrap_or_default().cast();
-    operands.output.base = recv.or(send).unwrap_or_default().cast();
+    *operands = operands_at(send, recv);
     let (mut input, mut output) = (view_of(sent, sent_layout), view_of(received, received_layout));
     if devices::are_in_use() {
         (input, output) = find_devices(host, [input, output], operands, &mut kept.sites)
@@ -103,23 +101,13 @@ pub unsafe fn describe(
             })?
             .into();
     }
-    let reduction = reduction.map(|it| (it.kind, it.basic, it.element_bytes));
-    let (has_both, may_have_room) =
-        (send.is_some() && recv.is_some(), collective.shared_size() == SharedSize::Nothing);
-    let elements = Elements { unit: 1, reduction, may_have_room, are_typed: false };
-    let mut described =
-        match rondel_progress::describe(&shape, (input, output), placement, elements) {
-            Ok(described) => described,
-            // With both buffers, all that can be wrong is that their sizes do not match.
-            Err(cause) => {
-                return Err(Invalid::new(
-                    if has_both { host.err_truncate } else { host.err_arg },
-                    &*cause,
-                ));
-            }
-        };
-    described.lay_out(sent_layout.take(), received_layout.take());
-    std::mem::forget(std::mem::replace(description, described));
+    let (has_both, elements) = (send.is_some() && recv.is_some(), elements(collective, reduction));
+    let views = (input, output);
+    if let Err(cause) = rondel_progress::describe(&shape, views, placement, elements, description) {
+        // With both buffers, all that can be wrong is that their sizes do not match.
+        return Err(Invalid::new(if has_both { host.err_truncate } else { host.err_arg }, &*cause));
+    }
+    description.lay_out(sent_layout.take(), received_layout.take());
     let (send, recv) = (arguments.input.base, arguments.output.base);
     if has_both {
         let distance = Distance::between(send, recv);
@@ -133,6 +121,56 @@ pub unsafe fn describe(
         }
     }
     Ok(())
+}
+
+/// Describes a call that is right, and whose buffers are [plain](plain_contents), apart or in place, and
+/// on the host. Most calls are, and with nothing to own their description stays in registers.
+#[inline(always)]
+pub fn describe_plain<'a>(
+    host: &Host,
+    find: impl Fn(Handle) -> Option<&'a Type> + Copy,
+    context: &Context,
+    arguments: &Arguments,
+    reduction: Option<Reduction>,
+    description: &mut Description,
+) -> Option<Operands> {
+    let shape = context.shape(description.collective, arguments.root as usize);
+    check_shape(&shape).ok().filter(|()| !devices::are_in_use())?;
+    let ((send, recv), placement) = buffers_in_use(host, &shape, arguments);
+    let is_buffer = |base: *mut c_void| !base.is_null() && base.addr() != host.in_place;
+    let (mut sent, mut received) = (None, None);
+    if let Some(base) = send {
+        let blocks = is_buffer(base).then_some(shape.input_blocks(1))?;
+        sent = Some(plain_contents(find, &arguments.input.blocks, blocks)?);
+    }
+    if let Some(base) = recv {
+        let blocks = is_buffer(base).then_some(shape.output_blocks(1))?;
+        received = Some(plain_contents(find, &arguments.output.blocks, blocks)?);
+    }
+    let views = (view_of(sent, &None), view_of(received, &None));
+    let elements = elements(shape.collective, reduction);
+    rondel_progress::describe(&shape, views, placement, elements, description).ok()?;
+    let (input, output) = (arguments.input.base, arguments.output.base);
+    let is_suspect = match (sent, received) {
+        (Some(sent), Some(received)) => {
+            sent.1 != received.1 || bounds_meet(description, Distance::between(input, output))
+        }
+        _ => input == output && placement == Placement::InPlace,
+    };
+    (!is_suspect).then_some(operands_at(send, recv))
+}
+
+#[inline(always)]
+fn elements(collective: Collective, reduction: Option<Reduction>) -> Elements {
+    let reduction = reduction.map(|it| (it.kind, it.basic, it.element_bytes));
+    let may_have_room = collective.shared_size() == SharedSize::Nothing;
+    Elements { unit: 1, reduction, may_have_room, are_typed: false }
+}
+
+#[inline(always)]
+fn operands_at(send: Base, recv: Base) -> Operands {
+    let memory = |base: Base| Memory { base: base.unwrap_or_default().cast(), site: None };
+    Operands { input: memory(send.or(recv)), output: memory(recv.or(send)), ..Operands::default() }
 }
 
 #[inline(always)]

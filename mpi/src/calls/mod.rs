@@ -23,7 +23,7 @@ macro_rules! export {
             unsafe extern "C" fn exported($($argument: $type,)* comm: Handle $(, $extra: $extra_type)*) -> c_int {
                 // SAFETY: MPI's rules; the host gets the program's own arguments.
                 unsafe {
-                    serve::<{ Collective::$collective as usize }>($form, comm, &$arguments)
+                    serve::<{ Collective::$collective as usize }>($form, comm, $arguments)
                         .unwrap_or_else(|| pmpi!(named $name, ($($argument,)* comm $(, $extra)*)))
                 }
             }

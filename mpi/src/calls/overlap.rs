@@ -9,7 +9,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use rondel_progress::Description;
-use rondel_schedule::{Layout, LayoutBlock, Neighbors, Shape};
+use rondel_schedule::{LayoutBlock, Neighbors, Shape};
 
 use crate::blocks::{blocks_in_use, layout_of};
 
@@ -28,8 +28,8 @@ impl Distance {
 #[inline(always)]
 pub fn bounds_meet(description: &Description, distance: Distance) -> bool {
     let Description { input_bytes, output_bytes, layouts: [input, output], .. } = description;
-    let input = input.as_ref().map_or(0..*input_bytes as isize, Layout::bounds);
-    let output = output.as_ref().map_or(0..*output_bytes as isize, Layout::bounds);
+    let input = if let Some(it) = input { it.bounds() } else { 0..*input_bytes as isize };
+    let output = if let Some(it) = output { it.bounds() } else { 0..*output_bytes as isize };
     let first = output.start.wrapping_sub(input.end).wrapping_add(1) as usize;
     let past = output.end.wrapping_sub(input.start) as usize;
     *input_bytes > 0

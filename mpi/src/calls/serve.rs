@@ -1,12 +1,15 @@
 //! Serving one collective call, in any of its forms.
 
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 
-use rondel_progress::{CallError, CallKind, Cause, Description, Disagreement, Operator, Relay};
+use rondel_progress::{
+    CallError, CallKind, Cause, Description, Disagreement, Operands, Operator, Relay, Start,
+};
 use rondel_schedule::Collective;
 
 use super::arguments::Arguments;
-use super::describe::{Call, describe};
+use super::describe::{Call, describe, describe_plain};
 use crate::communicators::{Communicator, Twin};
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles, SUCCESS};
@@ -14,7 +17,8 @@ use crate::job::{Job, serving_job};
 use crate::mistakes::warn_of_difference;
 use crate::operators::Reduction;
 use crate::report;
-use crate::requests::{Persistent, Request, State};
+use crate::requests::{Kept, Persistent, Request, State};
+use crate::snapshot::Snapshot;
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -35,43 +39,89 @@ impl Form {
 }
 
 /// Serves a call of the collective with this number and gives its error code, or `None` to pass it on.
-/// Each collective has a copy, in which most of the checks fold away.
+/// Each export has a copy, in which most of the checks fold away.
 ///
 /// # Safety
 /// MPI's rules hold for the arguments.
-#[inline(never)]
+#[inline(always)]
 pub unsafe fn serve<const COLLECTIVE: usize>(
     form: Form,
     comm: Handle,
-    arguments: &Arguments,
+    arguments: Arguments,
 ) -> Option<c_int> {
     let Some(job) = serving_job() else {
         report::count_passed_on("MPI was not initialised through MPI_Init");
         return None;
     };
     // SAFETY: the caller's promise.
-    let code = match unsafe {
-        try_to_serve(job, const { Collective::ALL[COLLECTIVE] }, form, comm, arguments)
-    } {
-        Ok(code) => code,
-        // SAFETY: the caller's promise.
-        Err(reason) => return unsafe { pass_on(job, reason, form, comm) },
+    let code = unsafe {
+        match serve_plain(job, const { Collective::ALL[COLLECTIVE] }, form, comm, &arguments) {
+            Some(code) => code,
+            None => match serve_any::<COLLECTIVE>(job, form, comm, &{ arguments }) {
+                Ok(code) => code,
+                Err(reason) => return pass_on(job, reason, form, comm),
+            },
+        }
     };
     job.note_call();
     report::count_served(job.host.has_threads);
     Some(code)
 }
 
+/// Serves a call that [owns nothing](describe_plain) and has its program, or does nothing.
+///
 /// # Safety
 /// As for [`serve`].
 #[inline(always)]
-unsafe fn try_to_serve(
-    job: &'static Job,
+unsafe fn serve_plain(
+    job: &Job,
     collective: Collective,
     form: Form,
     comm: Handle,
     arguments: &Arguments,
+) -> Option<c_int> {
+    let handle = match form {
+        _ if collective.varying_buffers() != [false; 2] => return None,
+        Form::Blocking => None,
+        Form::Nonblocking(handle) if !handle.0.is_null() => Some(handle),
+        _ => return None,
+    };
+    let (host, (operator, datatype)) = (&job.host, arguments.operator);
+    let (mut reduced, mut reduction) = (None, None);
+    if collective.reduces() {
+        let of = *reduced.insert(job.types.usual(host.id(datatype))?);
+        reduction = Some(job.operators.usual(host, operator, of)?);
+    }
+    let communicator = job.communicators.find(host, comm).ok()?;
+    let (channel, context) = (communicator.channel(), communicator.channel().context());
+    let description = &mut *ManuallyDrop::new(Description::empty(collective));
+    let operands = describe_plain(
+        host,
+        #[inline(always)]
+        move |it| if reduced.is_some() { reduced } else { job.types.usual(host.id(it)) },
+        context,
+        arguments,
+        reduction,
+        description,
+    )?;
+    let prepared = channel.prepare_known(description)?;
+    if context.opaque_algorithm(description).is_some() {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    Some(unsafe { start(job, handle, &communicator, &prepared, &operands, None) })
+}
+
+/// # Safety
+/// As for [`serve`].
+#[inline(never)]
+unsafe fn serve_any<const COLLECTIVE: usize>(
+    job: &'static Job,
+    form: Form,
+    comm: Handle,
+    arguments: &Arguments,
 ) -> Result<c_int, &'static str> {
+    let collective = const { Collective::ALL[COLLECTIVE] };
     let (host, is_blocking) = (&job.host, matches!(form, Form::Blocking));
     let (communicator, types) = (job.communicators.find(host, comm)?, job.types.for_call(host));
     macro_rules! or_refuse {
@@ -117,10 +167,10 @@ unsafe fn try_to_serve(
         }
         Some(_) => {
             let of = or_refuse!(types.find(arguments.operator.1));
-            let make = || job.operators.by_host(host, arguments.operator, of, is_blocking);
+            let made = job.operators.by_host(host, arguments.operator, of, is_blocking);
             operands.operator = match is_blocking {
-                true => on_stack.get_or_insert_with(make).operator(),
-                false => kept.by_host.insert(Box::new(make())).operator(),
+                true => on_stack.insert(made).operator(),
+                false => kept.by_host.insert(Box::new(made)).operator(),
             };
         }
         None => {}
@@ -134,9 +184,14 @@ unsafe fn try_to_serve(
     // SAFETY: the caller's promise.
     let code = unsafe {
         match form {
-            Form::Blocking => run(job, &communicator, &call),
-            Form::Nonblocking(handle) => start(job, handle, &communicator, &mut call),
             Form::Persistent(handle) => persist(job, handle, &communicator, &mut call),
+            _ => match communicator.channel().prepare(description) {
+                Ok(prepared) => {
+                    kept.snapshot.iter().for_each(|it| Snapshot::take(it));
+                    start(job, form.request(), &communicator, &prepared, operands, Some(kept))
+                }
+                Err(error) => fail(job, form.request(), &communicator, error),
+            },
         }
     };
     // Dropping it takes a call of its own.
@@ -175,52 +230,37 @@ fn hand_over(form: Form, to: &Communicator, description: &Description, host: u32
     own.as_ref().unwrap_or(to.channel()).skip(description, host);
 }
 
+/// Starts a call, and waits for it unless there is a `handle` for its request.
+///
 /// # Safety
 /// The call was prepared from arguments that keep MPI's rules, by which its buffers stay until it has
-/// ended, and what is kept is its own.
-#[inline(never)]
-unsafe fn run(job: &Job, on: &Twin, Call { description, operands, kept }: &Call) -> c_int {
-    // SAFETY: the caller's promise, and the call has yet to start.
-    let outcome = unsafe {
-        kept.take_snapshot();
-        match on.channel().prepare(description) {
-            Ok(start) => job.engine.run(&start, *operands),
-            Err(error) => Err(error),
-        }
-    };
-    outcome.map_or_else(|it| fail(job, on, it), |()| SUCCESS)
-}
-
-/// # Safety
-/// As for [`run`], and `handle` can be written.
+/// ended. What is kept is its own, and `handle` can be written.
 #[inline(never)]
 unsafe fn start(
     job: &Job,
-    handle: Handles,
+    handle: Option<Handles>,
     on: &Twin,
-    Call { description, operands, kept }: &mut Call,
+    prepared: &Start<'_>,
+    operands: &Operands,
+    kept: Option<&mut Kept>,
 ) -> c_int {
     // SAFETY: the caller's promise, and the request keeps what is kept.
-    unsafe {
-        kept.take_snapshot();
-        let started = match on.channel().prepare(description) {
-            Ok(start) => job.engine.start_unless_quick(&start, *operands),
-            Err(error) => Err(error),
-        };
-        match started {
-            Ok(None) => job.requests.issue(&job.host, handle, None),
-            Ok(Some(ticket)) => {
-                let (state, _kept) = (State::Started(ticket), std::mem::take(kept));
-                let request = Request { communicator: on.clone(), state, persistent: None, _kept };
-                job.requests.issue(&job.host, handle, Some(request));
-            }
-            Err(error) => {
-                job.host.write(handle, 0, job.host.request_null);
-                return fail(job, on, error);
-            }
+    let outcome = unsafe {
+        match handle {
+            None => job.engine.run(prepared, *operands),
+            Some(handle) => job.engine.start_unless_quick(prepared, *operands).map(|pending| {
+                let request = pending.map(|ticket| Request {
+                    communicator: on.clone(),
+                    state: State::Started(ticket),
+                    persistent: None,
+                    _kept: kept.map(std::mem::take).unwrap_or_default(),
+                });
+                job.requests.issue(&job.host, handle, request)
+            }),
         }
-    }
-    SUCCESS
+    };
+    // SAFETY: the caller's promise.
+    outcome.map_or_else(|it| unsafe { fail(job, handle, on, it) }, |()| SUCCESS)
 }
 
 /// # Safety
@@ -233,11 +273,10 @@ unsafe fn persist(
     Call { description, operands, kept }: &mut Call,
 ) -> c_int {
     let channel = on.channel().for_persistent(description.kind());
-    // SAFETY: the caller's promise.
-    unsafe { job.host.write(handle, 0, job.host.request_null) };
     let bound = match rondel_progress::Persistent::new(channel, description) {
         Ok(bound) => bound,
-        Err(error) => return fail(job, on, error),
+        // SAFETY: the caller's promise.
+        Err(error) => return unsafe { fail(job, Some(handle), on, error) },
     };
     let (snapshot, sites) = (kept.snapshot.take(), std::mem::take(&mut kept.sites));
     let persistent = Persistent {
@@ -254,9 +293,13 @@ unsafe fn persist(
     SUCCESS
 }
 
+/// # Safety
+/// `handle` can be written.
 #[cold]
-fn fail(job: &Job, communicator: &Communicator, failure: Box<CallError>) -> c_int {
-    job.raise(communicator, job.code_of(&failure))
+unsafe fn fail(job: &Job, handle: Option<Handles>, on: &Twin, failure: Box<CallError>) -> c_int {
+    // SAFETY: the caller's promise.
+    handle.inspect(|&it| unsafe { job.host.write(it, 0, job.host.request_null) });
+    job.raise(on, job.code_of(&failure))
 }
 
 /// Fails a call whose arguments are wrong, here and on the other ranks.

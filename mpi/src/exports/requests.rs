@@ -124,9 +124,7 @@ pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
         if let Some(snapshot) = snapshot {
             snapshot.take();
         }
-        bound
-            .prepare(description)
-            .and_then(|(engine, start)| engine.start_unless_quick(&start, *operands))
+        job.engine.start_unless_quick(&bound.prepare_again(description), *operands)
     };
     let pending = started.map_err(|it| Failed(communicator_of(job, index), job.code_of(&it)))?;
     job.requests.activate(index, State::of_start(pending));

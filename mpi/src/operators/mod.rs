@@ -83,6 +83,9 @@ impl Operators {
     /// raises the error, or applies an extension of its own.
     #[inline(always)]
     pub fn find(&self, host: &Host, op: Handle, of: &Type) -> Result<Option<Reduction>, Invalid> {
+        if let found @ Some(_) = self.usual(host, op, of) {
+            return Ok(found);
+        }
         let id = host.id(op);
         let known = &self.predefined[place_of(id, self.multiplier)];
         let by_host =
@@ -91,18 +94,27 @@ impl Operators {
             return users_kind(host, id).map(|kind| Some(by_host(kind)));
         }
         let kind = OperatorKind::Builtin(known.builtin);
-        let with = |basic, kernel, element_bytes| Reduction { kind, basic, element_bytes, kernel };
-        if let Some(Scalar::Basic(basic)) = of.scalar {
-            return Ok(known.by_basic[basic as usize].map(|it| with(Some(basic), Some(it.0), it.1)));
-        }
         Ok(match of.scalar {
-            None => None,
+            None | Some(Scalar::Basic(_)) => None,
             Some(scalar) => match extended::kernel(known.builtin, scalar) {
-                Some((kernel, bytes)) => Some(with(None, Some(kernel), bytes)),
+                Some((kernel, element_bytes)) => {
+                    Some(Reduction { kind, basic: None, element_bytes, kernel: Some(kernel) })
+                }
                 None => (of.is_predefined() && extended::is_for_the_host(known.builtin, scalar))
                     .then(|| by_host(kind)),
             },
         })
+    }
+
+    /// The same for a predefined operator on a basic type.
+    #[inline(always)]
+    pub fn usual(&self, host: &Host, op: Handle, of: &Type) -> Option<Reduction> {
+        let (id, Some(Scalar::Basic(basic))) = (host.id(op), of.scalar) else { return None };
+        let known =
+            Some(&self.predefined[place_of(id, self.multiplier)]).filter(|it| it.id == id)?;
+        let (kernel, element_bytes) = known.by_basic[basic as usize]?;
+        let kind = OperatorKind::Builtin(known.builtin);
+        Some(Reduction { kind, basic: Some(basic), element_bytes, kernel: Some(kernel) })
     }
 
     /// What runs a reduction that has no kernel. It holds both handles if the program could free

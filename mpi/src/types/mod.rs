@@ -123,6 +123,12 @@ impl Types {
         }
     }
 
+    /// A predefined type, if it is in its first place.
+    #[inline(always)]
+    pub fn usual(&self, id: usize) -> Option<&Type> {
+        self.predefined[place_of(id)].get().filter(|it| it.0 == id).map(|it| &*it.1)
+    }
+
     /// The places of `predefined` at which to look for `id`, in order.
     fn places(&self, id: usize) -> impl Iterator<Item = &OnceLock<(usize, Counted<Type>)>> {
         (0..PLACES).map(move |step| &self.predefined[(place_of(id) + step) % PLACES])
@@ -173,7 +179,10 @@ impl Types {
         }
         let mut recipe = Recipe::new(combiner, lens);
         recipe.read(id);
-        self.recall(&recipe).map_or_else(|| self.follow(host, id, recipe, depth), Ok)
+        match self.recall(&recipe) {
+            Some(known) => Ok(known),
+            None => self.follow(host, id, recipe, depth),
+        }
     }
 
     /// Translates a type that is new, or has derived parts.
@@ -218,9 +227,9 @@ impl CallTypes<'_> {
     #[inline(always)]
     pub fn usual(&self, handle: Handle) -> Option<&Type> {
         let id = self.host.id(handle);
-        match self.types.predefined[place_of(id)].get() {
-            Some((known, of)) if *known == id => Some(of),
-            _ => self.first.get().filter(|it| it.0 == id).map(|it| &*it.1),
+        match self.types.usual(id) {
+            None => self.first.get().filter(|it| it.0 == id).map(|it| &*it.1),
+            found => found,
         }
     }
 

@@ -188,11 +188,7 @@ impl<'a> Side<'a> {
 /// Sizes are mostly powers of two, and a division takes as long as the rest of the checks.
 #[inline(always)]
 fn divides(unit: usize, bytes: usize) -> bool {
-    if unit & unit.wrapping_sub(1) == 0 {
-        bytes & unit.wrapping_sub(1) == 0
-    } else {
-        bytes.is_multiple_of(unit)
-    }
+    (bytes | unit) & unit.wrapping_sub(1) == 0 || bytes.is_multiple_of(unit)
 }
 
 #[inline(always)]
@@ -233,15 +229,16 @@ pub struct Elements {
     pub are_typed: bool,
 }
 
-/// Describes a call from the views of the buffers that it [accesses]. The result has yet to be
-/// [given their layouts](Description::lay_out).
+/// Describes a call from the views of the buffers that it [accesses]. It fills in an
+/// [empty](Description::empty) description, but for [their layouts](Description::lay_out).
 #[inline(always)]
 pub fn describe(
     shape: &Shape,
     (input, output): (Option<View<&Layout>>, Option<View<&Layout>>),
     placement: Placement,
     Elements { unit, reduction, may_have_room, are_typed }: Elements,
-) -> Result<Description, Invalid> {
+    described: &mut Description,
+) -> Result<(), Invalid> {
     let Shape { collective, rank, root, .. } = *shape;
     let (input, output) = (Side::new(shape, 0, input), Side::new(shape, 1, output));
     let grain = if let Some((_, _, grain)) = reduction { grain } else { 1 };
@@ -285,21 +282,11 @@ pub fn describe(
         (Placement::Apart, _) => Staged::new(are_staged.0, are_staged.1),
         (_, is_either) => Staged::new(is_either, is_either),
     };
-    Ok(Description {
-        collective,
-        pair: None,
-        placement,
-        staged,
-        root: root as u32,
-        operator,
-        basic,
-        stage: 0,
-        element_bytes: grain,
-        input_bytes,
-        output_bytes,
-        shared_bytes,
-        layouts: [None, None],
-    })
+    (described.placement, described.staged, described.root) = (placement, staged, root as u32);
+    (described.operator, described.basic, described.element_bytes) = (operator, basic, grain);
+    (described.input_bytes, described.output_bytes) = (input_bytes, output_bytes);
+    described.shared_bytes = shared_bytes;
+    Ok(())
 }
 
 /// The type that ranks must agree on for data that is only moved. Bytes go with any.

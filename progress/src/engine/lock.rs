@@ -155,11 +155,16 @@ impl<T: Sleep> Shared<T> {
         self.try_lock().map(|guard| Entered { shared: self, guard: Some(guard) })
     }
 
-    /// Takes the lock. In an operator or a sequel, for which a call waits, it panics instead.
+    /// Runs `visit` under the lock. In an operator or a sequel, for which a call waits, it panics instead.
     #[inline(always)]
-    pub fn enter(&self) -> Entered<'_, T> {
+    pub fn with<R>(&self, visit: impl FnOnce(&mut Entered<'_, T>) -> R) -> R {
         refuse_calls_from_calls(false);
-        Entered { shared: self, guard: Some(self.try_lock().unwrap_or_else(|| self.contend(true))) }
+        let guard = Some(self.try_lock().unwrap_or_else(|| self.contend(true)));
+        let mut engine = Entered { shared: self, guard };
+        let result = visit(&mut engine);
+        engine.let_go();
+        std::mem::forget(engine);
+        result
     }
 
     /// Takes the lock for a call in flight, so it must not panic (rule 5). An operator gets this far
@@ -291,22 +296,24 @@ impl<'a, T: Sleep> Entered<'a, T> {
     }
 
     /// Gives up the lock, and keeps rules 1, 3, 4 and 6.
-    #[inline(always)]
     pub fn exit(mut self) {
-        self.let_go();
+        self.release();
         std::mem::forget(self);
     }
 
+    /// What `release` comes to when nothing is owed but a flush.
     #[inline(always)]
     fn let_go(&mut self) {
         let State { bell, sleeper, endpoint, .. } = self.state_mut();
-        if bell.helper() == Helper::Absent {
+        let (helper, is_owed) = (bell.helper(), sleeper.is_none() || endpoint.has_notices());
+        if is_owed || (helper == Helper::Parked && endpoint.is_busy()) {
+            return self.release();
+        } else if helper != Helper::Looking {
             endpoint.transport().flush();
         }
-        if bell.helper() == Helper::Parked || sleeper.is_none() || endpoint.has_notices() {
-            return self.release();
+        if let Some(guard) = self.guard.take() {
+            drop(guard);
         }
-        drop(self.guard.take());
     }
 
     fn relock(&mut self) {
@@ -314,7 +321,7 @@ impl<'a, T: Sleep> Entered<'a, T> {
     }
 
     /// Does what is owed, lets go of the lock, and sees to the notices.
-    #[inline(never)]
+    #[cold]
     fn release(&mut self) {
         loop {
             // Rules 3, 4 and 6, for when the helper will not look in soon.

@@ -18,6 +18,7 @@ mod lock;
 mod pace;
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -120,10 +121,7 @@ impl<T: Sleep> Engine<T> {
         visit: impl FnOnce(&mut Entered<'_, T>) -> R,
     ) -> Result<R, Box<CallError>> {
         self.check_process()?;
-        let mut engine = self.0.enter();
-        let result = visit(&mut engine);
-        engine.exit();
-        Ok(result)
+        Ok(self.0.with(visit))
     }
 
     /// Runs `visit`, which must be quick, under the lock. It fails in a forked child.
@@ -151,12 +149,15 @@ impl<T: Sleep> Engine<T> {
         if let Err(error) = self.check_process() {
             return Err((error, cargo));
         }
-        let mut engine = self.0.enter();
-        // SAFETY: the caller's promise.
-        let started = unsafe { engine.start(start, cargo, locate) };
-        note_start(&mut engine, start.description);
-        engine.exit();
-        started
+        self.0.with(
+            #[inline(always)]
+            |engine| {
+                // SAFETY: the caller's promise.
+                let started = unsafe { engine.start(start, cargo, locate) };
+                note_start(engine, start.description);
+                started
+            },
+        )
     }
 
     /// Starts a call with no cargo, and gives its ticket unless it has succeeded already.
@@ -169,22 +170,24 @@ impl<T: Sleep> Engine<T> {
         start: &Start<'_>,
         operands: Operands,
     ) -> Result<Option<Ticket>, Box<CallError>> {
-        self.check_process()?;
-        let mut engine = self.0.enter();
-        // SAFETY: the caller's promise.
-        let pending = match unsafe { engine.start(start, (), |()| operands) } {
-            Ok(ticket) => {
+        self.entered(
+            #[inline(always)]
+            |engine| {
+                // SAFETY: the caller's promise.
+                let ticket =
+                    unsafe { engine.start(start, (), |()| operands) }.map_err(|it| it.0)?;
                 // What a late rank needs has often come already.
-                if !engine.has_ended(ticket) {
-                    engine.glance();
+                if (engine.has_ended(ticket) || engine.glance())
+                    && !engine.has_backlog()
+                    && engine.forget_if_succeeded(ticket)
+                {
+                    engine.tick_after(ticket);
+                    return Ok(None);
                 }
-                Ok(if engine.forget_if_succeeded(ticket) { None } else { Some(ticket) })
-            }
-            Err((error, ())) => Err(error),
-        };
-        note_start(&mut engine, start.description);
-        engine.exit();
-        pending
+                note_start(engine, start.description);
+                Ok(Some(ticket))
+            },
+        )?
     }
 
     /// Starts a call and waits for it.
@@ -218,12 +221,14 @@ impl<T: Sleep> Engine<T> {
             // SAFETY: the caller's promise.
             return (unsafe { self.0.salvage(ticket) }, Err(error));
         }
-        let mut engine = self.0.enter();
-        wait_for(&mut engine, ticket, None);
-        // SAFETY: the caller's promise.
-        let collected = unsafe { engine.collect(ticket) };
-        engine.exit();
-        collected
+        self.0.with(
+            #[inline(always)]
+            |engine| {
+                wait_for(engine, ticket, None);
+                // SAFETY: the caller's promise.
+                unsafe { engine.collect(ticket) }
+            },
+        )
     }
 
     /// Waits for a call unless it has been collected, and drops its cargo.
@@ -296,6 +301,20 @@ impl<T: Sleep> Engine<T> {
     /// Lets a call run to its end with nobody to collect it. Its cargo is dropped then.
     pub fn detach(&self, ticket: Ticket) {
         let _ = self.with(|endpoint| endpoint.calls_mut().detach(ticket));
+    }
+
+    /// The same for a call that has no cargo, and gets `cargo` now.
+    ///
+    /// # Safety
+    /// The call was started here with none, and is uncollected.
+    pub unsafe fn detach_with<C: Send + 'static>(&self, ticket: Ticket, cargo: C) {
+        // If the engine cannot be entered, the call may be using it yet.
+        let cargo = ManuallyDrop::new(cargo);
+        let _ = self.with(|endpoint| {
+            // SAFETY: the caller's promise.
+            unsafe { endpoint.calls_mut().give_cargo(ticket, ManuallyDrop::into_inner(cargo)) };
+            endpoint.calls_mut().detach(ticket);
+        });
     }
 
     /// Finishes the pending calls, which peers may need, then leaves the job and stops the helper.

@@ -34,8 +34,8 @@ pub type Counters = [i32; COUNTERS_AT_ONCE];
 pub struct Program {
     number: usize,
     signature: u64,
-    /// The shared sizes that it serves.
-    sizes: RangeInclusive<usize>,
+    /// The least and the greatest shared size that it serves.
+    sizes: [usize; 2],
     print: Fingerprint,
     /// Whether the shared size is all that a call adds to that.
     is_print_plain: bool,
@@ -68,7 +68,7 @@ impl Program {
             number: BOUND.fetch_add(1, Relaxed),
             is_print_plain: Fingerprint::is_plain(description),
             signature: description.signature(),
-            sizes,
+            sizes: sizes.into_inner().into(),
             print: Fingerprint::of_signature(description, algorithm),
             ops: ops.into(),
             counters: counters.as_chunks().0.into(),
@@ -84,8 +84,8 @@ impl Program {
     /// Whether it was bound for calls like this one.
     #[inline(always)]
     pub fn serves(&self, description: &Description) -> bool {
-        self.signature == description.signature()
-            && (*self.sizes.start()..=*self.sizes.end()).contains(&description.shared_bytes)
+        let size = description.shared_bytes;
+        self.signature == description.signature() && self.sizes[0] <= size && size <= self.sizes[1]
     }
 
     /// Counts the programs of the process.

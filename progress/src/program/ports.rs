@@ -25,6 +25,20 @@ pub enum Port {
     ScratchBlocks { whole: u32, side: u8, model: Region, region: Region },
 }
 
+impl Port {
+    /// The caller's buffer that it lies in, or takes its sizes from.
+    pub fn side(&self) -> usize {
+        match *self {
+            Self::Nothing => 0,
+            Self::Scratch { side, .. }
+            | Self::Whole { side }
+            | Self::Run { side, .. }
+            | Self::Blocks { side, .. }
+            | Self::ScratchBlocks { side, .. } => side.into(),
+        }
+    }
+}
+
 /// Two ports that a run has to find equally long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SizeCheck {
@@ -51,11 +65,15 @@ impl SizeCheck {
     }
 }
 
+/// A port and, if it is a [`Port::Run`], its blocks.
+pub type Part = (u32, Option<[u32; 2]>);
+
 #[derive(Debug)]
 pub struct Ports {
     ports: Box<[Port]>,
-    /// Those that are only some blocks of a buffer, in order.
-    parts: Box<[u32]>,
+    /// For each side, the ports that are only some blocks of a buffer.
+    parts: [Box<[Part]>; 2],
+    has_parts: bool,
     checks: Box<[SizeCheck]>,
     /// How many blocks the input and the output have.
     blocks: [usize; 2],
@@ -69,9 +87,12 @@ impl Ports {
         &self.ports
     }
 
-    #[inline]
-    pub fn parts(&self) -> &[u32] {
-        &self.parts
+    pub fn parts(&self, side: usize) -> &[Part] {
+        &self.parts[side]
+    }
+
+    pub fn has_parts(&self) -> bool {
+        self.has_parts
     }
 
     #[inline]
@@ -88,19 +109,6 @@ impl Ports {
     #[inline]
     pub fn is_used_whole(&self, side: usize) -> bool {
         self.used_whole[side]
-    }
-
-    /// The caller's buffer that `port` lies in, or takes its sizes from.
-    #[inline]
-    pub fn side_of(&self, port: u32) -> usize {
-        match self.ports[port as usize] {
-            Port::Nothing => 0,
-            Port::Scratch { side, .. }
-            | Port::Whole { side }
-            | Port::Run { side, .. }
-            | Port::Blocks { side, .. }
-            | Port::ScratchBlocks { side, .. } => side.into(),
-        }
     }
 
     /// The blocks of `region`, in order.
@@ -200,18 +208,20 @@ impl<'a> PortsBuilder<'a> {
     pub fn finish(mut self) -> Ports {
         let mut seen = FxHashSet::default();
         self.checks.retain(|&check| seen.insert(check));
-        let is_part = |&it: &u32| !matches!(self.ports[it as usize], Port::Scratch { .. });
-        let parts = (NOTHING + 1..self.ports.len() as u32).filter(is_part).collect();
+        let parts = [0, 1].map(|side| {
+            let ports = (0..).zip(&self.ports).skip(NOTHING as usize + 1);
+            let parts = ports.filter(|it| it.1.side() == side).filter_map(|it| match *it.1 {
+                Port::Scratch { .. } => None,
+                Port::Run { first, end, .. } => Some((it.0, Some([first, end]))),
+                _ => Some((it.0, None)),
+            });
+            parts.collect::<Box<_>>()
+        });
+        let has_parts = parts.iter().any(|it| !it.is_empty());
         let used_whole = [0, 1].map(|side| self.known.values().any(|&port| port == side));
         let (ports, checks) = (self.ports.into(), self.checks.into());
-        Ports {
-            ports,
-            parts,
-            used_whole,
-            checks,
-            blocks: self.blocks,
-            buffers: self.plan.buffers.clone(),
-        }
+        let (blocks, buffers) = (self.blocks, self.plan.buffers.clone());
+        Ports { ports, parts, has_parts, used_whole, checks, blocks, buffers }
     }
 
     fn used(&mut self, region: &Region, is_written: bool, is_shared: bool) -> Fallible<u32> {

@@ -10,7 +10,6 @@ use std::time::Instant;
 
 use rondel_transport::Transport;
 
-use super::cargo::Cargo;
 use super::links::Links;
 use super::matcher::Matcher;
 use super::notice::{Event, Notice};
@@ -22,7 +21,7 @@ use super::streams::{Stream, Streams};
 use super::table::Table;
 use super::timeline::Recorder;
 use crate::description::{CallKind, Description};
-use crate::error::{CallError, Cause, Fallible, Outcome};
+use crate::error::{CallError, Cause, Fallible};
 use crate::fingerprint::Fingerprint;
 use crate::group::Group;
 use crate::header::{CallKey, Header, Kind, Role};
@@ -135,7 +134,7 @@ impl<T: Transport> Calls<T> {
     /// `locate` is called once the cargo has moved for the last time.
     ///
     /// # Safety
-    /// As for [`Cargo::load`].
+    /// As for [`Cargo::load`](super::Cargo::load).
     #[inline(always)]
     pub unsafe fn load<C: Send>(
         &mut self,
@@ -151,6 +150,13 @@ impl<T: Transport> Calls<T> {
         run.set_operands(operands);
         run.note_float_mode(description);
         ticket
+    }
+
+    /// # Safety
+    /// The call has no cargo, and is uncollected.
+    pub unsafe fn give_cargo<C: Send + 'static>(&mut self, ticket: Ticket, cargo: C) {
+        // SAFETY: it borrows nothing.
+        unsafe { self.table[ticket.slot()].cargo().load(cargo) };
     }
 
     /// The run with this key, unless it has ended.
@@ -216,7 +222,7 @@ impl<T: Transport> Calls<T> {
         with: &mut Resources<T>,
         ended: &mut u64,
     ) -> bool {
-        matcher.remove(run, run.ticket().slot());
+        matcher.remove(run);
         *ended += 1;
         with.end(run)
     }
@@ -250,9 +256,9 @@ impl<T: Transport> Calls<T> {
             self.with.notices.push(Notice::Wake(waker));
         }
         if run.swap_detached(false) {
-            let ticket = run.ticket();
-            let (cargo, outcome) = self.collect(ticket, Cargo::take_to_drop).expect("it is there");
-            let error = outcome.err();
+            let (ticket, cargo, error) =
+                (run.ticket(), run.cargo().take_to_drop(), run.take_outcome().err());
+            self.table.release(ticket);
             self.events.extend(error.clone().map(Event::Orphaned));
             self.with.notices.push(Notice::Orphan(cargo, error));
         }
@@ -339,15 +345,10 @@ impl<T: Transport> Calls<T> {
         (error, is_kept)
     }
 
-    /// Frees a call that has ended, once `take` has emptied its cargo. Gives `None` if it is gone.
+    /// Frees the run of a call that has ended, and gives it to be emptied, unless it is gone.
     #[inline(always)]
-    pub fn collect<R>(
-        &mut self,
-        ticket: Ticket,
-        take: impl FnOnce(&mut Cargo) -> R,
-    ) -> Option<(R, Outcome)> {
-        let run = self.table.release(ticket)?;
-        Some((take(run.cargo()), run.take_outcome()))
+    pub fn release(&mut self, ticket: Ticket) -> Option<&mut Run> {
+        self.table.release(ticket)
     }
 
     /// The run that `ticket` has or has just had, whatever its state.

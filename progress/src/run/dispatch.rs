@@ -66,9 +66,9 @@ fn meet<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) {
         Some(Meeting::Recv(posted)) => {
             let Some(slot) = matcher.find(posted) else { return };
             let run = &mut table[slot];
-            matcher.remove(run, slot);
+            matcher.remove(run);
             run.name(key, run.communicator(), run.timeout_ms());
-            matcher.insert(key, slot);
+            matcher.insert(run);
         }
         Some(Meeting::Failed(cause)) => {
             let rank = matcher.streams().find(key.stream).map_or(0, |it| it.group().rank());

@@ -73,7 +73,7 @@ pub fn launch<T: Transport>(
     match result {
         Ok(()) if is_usual && is_alone && !run.has_sequel() => match run.are_ops_finished() {
             true => _ = with.end(run),
-            false => matcher.insert(run.key(), slot),
+            false => matcher.insert(run),
         },
         Ok(()) => go_on(calls, slot, others, Ok(()), true),
         Err(cause) => go_on(calls, slot, others, Err(cause), true),
@@ -157,7 +157,7 @@ fn go_on<T: Transport>(
     let (table, matcher, with) = calls.parts();
     let (ticket, key) = (table[slot].ticket(), table[slot].key());
     if is_new {
-        matcher.insert(key, slot);
+        matcher.insert(&table[slot]);
     }
     if is_new && key.role() == Role::Send && !table[slot].are_ops_finished() {
         let peer = key.peer().expect("a send has one");

@@ -72,13 +72,13 @@ impl Matcher {
         Some((key, 0))
     }
 
-    /// Makes the run in `slot` findable.
+    /// Makes `run` findable.
     #[inline(always)]
-    pub fn insert(&mut self, key: CallKey, slot: u32) {
+    pub fn insert(&mut self, run: &Run) {
         if self.newest.slot != NO_SLOT {
             self.age_newest();
         }
-        self.newest = Newest { key, slot };
+        self.newest = Newest { key: run.key(), slot: run.ticket().slot() };
     }
 
     #[inline(never)]
@@ -87,8 +87,8 @@ impl Matcher {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, run: &Run, slot: u32) {
-        if self.newest.slot == slot {
+    pub fn remove(&mut self, run: &Run) {
+        if self.newest.slot == run.ticket().slot() {
             self.newest.slot = NO_SLOT;
         } else {
             self.remove_older(run);

@@ -108,36 +108,37 @@ impl Places {
         let [input, output] = self.places.first_chunk_mut().expect("every program has these");
         *input = Place { start: self.memory[0].base, bytes: description.input_bytes };
         *output = Place { start: self.memory[1].base, bytes: description.output_bytes };
-        match (&description.layouts, ports.parts()) {
-            ([None, None], []) => Ok(()),
+        match (&description.layouts, ports.has_parts()) {
+            ([None, None], false) => Ok(()),
             _ => self.resolve_parts(ports, description),
         }
     }
 
     #[inline(never)]
     fn resolve_parts(&mut self, ports: &Ports, description: &Description) -> Fallible {
-        let cuts = [
-            Cut::new(description, 0, ports.blocks(0))?,
-            Cut::new(description, 1, ports.blocks(1))?,
-        ];
         if !self.stretches.is_empty() {
             self.stretches.clear();
         }
-        for side in
-            (0..2).filter(|&it| description.layouts[it].is_some() && ports.is_used_whole(it))
-        {
-            self.places[side] = self.find(ports, side, description, &cuts[side])?;
+        self.resolve_side(ports, description, 0)?;
+        self.resolve_side(ports, description, 1)
+    }
+
+    #[inline(always)]
+    fn resolve_side(&mut self, ports: &Ports, description: &Description, side: usize) -> Fallible {
+        let is_laid_out = description.layouts[side].is_some();
+        if !is_laid_out && ports.parts(side).is_empty() {
+            return Ok(());
         }
-        for &port in ports.parts() {
-            let (port, side) = (port as usize, ports.side_of(port) & 1);
-            let (cut, base) = (&cuts[side], self.memory[side].base);
-            let run = match ports.all()[port] {
-                Port::Run { first, end, .. } => cut.together(first as usize..end as usize),
-                _ => None,
-            };
-            self.places[port] = match run {
+        let (cut, base) =
+            (Cut::new(description, side, ports.blocks(side))?, self.memory[side].base);
+        if is_laid_out && ports.is_used_whole(side) {
+            self.places[side] = self.find(ports, side, description, cut)?;
+        }
+        for &(port, run) in ports.parts(side) {
+            let run = run.and_then(|[first, end]| cut.together(first as usize..end as usize));
+            self.places[port as usize] = match run {
                 Some((offset, bytes)) => Place { start: base.wrapping_add(offset), bytes },
-                None => self.find(ports, port, description, cut)?,
+                None => self.find(ports, port as usize, description, cut)?,
             };
         }
         Ok(())
@@ -150,9 +151,9 @@ impl Places {
         ports: &Ports,
         index: usize,
         description: &Description,
-        cut: &Cut<'_>,
+        cut: Cut<'_>,
     ) -> Fallible<Place> {
-        let (port, side) = (&ports.all()[index], ports.side_of(index as u32));
+        let (port, side) = (&ports.all()[index], ports.all()[index].side());
         let run = match *port {
             Port::Whole { .. } => Some(0..ports.blocks(side)),
             Port::Run { first, end, .. } => Some(first as usize..end as usize),
@@ -169,7 +170,7 @@ impl Places {
                 ports.runs(&region).try_for_each(&mut add).map(|()| base)
             }
             Port::ScratchBlocks { whole, model, region, .. } => {
-                list.add_scratch(ports, cut, model, region).map(|()| Base::Scratch(whole))
+                list.add_scratch(ports, &cut, model, region).map(|()| Base::Scratch(whole))
             }
             _ => run.into_iter().try_for_each(add).map(|()| base),
         };

@@ -259,7 +259,7 @@ impl Run {
     }
 
     #[inline]
-    pub(super) fn cargo(&mut self) -> &mut Cargo {
+    pub fn cargo(&mut self) -> &mut Cargo {
         &mut self.cargo
     }
 
@@ -347,7 +347,7 @@ impl Run {
     }
 
     #[inline]
-    pub(super) fn take_outcome(&mut self) -> Outcome {
+    pub fn take_outcome(&mut self) -> Outcome {
         self.error.take().map_or(Ok(()), Err)
     }
 

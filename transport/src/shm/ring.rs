@@ -22,6 +22,9 @@ const LINE_BYTES: u32 = 64;
 
 const MOST_PREFETCHED_BYTES: usize = 1024;
 
+/// Every payload in the data area has at least this many lines.
+const FIRST_LINES: u32 = 2;
+
 /// How many cells ahead each end fetches.
 const LOOK_AHEAD: u32 = 4;
 
@@ -246,6 +249,10 @@ impl Reader {
         assert!(len <= self.ring.geometry.most_payload(), "the ring has been overwritten");
         let (start, end) = self.ring.geometry.stretch(self.next.bytes, len);
         self.bytes_after = end;
+        // They are on their way while the frame is being matched.
+        (0..FIRST_LINES).for_each(|it| {
+            prefetch::for_reading(self.ring.data_at(start.wrapping_add(it * LINE_BYTES)))
+        });
         Some((header, self.ring.data_at(start), len))
     }
 

@@ -142,7 +142,10 @@ fn deliver_if_short<T: Transport>(
             _ => (recv::absorb_piece(run, with, op, None, frame, [size; 2]), op),
         }
     };
-    Some(if absorbed.is_ok() { go_on_after(run, with, last) } else { absorbed })
+    Some(match absorbed {
+        Ok(()) => go_on_after(run, with, last),
+        Err(cause) => Err(cause),
+    })
 }
 
 /// Hands a piece, a request to send or a reference to its run.

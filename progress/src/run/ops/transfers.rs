@@ -57,7 +57,7 @@ fn start_pieces<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<
         if bytes.is_empty() || bytes.end > run.reach(op, size) || flights >= MOST_FLIGHTS_OF_AN_OP {
             return Ok(false);
         }
-        let site = run.places().site(run.program().ports().side_of(on_device));
+        let site = run.places().site(run.program().ports().all()[on_device as usize].side());
         // SAFETY: the promise on `Operands`; the call is running.
         let Site { staging, gate } =
             unsafe { site.ok_or_else(|| Cause::misfit("a buffer has no device"))?.as_ref() };
