@@ -7,9 +7,9 @@ use std::time::Duration;
 use rondel::ErrorKind::{Argument, Device, PeerFailed};
 use rondel::raw::{self, DeviceMemory, DeviceMemoryMut, OnDevice};
 use rondel::{Comm, Datatype, Element, Indexed, Layout, MaxLoc, Progress, Settings, Sum};
-use rondel_progress::device::double::{Allocation, Double};
 use rondel_progress::device::{PINNED_PIECE_BYTES, PINNED_PIECES, Staging};
 
+use crate::double::{Allocation, Double};
 use crate::harness::*;
 
 struct Typed<T>(Allocation, PhantomData<T>);

@@ -7,6 +7,8 @@ mod buffers;
 mod common;
 mod communicators;
 mod devices;
+#[path = "../common/double.rs"]
+mod double;
 mod elements;
 mod error_ranks;
 mod finalizing;

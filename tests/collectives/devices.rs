@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rondel::raw::{DeviceMemory, DeviceMemoryMut, OnDevice, on_device};
 use rondel_progress::device::Staging;
-use rondel_progress::device::double::{Allocation, Double};
+
+use crate::double::{Allocation, Double};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Device {

@@ -9,6 +9,9 @@ mod cluster;
 mod common;
 mod devices;
 mod disagreements;
+#[path = "../common/double.rs"]
+#[allow(dead_code, reason = "only the tests of the API hold it up or make it fail")]
+mod double;
 mod known_faults;
 mod layouts;
 mod properties;

@@ -16,8 +16,6 @@ pub mod process;
 mod remote_memory;
 mod router;
 pub mod shm;
-#[cfg(feature = "simulated")]
-pub mod simulated;
 pub mod sync;
 pub mod tcp;
 

@@ -1,6 +1,9 @@
 //! What every transport must do. A new one adds a line at the end.
 #![cfg(not(loom))]
 
+#[path = "doubles/simulated.rs"]
+mod simulated;
+
 use std::time::{Duration, Instant};
 
 use rondel_transport::connect::{Kind, Options, connect};
@@ -8,7 +11,6 @@ use rondel_transport::launch::{Launcher, among_threads};
 use rondel_transport::network::TICK;
 use rondel_transport::{
     Arrival, Frames, Header, Liveness, Router, SMALL_PAYLOAD, Sleep, Sleeper, Transport, shm,
-    simulated,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);

@@ -1,5 +1,6 @@
 //! The constants of `mpi.h` that this library uses, in each ABI. `tests/programs/constants.rs`
-//! checks them against the installed headers, so this file uses nothing else of the crate.
+//! checks them against the installed headers, so this file uses nothing else of the crate. That test
+//! also lists what the code takes for granted in every ABI.
 
 /// A family of binary-compatible MPIs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,28 +22,6 @@ pub enum Spelling {
 }
 
 use Spelling::{Global, Number};
-
-/// What the code takes for granted in every ABI, as C conditions.
-#[allow(dead_code, reason = "only the test reads them")]
-pub const ASSUMPTIONS: &[&str] = &[
-    "MPI_SUCCESS == 0",
-    "MPI_BOTTOM == NULL",
-    "MPI_PROC_NULL < 0",
-    "MPI_UNDEFINED < 0",
-    "sizeof(MPI_Aint) == 8",
-    "sizeof(MPI_Count) == 8",
-    "sizeof(MPI_Comm) == sizeof(MPI_Request)",
-    "sizeof(MPI_Datatype) == sizeof(MPI_Request)",
-    "sizeof(MPI_Group) == sizeof(MPI_Request)",
-    "sizeof(MPI_Op) == sizeof(MPI_Request)",
-    "sizeof(MPI_Info) <= sizeof(void *)",
-    "sizeof(MPI_Errhandler) <= sizeof(void *)",
-    "sizeof(MPI_Status) <= 32",
-    "_Alignof(MPI_Status) <= 8",
-    "sizeof((MPI_Status){0}.MPI_ERROR) == sizeof(int)",
-    "MPI_MAX_OBJECT_NAME <= 256",
-    "MPI_MAX_LIBRARY_VERSION_STRING <= 16 << 10",
-];
 
 macro_rules! constants {
     (

@@ -6,9 +6,30 @@ mod assumed;
 
 use std::path::Path;
 
-use assumed::{ASSUMPTIONS, Abi, Constants, Spelling};
+use assumed::{Abi, Constants, Spelling};
 
 use crate::harness::{Mpi, compile, mpis, shell, succeed};
+
+/// What the library takes for granted in every ABI, as C conditions.
+const ASSUMPTIONS: &[&str] = &[
+    "MPI_SUCCESS == 0",
+    "MPI_BOTTOM == NULL",
+    "MPI_PROC_NULL < 0",
+    "MPI_UNDEFINED < 0",
+    "sizeof(MPI_Aint) == 8",
+    "sizeof(MPI_Count) == 8",
+    "sizeof(MPI_Comm) == sizeof(MPI_Request)",
+    "sizeof(MPI_Datatype) == sizeof(MPI_Request)",
+    "sizeof(MPI_Group) == sizeof(MPI_Request)",
+    "sizeof(MPI_Op) == sizeof(MPI_Request)",
+    "sizeof(MPI_Info) <= sizeof(void *)",
+    "sizeof(MPI_Errhandler) <= sizeof(void *)",
+    "sizeof(MPI_Status) <= 32",
+    "_Alignof(MPI_Status) <= 8",
+    "sizeof((MPI_Status){0}.MPI_ERROR) == sizeof(int)",
+    "MPI_MAX_OBJECT_NAME <= 256",
+    "MPI_MAX_LIBRARY_VERSION_STRING <= 16 << 10",
+];
 
 fn abi_of(mpi: &Mpi) -> Abi {
     match &mpi.name {

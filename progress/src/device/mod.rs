@@ -6,8 +6,6 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
-#[cfg(feature = "device-double")]
-pub mod double;
 mod rows;
 
 use std::ptr::NonNull;

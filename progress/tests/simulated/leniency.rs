@@ -10,8 +10,8 @@ use rondel_progress::{
     Stream, Ticket,
 };
 use rondel_schedule::{Collective, Datatype, Layout, Placement, Shape, compile};
-use rondel_transport::simulated::{Simulated, network};
 
+use crate::simulated::{Simulated, network};
 use crate::world::seeds;
 
 const RANKS: usize = 3;

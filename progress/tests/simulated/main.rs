@@ -17,6 +17,8 @@ mod pairs;
 mod parting;
 mod plans;
 mod results;
+#[path = "../../../transport/tests/doubles/simulated.rs"]
+mod simulated;
 mod transfer;
 mod watchdog;
 mod world;

@@ -15,7 +15,8 @@ use rondel_progress::{
     Start, Stream, Summary, Ticket,
 };
 use rondel_schedule::{Builder, Collective, Placement, Shape, compile};
-use rondel_transport::simulated::{Simulated, network};
+
+use crate::simulated::{Simulated, network};
 
 const PLAIN: u8 = 0;
 const LENGTH: u8 = 1;

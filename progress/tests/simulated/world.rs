@@ -14,11 +14,11 @@ use rondel_progress::{
     Stream, Summary, Ticket,
 };
 use rondel_schedule::{Placement, Plan, compile};
-use rondel_transport::simulated::{Simulated, network};
 
 use crate::buffers::Buffers;
 use crate::call::{Call, Spec};
 use crate::elements::Element;
+use crate::simulated::{Simulated, network};
 
 /// The seeds of a test that wants `count` of them.
 pub fn seeds(count: u64) -> Range<u64> {

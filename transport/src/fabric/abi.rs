@@ -1,43 +1,11 @@
 //! The part of libfabric's C interface that is used, under its C names.
 //!
-//! A struct that libfabric allocates is declared only up to the last field needed. [`STRUCTS`] and
-//! [`CONSTANTS`] list everything here, for the test that compares it with the C headers.
+//! A struct that libfabric allocates is declared only at its `start`, up to the last field needed. A
+//! field whose name starts with `_` only takes up room. `tests/fabric/headers.rs` compares all of this
+//! file with the C headers, by giving the two macros another meaning.
 #![allow(non_camel_case_types, dead_code)]
 
 use std::ffi::{c_char, c_int, c_void};
-use std::mem::offset_of;
-
-/// A struct as it is declared here.
-pub struct Layout {
-    /// Its name in C.
-    pub name: &'static str,
-    /// The name, offset and size of each field.
-    pub fields: &'static [(&'static str, usize, usize)],
-    /// Its size, if it is allocated here and so must hold all of C's.
-    pub size: Option<usize>,
-}
-
-macro_rules! constants {
-    ($($name:ident: $type:ty = $value:expr;)*) => {
-        $(pub(super) const $name: $type = $value;)*
-        /// The name and value of each constant.
-        pub const CONSTANTS: &[(&str, u64)] = &[$((stringify!($name), $name as u64)),*];
-    };
-}
-
-macro_rules! structs {
-    (@size whole $name:ident) => { Some(size_of::<$name>()) };
-    (@size start $name:ident) => { None };
-    ($($extent:ident $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
-        $(#[repr(C)] pub(super) struct $name { $(pub $field: $type),* })*
-        /// Every struct. A field whose name starts with `_` only takes up room.
-        pub const STRUCTS: &[Layout] = &[$(Layout {
-            name: stringify!($name),
-            fields: &[$((stringify!($field), offset_of!($name, $field), size_of::<$type>())),*],
-            size: structs!(@size $extent $name),
-        }),*];
-    };
-}
 
 constants! {
     FI_MSG: u64 = 1 << 1;

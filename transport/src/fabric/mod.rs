@@ -4,7 +4,17 @@
 //! complete in any order, and their sequence numbers put them right. Such an endpoint reports no
 //! deaths, so each two ranks that talk also keep a TCP connection, their lifeline.
 
-pub mod abi;
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:expr;)*) => { $(pub const $name: $type = $value;)* };
+}
+
+macro_rules! structs {
+    ($($extent:ident $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
+        $(#[repr(C)] pub struct $name { $(pub $field: $type),* })*
+    };
+}
+
+mod abi;
 mod choice;
 mod endpoint;
 mod library;

@@ -11,7 +11,7 @@ mod heap;
 mod join;
 pub mod ledger;
 mod loans;
-#[cfg_attr(loom, path = "node_for_loom.rs")]
+#[cfg_attr(loom, path = "../../tests/doubles/node.rs")]
 mod node;
 mod prefetch;
 mod ring;

@@ -3,7 +3,41 @@
 use std::fmt::Write;
 use std::process::{Command, Stdio};
 
-use rondel_transport::fabric::abi::{CONSTANTS, STRUCTS};
+use abi::{CONSTANTS, STRUCTS};
+
+/// A struct as the library declares it.
+struct Layout {
+    name: &'static str,
+    /// The name, offset and size of each field.
+    fields: &'static [(&'static str, usize, usize)],
+    /// Its size, if the library allocates it, so that it must hold all of C's.
+    size: Option<usize>,
+}
+
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:expr;)*) => {
+        $(const $name: $type = $value;)*
+        pub const CONSTANTS: &[(&str, u64)] = &[$((stringify!($name), $name as u64)),*];
+    };
+}
+
+macro_rules! structs {
+    (@size whole $name:ident) => { Some(size_of::<$name>()) };
+    (@size start $name:ident) => { None };
+    ($($extent:ident $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
+        $(#[repr(C)] struct $name { $($field: $type),* })*
+        pub(super) const STRUCTS: &[super::Layout] = &[$(super::Layout {
+            name: stringify!($name),
+            fields: &[$(
+                (stringify!($field), std::mem::offset_of!($name, $field), size_of::<$type>())
+            ),*],
+            size: structs!(@size $extent $name),
+        }),*];
+    };
+}
+
+#[path = "../../src/fabric/abi.rs"]
+mod abi;
 
 /// The C compiler, which must not load the libraries that lie beside another libfabric.
 pub fn compiler() -> Command {

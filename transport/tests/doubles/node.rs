@@ -1,6 +1,7 @@
 //! What the kernel gives a node, made of loom's types: memory, and a doorbell for each rank.
 //!
-//! Rings have two cells, so that a model fills and reuses them within a few steps.
+//! With `--cfg loom`, this file is the module `shm::node`. Rings have two cells, so that a model fills and
+//! reuses them within a few steps.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{OwnedFd, RawFd};

@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rondel_progress::device::{
+    CallersStream, Device, DeviceError, Direction, Event, PINNED_PIECE_BYTES, Rows,
+};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-
-use super::{CallersStream, Device, DeviceError, Direction, Event, Rows};
 
 /// The double.
 pub struct Double(Mutex<State>);
@@ -150,7 +151,7 @@ impl State {
             Awaited::Stream => self.run_stream(),
             Awaited::Copy { direction, pinned, rows } => {
                 for Rows { address, packed, width, .. } in rows.into_iter().flat_map(Rows::each) {
-                    assert!(packed + width <= super::PINNED_PIECE_BYTES, "a copy leaves its piece");
+                    assert!(packed + width <= PINNED_PIECE_BYTES, "a copy leaves its piece");
                     let host = std::ptr::with_exposed_provenance_mut::<u8>(pinned + packed);
                     let device = self.memory(address, width).as_mut_ptr();
                     // SAFETY: the promise made to `copy`, and the two lie in different allocations.

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 
-use crate::{Arrival, Frame, Frames, Header, Liveness, Reference, RemoteMemory};
+use rondel_transport::{Arrival, Frame, Frames, Header, Liveness, Reference, RemoteMemory};
 
 /// The payload starts at `bytes[padding]`.
 struct Parcel {
