@@ -21,7 +21,7 @@ pub type Engine = crate::Engine;
 pub type Channel = crate::Channel;
 
 /// The world of the ranks of `launcher`.
-pub fn join(settings: &Settings, launcher: &mut dyn Launcher) -> Result<Comm> {
+pub fn join(settings: &Settings, launcher: &mut Launcher) -> Result<Comm> {
     settings.join(launcher, false)
 }
 

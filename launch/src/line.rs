@@ -60,14 +60,9 @@ impl Line {
 
     pub fn send(&self, mut bytes: &[u8], deadline: Deadline) -> io::Result<()> {
         while !bytes.is_empty() {
-            match send(&*self.socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
-                Ok(sent) => bytes = &bytes[sent..],
-                Err(Errno::AGAIN) if deadline.has_passed() => return Err(deadline.timed_out()),
-                Err(Errno::AGAIN) => {
-                    deadline.poll(&mut [PollFd::new(&*self.socket, PollFlags::OUT)])?;
-                }
-                Err(cause) => return Err(cause.into()),
-            }
+            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+            let send = || Ok(send(&*self.socket, bytes, flags)?);
+            bytes = &bytes[deadline.when_ready(&self.socket, PollFlags::OUT, send)?..];
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ struct Master {
 pub(super) fn connect(
     variables: Variables<'_>,
     patience: Duration,
-) -> Result<Box<dyn Launcher>, ConnectError> {
+) -> Result<Launcher<'static>, ConnectError> {
     let place = variables.place("RANK", "WORLD_SIZE")?;
     if place.ranks == 1 {
         return Ok(crate::alone());

@@ -19,7 +19,7 @@ struct AbstractSocket {
 pub(super) fn connect(
     variables: Variables<'_>,
     patience: Duration,
-) -> Result<Box<dyn Launcher>, ConnectError> {
+) -> Result<Launcher<'static>, ConnectError> {
     let job = variables.text("RONDEL_JOB")?;
     let place = variables.place("RONDEL_RANK", "RONDEL_RANKS")?;
     let address = SockAddr::unix(format!("\0rondel/{job}/hub"))

@@ -2,8 +2,6 @@
 
 use std::ffi::c_int;
 
-use rondel_transport::ConnectError;
-use rondel_transport::launch::Launcher;
 use rondel_transport::network::Directory;
 
 use crate::host::{Host, pmpi};
@@ -26,7 +24,8 @@ impl World<'_> {
         all
     }
 
-    fn entries(&self, own: &[u8]) -> Directory {
+    /// Gives every rank the entries of all.
+    pub fn exchange(&self, own: &[u8]) -> Directory {
         let lens = self.allgather(&(own.len() as u32).to_le_bytes());
         let lens = lens.as_chunks().0.iter().map(|&len| u32::from_le_bytes(len) as usize);
         let mut padded = own.to_vec();
@@ -36,25 +35,11 @@ impl World<'_> {
 
     /// What this rank has made if all have succeeded, or else the first objection.
     pub fn all_or_none<T>(&self, made: Result<T, String>) -> Result<T, String> {
-        let all = self.entries(made.as_ref().err().map_or(&[], |cause| cause.as_bytes()));
+        let all = self.exchange(made.as_ref().err().map_or(&[], |cause| cause.as_bytes()));
         let Some((rank, cause)) = all.entries().enumerate().find(|it| !it.1.is_empty()) else {
             return made;
         };
         let (rank, cause) = (format!("rank {rank}: "), String::from_utf8_lossy(cause));
         Err(format!("{rank}{}", cause.trim_start_matches(&rank)))
-    }
-}
-
-impl Launcher for World<'_> {
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    fn ranks(&self) -> usize {
-        self.ranks
-    }
-
-    fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError> {
-        Ok(self.entries(own))
     }
 }

@@ -5,6 +5,8 @@
 mod deadline;
 mod rank;
 
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
 use std::panic::panic_any;
 use std::process::{self, Command};
 use std::sync::atomic::AtomicUsize;
@@ -12,10 +14,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::Wake;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, io, thread};
 
 use rondel_progress::{Cause, Operator, Progress, Ticket};
-use rondel_transport::{Liveness, shm};
+use rondel_transport::connect::{Options, connect};
+use rondel_transport::launch::{Launcher, MOST_ENTRY_BYTES};
+use rondel_transport::{Liveness, Router, shm};
 
 use deadline::{DEADLINE, in_time};
 use rank::{FOR_EVER, OnDrop, Rank};
@@ -143,18 +147,29 @@ fn closing_again_does_not_wait_for_a_full_ring() {
     in_time(move || sender.close(FOR_EVER));
 }
 
+/// Makes a job of two with the process at the other end of `line`.
+fn join(rank: usize, line: UnixDatagram) -> (Router, shm::NodeSleeper) {
+    line.set_read_timeout(Some(DEADLINE)).unwrap();
+    let mut launcher = Launcher::new(rank, 2, |own| {
+        let mut theirs = [0; MOST_ENTRY_BYTES];
+        let len = line.send(own).and_then(|_| line.recv(&mut theirs)).unwrap();
+        Ok((0..2).map(|it| if it == rank { own } else { &theirs[..len] }).collect())
+    });
+    connect(&mut launcher, &Options::default()).unwrap().end
+}
+
 #[test]
 fn a_rank_that_only_tests_notices_that_a_peer_has_died() {
-    const JOB: &str = "RONDEL_TEST_JOB";
-    if let Ok(job) = env::var(JOB) {
-        let _never_dropped = shm::join(&job, 0, 2, DEADLINE).unwrap();
+    const IS_PEER: &str = "RONDEL_TEST_PEER";
+    if env::var_os(IS_PEER).is_some() {
+        let _never_dropped = join(0, io::stdin().as_fd().try_clone_to_owned().unwrap().into());
         process::exit(0);
     }
-    let job = format!("hazards-{}", process::id());
+    let (own, theirs) = UnixDatagram::pair().unwrap();
     let mut peer = Command::new(env::current_exe().unwrap());
-    let peer = peer.arg("a_rank_that_only_tests").env(JOB, &job).stdout(process::Stdio::null());
-    let mut peer = peer.spawn().unwrap();
-    let receiver = Rank::new(shm::join(&job, 1, 2, DEADLINE).unwrap(), Progress::Poll);
+    let peer = peer.arg("a_rank_that_only_tests").env(IS_PEER, "1").stdout(process::Stdio::null());
+    let mut peer = peer.stdin(OwnedFd::from(theirs)).spawn().unwrap();
+    let receiver = Rank::new(join(1, own), Progress::Poll);
     assert!(peer.wait().unwrap().success());
 
     let (ticket, began) = (receiver.start(8), Instant::now());

@@ -160,7 +160,7 @@ impl Settings {
         }
         match launch::from_env(self.join_patience()).map_err(startup)? {
             Some(mut launcher) => {
-                let world = self.join(&mut *launcher, false);
+                let world = self.join(&mut launcher, false);
                 world.inspect(|it| it.job.membership.leave_at_exit())
             }
             None => self.start(|| Ok(connect::threads(1).map_err(startup)?.remove(0)), false),
@@ -180,7 +180,7 @@ impl Settings {
         all.into_iter().map(|it| Ok(self.world(self.start_job(it, true)?))).collect()
     }
 
-    pub(crate) fn join(&self, launcher: &mut dyn Launcher, is_spawned: bool) -> Result<Comm> {
+    pub(crate) fn join(&self, launcher: &mut Launcher, is_spawned: bool) -> Result<Comm> {
         let options = connect::Options {
             common: self.common(),
             patience: self.join_patience(),

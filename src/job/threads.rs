@@ -4,8 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 
 use rondel_progress::{Linger, panic_message};
-use rondel_transport::launch::{self, Launcher};
-use rondel_transport::{process, shm};
+use rondel_transport::{launch, process, shm};
 
 use super::leaving::Membership;
 use super::startup;

@@ -7,7 +7,7 @@ mod simulated;
 use std::time::{Duration, Instant};
 
 use rondel_transport::connect::{Kind, Options, connect};
-use rondel_transport::launch::{Launcher, among_threads};
+use rondel_transport::launch::among_threads;
 use rondel_transport::network::TICK;
 use rondel_transport::{
     Arrival, Frames, Header, Liveness, Router, SMALL_PAYLOAD, Sleep, Sleeper, Transport, shm,
@@ -311,13 +311,8 @@ fn threads(ranks: usize) -> Vec<(shm::SharedMemory, shm::NodeSleeper)> {
 }
 
 /// Each end has its own mapping and descriptors, as in a process of its own.
-fn joined(ranks: usize) -> Vec<(shm::SharedMemory, shm::NodeSleeper)> {
-    let job = &format!("conformance-{:x}", fastrand::u128(..));
-    std::thread::scope(|threads| {
-        let join = |rank| threads.spawn(move || shm::join(job, rank, ranks, DEADLINE).unwrap());
-        let joining: Vec<_> = (0..ranks).map(join).collect();
-        joining.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
+fn joined(ranks: usize) -> Vec<(Router, shm::NodeSleeper)> {
+    connected(ranks, 1, Options::default())
 }
 
 /// Ranks on `nodes` nodes in turn, which start up as a job's do.

@@ -119,7 +119,7 @@ impl Drop for Cgroup {
 fn ranks_that_outnumber_the_cpus_of_their_quota_are_crowded() {
     if is_rank() {
         let mut launcher = launch::from_env(Duration::from_secs(20)).unwrap().unwrap();
-        let connected = connect::connect(&mut *launcher, &connect::Options::default()).unwrap();
+        let connected = connect::connect(&mut launcher, &connect::Options::default()).unwrap();
         return println!("said: {}", connected.end.0.is_crowded());
     }
     for (cpus, is_crowded) in [(1, "true"), (2, "false")] {

@@ -16,9 +16,9 @@ use socket2::Socket;
 
 use super::seat::two_claims;
 use super::wire::{self, GAVE_UP, GO_ON, Hello, LOST};
-use super::{Meeting, Seat, TICK, Venue, failure};
+use super::{Meeting, Seat, TICK, Venue};
+use crate::MOST_ENTRY_BYTES;
 use crate::line::Line;
-use crate::{Launcher, MOST_ENTRY_BYTES};
 
 /// Past this many connections that have not said hello, the oldest is dropped. A rank comes again.
 const MOST_WAITING: usize = 128;
@@ -28,27 +28,9 @@ struct Admitted {
     restarts: u16,
 }
 
-struct Host {
+pub struct Host {
     meeting: Meeting,
     visitors: BTreeMap<usize, Admitted>,
-    advice: String,
-}
-
-pub fn open(
-    meeting: Meeting,
-    mut seat: Seat,
-    venue: &mut dyn Venue,
-) -> io::Result<Box<dyn Launcher>> {
-    let deadline = Deadline::after(meeting.patience);
-    if seat.is_contested() {
-        return Err(two_claims(0));
-    }
-    make_room_for_descriptors(meeting.place.ranks + MOST_WAITING);
-    let listener = venue.listen(deadline)?;
-    let mut host = Host { meeting, visitors: BTreeMap::new(), advice: venue.advice() };
-    let gathered = host.gather(listener, seat, venue, deadline).and_then(|()| host.tell_all(&[]));
-    gathered.inspect_err(|cause| host.give_up(cause))?;
-    Ok(Box::new(host))
 }
 
 /// Says why the meeting has ended, if that can be done without waiting.
@@ -78,14 +60,25 @@ fn accept(
 }
 
 impl Host {
-    fn gather(
-        &mut self,
-        listener: Uninherited<Socket>,
-        mut seat: Seat,
-        venue: &dyn Venue,
-        until: Deadline,
-    ) -> io::Result<()> {
-        let Meeting { place, token, .. } = self.meeting;
+    /// Returns once all ranks have come.
+    pub fn open(meeting: Meeting, seat: Seat, venue: &mut dyn Venue) -> io::Result<Self> {
+        let mut host = Self { meeting, visitors: BTreeMap::new() };
+        let gathered = host.gather(seat, venue).and_then(|()| host.tell_all(&[]));
+        gathered.inspect_err(|cause| host.give_up(cause))?;
+        Ok(host)
+    }
+
+    pub fn exchange(&mut self, own: &[u8]) -> io::Result<Directory> {
+        self.relay(own).inspect_err(|cause| self.give_up(cause))
+    }
+
+    fn gather(&mut self, mut seat: Seat, venue: &mut dyn Venue) -> io::Result<()> {
+        let (Meeting { place, token, .. }, until) = (self.meeting, self.deadline());
+        if seat.is_contested() {
+            return Err(two_claims(0));
+        }
+        make_room_for_descriptors(place.ranks + MOST_WAITING);
+        let listener = venue.listen(until)?;
         let mut waiting = VecDeque::new();
         while self.visitors.len() + 1 < place.ranks {
             if until.has_passed() {
@@ -194,20 +187,5 @@ impl Host {
         let entries = Vec::from_iter([own.to_vec()].into_iter().chain(self.collect()?));
         self.tell_all(&postcard::to_stdvec(&entries).map_err(io::Error::other)?)?;
         Ok(entries.into_iter().collect())
-    }
-}
-
-impl Launcher for Host {
-    fn rank(&self) -> usize {
-        0
-    }
-
-    fn ranks(&self) -> usize {
-        self.meeting.place.ranks
-    }
-
-    fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError> {
-        let entries = self.relay(own).inspect_err(|cause| self.give_up(cause));
-        entries.map_err(|cause| failure(&cause, &self.advice))
     }
 }

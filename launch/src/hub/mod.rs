@@ -14,13 +14,16 @@ use std::io;
 use std::time::Duration;
 
 use rondel_transport::ConnectError;
+use rondel_transport::network::Directory;
 use rondel_transport::process::{Deadline, Uninherited, naming_descriptor_limit};
 use socket2::{SockAddr, Socket};
 
 use super::Launcher;
 use super::variables::Place;
+use host::Host;
 use seat::Seat;
 pub(super) use token::Token;
+use visitor::Visitor;
 
 /// How often a rank that waits for others looks at what it cannot poll.
 const TICK: Duration = Duration::from_millis(100);
@@ -54,16 +57,30 @@ pub(super) struct Meeting {
 
 impl Meeting {
     /// Returns once all ranks have come.
-    pub fn join(self, venue: &mut dyn Venue) -> Result<Box<dyn Launcher>, ConnectError> {
+    pub fn join(self, venue: &mut dyn Venue) -> Result<Launcher<'static>, ConnectError> {
         if self.place.ranks == 1 {
             return Ok(crate::alone());
         }
         let seat = Seat::take(self, venue.name());
-        let launcher = match self.place.rank {
-            0 => host::open(self, seat, venue),
-            _ => visitor::visit(self, seat, venue),
+        if self.place.rank == 0 {
+            self.launcher(Host::open(self, seat, venue), Host::exchange, venue.advice())
+        } else {
+            self.launcher(Visitor::visit(self, seat, venue), Visitor::exchange, venue.advice())
+        }
+    }
+
+    /// Adds `advice` to every error of this rank's `side`.
+    fn launcher<Side: Send + 'static>(
+        self,
+        side: io::Result<Side>,
+        exchange: fn(&mut Side, &[u8]) -> io::Result<Directory>,
+        advice: String,
+    ) -> Result<Launcher<'static>, ConnectError> {
+        let failure = move |cause: io::Error| {
+            ConnectError::Launcher(format!("{} ({advice})", naming_descriptor_limit(&cause)))
         };
-        launcher.map_err(|cause| failure(&cause, &venue.advice()))
+        let (Place { rank, ranks }, mut side) = (self.place, side.map_err(&failure)?);
+        Ok(Launcher::new(rank, ranks, move |own| exchange(&mut side, own).map_err(&failure)))
     }
 
     /// Names the first few of the ranks that did not come.
@@ -73,8 +90,4 @@ impl Meeting {
         let cause = ConnectError::Missing { missing, waited: self.patience };
         io::Error::other(format!("{cause}{more}"))
     }
-}
-
-fn failure(cause: &io::Error, advice: &str) -> ConnectError {
-    ConnectError::Launcher(format!("{} ({advice})", naming_descriptor_limit(cause)))
 }

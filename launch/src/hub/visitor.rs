@@ -8,32 +8,32 @@ use rondel_transport::process::Deadline;
 
 use super::search::Search;
 use super::wire::{self, GO_ON, Hello, LOST};
-use super::{Meeting, Seat, Venue, failure};
+use super::{Meeting, Seat, Venue};
+use crate::MOST_ENTRY_BYTES;
 use crate::line::Line;
-use crate::{Launcher, MOST_ENTRY_BYTES};
 
-struct Visitor {
+pub struct Visitor {
     meeting: Meeting,
     hub: Line,
-    advice: String,
-}
-
-pub fn visit(meeting: Meeting, seat: Seat, venue: &mut dyn Venue) -> io::Result<Box<dyn Launcher>> {
-    let (mut search, deadline) = (Search::new(meeting, seat), Deadline::after(meeting.patience));
-    loop {
-        let hub = search.find(venue, deadline)?;
-        let mut visitor = Visitor { meeting, hub, advice: venue.advice() };
-        let hello = visitor.hub.send(bytemuck::bytes_of(&Hello::new(meeting)), deadline);
-        // A crowded hub drops connections that it has not yet heard from.
-        if hello.and_then(|()| visitor.hub.await_bytes(1, deadline)).is_ok() {
-            let _admitted = visitor.listen()?;
-            let _all_have_come = visitor.listen()?;
-            return Ok(Box::new(visitor));
-        }
-    }
 }
 
 impl Visitor {
+    /// Returns once all ranks have come.
+    pub fn visit(meeting: Meeting, seat: Seat, venue: &mut dyn Venue) -> io::Result<Self> {
+        let (mut search, deadline) =
+            (Search::new(meeting, seat), Deadline::after(meeting.patience));
+        loop {
+            let mut visitor = Self { meeting, hub: search.find(venue, deadline)? };
+            let hello = visitor.hub.send(bytemuck::bytes_of(&Hello::new(meeting)), deadline);
+            // A crowded hub drops connections that it has not yet heard from.
+            if hello.and_then(|()| visitor.hub.await_bytes(1, deadline)).is_ok() {
+                let _admitted = visitor.listen()?;
+                let _all_have_come = visitor.listen()?;
+                return Ok(visitor);
+            }
+        }
+    }
+
     /// The body of the hub's next message.
     fn listen(&mut self) -> io::Result<Vec<u8>> {
         let deadline = Deadline::after_host(self.meeting.patience);
@@ -50,27 +50,13 @@ impl Visitor {
         }))
     }
 
-    fn trade(&mut self, own: &[u8]) -> io::Result<Directory> {
+    pub fn exchange(&mut self, own: &[u8]) -> io::Result<Directory> {
         // If the hub has gone, its last message says why.
         _ = self.hub.send(&wire::message(GO_ON, own), Deadline::after(self.meeting.patience));
-        let body = self.listen()?;
+        let (body, ranks) = (self.listen()?, self.meeting.place.ranks);
         match postcard::from_bytes::<Vec<&[u8]>>(&body) {
-            Ok(entries) if entries.len() == self.ranks() => Ok(entries.into_iter().collect()),
+            Ok(entries) if entries.len() == ranks => Ok(entries.into_iter().collect()),
             _ => Err(io::Error::other("rank 0 did not send an entry for each rank")),
         }
-    }
-}
-
-impl Launcher for Visitor {
-    fn rank(&self) -> usize {
-        self.meeting.place.rank
-    }
-
-    fn ranks(&self) -> usize {
-        self.meeting.place.ranks
-    }
-
-    fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError> {
-        self.trade(own).map_err(|cause| failure(&cause, &self.advice))
     }
 }

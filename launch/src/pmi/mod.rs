@@ -80,9 +80,6 @@ impl Server {
 struct Pmi {
     server: Server,
     place: Place,
-    patience: Duration,
-    /// The variable through which the server was reached.
-    origin: String,
     /// The name of the job's keys and values.
     space: String,
     most_key_bytes: usize,
@@ -127,23 +124,19 @@ fn dial(address: &str, deadline: Deadline) -> io::Result<Socket> {
     Err(refusal)
 }
 
-fn failure(origin: &str, cause: io::Error) -> ConnectError {
-    server_failure(format_args!("PMI-1 of mpiexec or srun, at {origin}"), cause)
-}
-
 pub(super) fn connect(
     variables: Variables<'_>,
     access: Access,
     patience: Duration,
-) -> Result<Box<dyn Launcher>, ConnectError> {
+) -> Result<Launcher<'static>, ConnectError> {
     let deadline = Deadline::after(patience);
     let server =
         |socket| Server { line: Line::new(Uninherited::new(socket)), reply: Vec::new(), deadline };
     let is_inherited = access == Access::Descriptor;
     let name = if is_inherited { "PMI_FD" } else { "PMI_PORT" };
     let address = variables.text(name)?;
-    let origin = format!("{name}={address}");
-    let failed = |cause| failure(&origin, cause);
+    let origin = format!("PMI-1 of mpiexec or srun, at {name}={address}");
+    let failed = |cause| server_failure(&origin, cause);
     let (server, place) = if is_inherited {
         (server(inherited_socket(variables)?), variables.place("PMI_RANK", "PMI_SIZE")?)
     } else {
@@ -156,16 +149,15 @@ pub(super) fn connect(
         let place = server.introduce(id).map_err(failed)?;
         (server, place)
     };
-    Ok(Box::new(Pmi::new(server, place, patience, origin.clone()).map_err(failed)?))
+    let mut pmi = Pmi::new(server, place).map_err(failed)?;
+    Ok(Launcher::new(place.rank, place.ranks, move |own| {
+        let entries = pmi.trade(own).inspect_err(|_| pmi.has_failed = true);
+        entries.map_err(|cause| server_failure(&origin, cause))
+    }))
 }
 
 impl Pmi {
-    fn new(
-        mut server: Server,
-        place: Place,
-        patience: Duration,
-        origin: String,
-    ) -> io::Result<Self> {
+    fn new(mut server: Server, place: Place) -> io::Result<Self> {
         server.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let maxes = server.ask("get_maxes", "maxes")?;
         // Each limit counts a closing zero.
@@ -181,17 +173,7 @@ impl Pmi {
             return Err(io::Error::other(format!("it takes values of only {room} bytes")));
         }
         let (exchanges, has_failed) = (0, false);
-        Ok(Self {
-            server,
-            place,
-            patience,
-            origin,
-            space,
-            most_key_bytes,
-            chunk_bytes,
-            exchanges,
-            has_failed,
-        })
+        Ok(Self { server, place, space, most_key_bytes, chunk_bytes, exchanges, has_failed })
     }
 
     /// The words that name a chunk of this exchange.
@@ -203,17 +185,15 @@ impl Pmi {
         Ok(format!("kvsname={} key={key}", self.space))
     }
 
-    fn put(&mut self, mut entry: &[u8]) -> io::Result<()> {
-        for index in 0.. {
-            let chunk;
-            (chunk, entry) = entry.split_at(entry.len().min(self.chunk_bytes));
-            let mark = if entry.is_empty() { LAST } else { MORE };
+    fn put(&mut self, entry: &[u8]) -> io::Result<()> {
+        // An empty entry takes a chunk too.
+        let last = entry.len().saturating_sub(1) / self.chunk_bytes;
+        for index in 0..=last {
+            let chunk = entry.chunks(self.chunk_bytes).nth(index).unwrap_or_default();
+            let mark = if index == last { LAST } else { MORE };
             let address = self.address(self.place.rank, index)?;
             let request = format!("put {address} value={mark}{}", hex::encode(chunk));
             self.server.ask(&request, "put_result")?;
-            if entry.is_empty() {
-                break;
-            }
         }
         Ok(())
     }
@@ -235,27 +215,12 @@ impl Pmi {
     }
 
     fn trade(&mut self, own: &[u8]) -> io::Result<Directory> {
-        self.server.deadline = Deadline::after(self.patience);
+        self.server.deadline.restart();
         self.exchanges += 1;
         self.put(own)?;
         self.server.ask("barrier_in", "barrier_out")?;
-        self.server.deadline = Deadline::after(self.patience);
+        self.server.deadline.restart();
         (0..self.place.ranks).map(|rank| self.get(rank)).collect()
-    }
-}
-
-impl Launcher for Pmi {
-    fn rank(&self) -> usize {
-        self.place.rank
-    }
-
-    fn ranks(&self) -> usize {
-        self.place.ranks
-    }
-
-    fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError> {
-        let entries = self.trade(own).inspect_err(|_| self.has_failed = true);
-        entries.map_err(|cause| failure(&self.origin, cause))
     }
 }
 
@@ -263,7 +228,7 @@ impl Drop for Pmi {
     fn drop(&mut self) {
         // After a failure a reply may still be due, and the launcher should end the job.
         if !self.has_failed {
-            self.server.deadline = Deadline::after(self.patience);
+            self.server.deadline.restart();
             _ = self.server.ask("finalize", "finalize_ack");
         }
     }

@@ -18,21 +18,16 @@ use super::{Launcher, server_failure};
 
 struct Pmix {
     client: Client,
-    place: Place,
+    ranks: u32,
     patience: Duration,
-    namespace: String,
     exchanges: usize,
     has_failed: bool,
-}
-
-fn failure(namespace: &str, cause: io::Error) -> ConnectError {
-    server_failure(format_args!("PMIx of mpirun or srun, with PMIX_NAMESPACE={namespace}"), cause)
 }
 
 pub(super) fn connect(
     variables: Variables<'_>,
     patience: Duration,
-) -> Result<Box<dyn Launcher>, ConnectError> {
+) -> Result<Launcher<'static>, ConnectError> {
     let (namespace, files) = (variables.text("PMIX_NAMESPACE")?, library::candidates(variables));
     let joined = Deadline::after(patience).bound(move || {
         let client = Client::init(library::load(&files)?).map_err(|cause| {
@@ -41,35 +36,25 @@ pub(super) fn connect(
         })?;
         Ok((client, Place::new(client.rank(), client.ranks()?)?))
     });
-    let (client, place) = joined.map_err(|cause| failure(&namespace, cause))?;
-    Ok(Box::new(Pmix { client, place, patience, namespace, exchanges: 0, has_failed: false }))
+    let origin = format!("PMIx of mpirun or srun, with PMIX_NAMESPACE={namespace}");
+    let (client, Place { rank, ranks }) = joined.map_err(|cause| server_failure(&origin, cause))?;
+    let mut pmix = Pmix { client, ranks: ranks as u32, patience, exchanges: 0, has_failed: false };
+    Ok(Launcher::new(rank, ranks, move |own| {
+        let entries = pmix.trade(own).inspect_err(|_| pmix.has_failed = true);
+        entries.map_err(|cause| server_failure(&origin, cause))
+    }))
 }
 
 impl Pmix {
     fn trade(&mut self, own: &[u8]) -> io::Result<Directory> {
         self.exchanges += 1;
-        let (client, ranks) = (self.client, self.place.ranks as u32);
+        let (client, ranks) = (self.client, self.ranks);
         let key = CString::new(format!("rondel.{}", self.exchanges))?;
         let (deadline, own_key, own) = (Deadline::after(self.patience), key.clone(), own.to_vec());
         deadline.bound(move || client.publish(&own_key, &own))?;
         client.fence(deadline)?;
         let entries = move || (0..ranks).map(|rank| client.entry(rank, &key)).collect();
         Deadline::after(self.patience).bound(entries)
-    }
-}
-
-impl Launcher for Pmix {
-    fn rank(&self) -> usize {
-        self.place.rank
-    }
-
-    fn ranks(&self) -> usize {
-        self.place.ranks
-    }
-
-    fn exchange(&mut self, own: &[u8]) -> Result<Directory, ConnectError> {
-        let entries = self.trade(own).inspect_err(|_| self.has_failed = true);
-        entries.map_err(|cause| failure(&self.namespace, cause))
     }
 }
 

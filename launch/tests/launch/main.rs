@@ -17,7 +17,7 @@ const LONG: Duration = Duration::from_secs(20);
 const SHORT: Duration = Duration::from_millis(700);
 
 /// Connects with `variables`, which are words such as `RANK=0`. The last value of a name counts.
-fn connect(variables: &str, patience: Duration) -> Result<Option<Box<dyn Launcher>>, ConnectError> {
+fn connect(variables: &str, patience: Duration) -> Result<Option<Launcher<'static>>, ConnectError> {
     let pairs = variables.split_whitespace().map(|word| word.split_once('=').unwrap());
     let variables: HashMap<_, _> = pairs.collect();
     rondel_launch::from_variables(&|name| variables.get(name).map(ToString::to_string), patience)

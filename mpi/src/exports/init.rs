@@ -20,8 +20,9 @@ use crate::{report, settings, tune};
 static LATE_ERROR: AtomicI32 = AtomicI32::new(SUCCESS);
 
 /// The job's communicator, if its network is fit to take the host's place.
-fn join(settings: &Settings, world: &mut World<'_>) -> Result<Comm, String> {
-    let comm = raw::join(settings, world).map_err(|cause| cause.to_string());
+fn join(settings: &Settings, world: &World<'_>) -> Result<Comm, String> {
+    let mut launcher = Launcher::new(world.rank, world.ranks, |own| Ok(world.exchange(own)));
+    let comm = raw::join(settings, &mut launcher).map_err(|cause| cause.to_string());
     let comm = world.all_or_none(comm)?;
     let Some(nodes) = raw::nodes(&comm) else { return Ok(comm) };
     rdma::check(world, nodes).inspect_err(|_| raw::abandon(&comm))?;
@@ -30,12 +31,12 @@ fn join(settings: &Settings, world: &mut World<'_>) -> Result<Comm, String> {
 }
 
 fn connect(host: Host, rank: usize, ranks: usize) -> Result<(), String> {
-    let mut world = World { host: &host, rank, ranks };
+    let world = World { host: &host, rank, ranks };
     let settings = world.all_or_none(settings::adopt(&host))?;
     let flags = world.exchange(&[host.has_threads, tune::is_wanted()].map(u8::from));
-    let all_have_threads = flags.as_ref().is_ok_and(|all| all.entries().all(|it| it[0] == 1));
-    let any_tunes = flags.is_ok_and(|all| all.entries().any(|it| it[1] == 1));
-    let comm = join(&settings, &mut world)?;
+    let all_have_threads = flags.entries().all(|it| it[0] == 1);
+    let any_tunes = flags.entries().any(|it| it[1] == 1);
+    let comm = join(&settings, &world)?;
 
     // MPICH does not advance for a probe among one rank. Open MPI does, which saves an exchange here.
     let parent = if host.abi == Abi::OpenMpi { host.comm_self } else { host.comm_world };

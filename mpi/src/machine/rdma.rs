@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use rondel_transport::launch::Launcher;
-
 use crate::launcher::World;
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
@@ -39,10 +37,10 @@ fn device_under(root: &Path) -> Option<String> {
 
 /// Objects if two nodes have RDMA, and the user has not chosen a transport. All ranks call it, and
 /// come to the same verdict. `nodes` is the node of each.
-pub fn check(world: &mut World<'_>, nodes: &[u32]) -> Result<(), String> {
+pub fn check(world: &World<'_>, nodes: &[u32]) -> Result<(), String> {
     let has_chosen = std::env::var("RONDEL_TRANSPORT").is_ok_and(|it| !it.trim().is_empty());
     let own = if has_chosen { None } else { device_under(Path::new("/")) };
-    let all = world.exchange(own.unwrap_or_default().as_bytes()).map_err(|it| it.to_string())?;
+    let all = world.exchange(own.unwrap_or_default().as_bytes());
     let mut equipped = all.entries().enumerate().filter(|(_, device)| !device.is_empty());
     let Some((first, device)) = equipped.next() else { return Ok(()) };
     let Some((second, _)) = equipped.find(|&(rank, _)| nodes[rank] != nodes[first]) else {

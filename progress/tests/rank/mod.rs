@@ -12,8 +12,8 @@ use rondel_progress::{
     Progress, Sequel, Stage, Start, Stream, Ticket,
 };
 use rondel_schedule::{Collective, Placement, Shape, compile};
-use rondel_transport::Frames;
-use rondel_transport::shm::{NodeSleeper, SharedMemory};
+use rondel_transport::Sleep;
+use rondel_transport::shm::SharedMemory;
 
 /// Longer than any test.
 pub const FOR_EVER: Duration = Duration::from_secs(3600);
@@ -89,9 +89,8 @@ impl<F: FnMut()> Drop for OnDrop<F> {
     }
 }
 
-#[derive(Clone)]
-pub struct Rank {
-    pub engine: Engine<SharedMemory>,
+pub struct Rank<T: Sleep = SharedMemory> {
+    pub engine: Engine<T>,
     /// What reduces; a sum unless replaced.
     pub operator: fn() -> Operator,
     pub stream: Stream,
@@ -100,8 +99,14 @@ pub struct Rank {
     is_alone: bool,
 }
 
-impl Rank {
-    pub fn new(end: (SharedMemory, NodeSleeper), progress: Progress) -> Self {
+impl<T: Sleep> Clone for Rank<T> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone(), ..*self }
+    }
+}
+
+impl<T: Sleep> Rank<T> {
+    pub fn new(end: (T, T::Sleeper), progress: Progress) -> Self {
         let rank = end.0.rank();
         let engine = Engine::new(end, progress, None).unwrap();
         let stream = engine.with(|it| it.open_stream(0, 0, Group::new(rank, 0..2))).unwrap();

@@ -113,7 +113,7 @@ pub fn threads(ranks: usize) -> Result<Vec<Connected>, ConnectError> {
 }
 
 /// Connects this rank to the others of `launcher`.
-pub fn connect(launcher: &mut dyn Launcher, options: &Options) -> Result<Connected, ConnectError> {
+pub fn connect(launcher: &mut Launcher, options: &Options) -> Result<Connected, ConnectError> {
     let (rank, ranks) = (launcher.rank(), launcher.ranks());
     make_room_for_descriptors(descriptors_of_a_rank(ranks) * launcher.ranks_in_process());
     let card = Card::new(options);
@@ -150,7 +150,7 @@ pub fn connect(launcher: &mut dyn Launcher, options: &Options) -> Result<Connect
     let near_ranks = sharing(shares_memory);
     let party = door.filter(|_| near_ranks.len() > 1).map(|door| {
         let place = near_ranks.partition_point(|&peer| (peer as usize) < rank);
-        Party::gather(door?, &near_ranks, place, |peer| cards[peer].door(), Duration::ZERO)
+        Party::gather(door?, &near_ranks, place, |peer| cards[peer].door())
     });
     let mut party = party.transpose();
     if shares_memory && card::any_share_memory(&cards) {
@@ -177,7 +177,7 @@ pub fn connect(launcher: &mut dyn Launcher, options: &Options) -> Result<Connect
 /// The first network that all ranks can open, or none if shared memory comes first and will do.
 /// `stranger` is a rank that cannot share memory with rank 0.
 fn first_network(
-    launcher: &mut dyn Launcher,
+    launcher: &mut Launcher,
     options: &Options,
     site: Site,
     stranger: Option<usize>,
@@ -210,7 +210,7 @@ fn first_network(
 }
 
 fn open_tcp(
-    launcher: &mut dyn Launcher,
+    launcher: &mut Launcher,
     options: &Options,
     site: Site,
 ) -> Result<tcp::Tcp, ConnectError> {
@@ -220,7 +220,7 @@ fn open_tcp(
 }
 
 fn open_fabric(
-    launcher: &mut dyn Launcher,
+    launcher: &mut Launcher,
     options: &Options,
     site: Site,
 ) -> Result<fabric::Fabric, ConnectError> {
@@ -234,7 +234,7 @@ fn open_fabric(
 /// Gives what this rank has made and every rank's `entry` of theirs. If any has failed, all get the
 /// first two causes that differ, as [`ConnectError::Unavailable`].
 fn agree<T>(
-    launcher: &mut dyn Launcher,
+    launcher: &mut Launcher,
     made: Result<T, ConnectError>,
     entry: impl FnOnce(&T) -> Vec<u8>,
 ) -> Result<(T, Directory), ConnectError> {
@@ -276,25 +276,11 @@ fn agree<T>(
 mod tests {
     use super::*;
 
-    struct Deserted;
-
-    impl Launcher for Deserted {
-        fn rank(&self) -> usize {
-            0
-        }
-
-        fn ranks(&self) -> usize {
-            2
-        }
-
-        fn exchange(&mut self, _own: &[u8]) -> Result<Directory, ConnectError> {
-            Err(ConnectError::Launcher("rank 1 has given up".to_owned()))
-        }
-    }
-
     #[test]
     fn a_failed_exchange_does_not_hide_this_ranks_own_failure() {
-        let cause = |made| agree(&mut Deserted, made, |()| Vec::new()).err().unwrap().to_string();
+        let give_up = |_: &[u8]| Err(ConnectError::Launcher("rank 1 has given up".to_owned()));
+        let deserted = || Launcher::new(0, 2, give_up);
+        let cause = |made| agree(&mut deserted(), made, |()| Vec::new()).err().unwrap().to_string();
         assert!(cause(Err(ConnectError::Unavailable("no room".to_owned()))).contains("no room"));
         assert!(cause(Ok(())).contains("rank 1 has given up"));
     }

@@ -4,7 +4,8 @@ use std::io;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::Socket;
 
 use super::without_signals;
 
@@ -24,6 +25,11 @@ impl Deadline {
     /// For a wait on a rank that waits for others. That one gives up first, and says who is missing.
     pub fn after_host(patience: Duration) -> Self {
         Self::after(patience.saturating_add(Duration::from_secs(1)))
+    }
+
+    /// Begins another wait of the same length.
+    pub fn restart(&mut self) {
+        self.began = Instant::now();
     }
 
     /// How long the whole wait may last.
@@ -56,6 +62,23 @@ impl Deadline {
         match poll(sockets, Timespec::try_from(self.left()).ok().as_ref()) {
             Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
             Err(cause) => Err(cause.into()),
+        }
+    }
+
+    /// Repeats `attempt` for as long as it would block, each time that `socket` is ready.
+    pub fn when_ready<T>(
+        self,
+        socket: &Socket,
+        readiness: PollFlags,
+        mut attempt: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            match attempt() {
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(cause),
+                Err(_) if self.has_passed() => return Err(self.timed_out()),
+                Err(_) => self.poll(&mut [PollFd::new(socket, readiness)])?,
+                done => return done,
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFlags;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -24,22 +24,6 @@ use super::node::{Contact, Node, new_doorbell, new_segment};
 use super::{NodeSleeper, SharedMemory, check_size};
 use crate::process::{Deadline, Uninherited, is_same_user, sign_of_life, sockets};
 use crate::{ConnectError, failed_to};
-
-/// Joins the `ranks` processes of this node that name the same `job`, with no launcher. A process
-/// that dies before it has been called is only missed after `patience`.
-pub fn join(
-    job: &str,
-    rank: usize,
-    ranks: usize,
-    patience: Duration,
-) -> Result<(SharedMemory, NodeSleeper), ConnectError> {
-    if rank >= ranks {
-        return Err(ConnectError::Disagreement(format!("a job of {ranks} has no rank {rank}")));
-    }
-    let name = |rank| format!("{job}/{rank}-of-{ranks}");
-    let members = Vec::from_iter(0..ranks as u32);
-    Party::gather(Door::open(&name(rank))?, &members, rank, name, patience)?.share(patience)
-}
 
 /// Where a rank is called by its node's host.
 pub(crate) struct Door(Uninherited<Socket>);
@@ -59,7 +43,7 @@ impl Door {
             let caller = sockets::accept(&self.0)?;
             is_same_user(&*caller).then_some(caller).ok_or(ErrorKind::WouldBlock.into())
         };
-        let socket = when_ready(&self.0, PollFlags::IN, deadline, accept);
+        let socket = deadline.when_ready(&self.0, PollFlags::IN, accept);
         Ok(Link { socket: socket.map_err(blame(host, deadline))?, peer: host })
     }
 }
@@ -77,18 +61,16 @@ pub(crate) struct Party {
 }
 
 impl Party {
-    /// `members` are the node's ranks in the job, and this one is at `place` among them. The host
-    /// waits for `patience` for their doors, which `name_of` names, to open.
+    /// `members` are the node's ranks in the job, and this one is at `place` among them. Their
+    /// doors, which `name_of` names, are open.
     pub fn gather(
         door: Door,
         members: &[u32],
         place: usize,
         name_of: impl Fn(usize) -> String,
-        patience: Duration,
     ) -> Result<Self, ConnectError> {
         check_size(members.len())?;
-        let deadline = Deadline::after(patience);
-        let call = |&guest: &u32| Link::call(guest as usize, &name_of(guest as usize), deadline);
+        let call = |&guest: &u32| Link::call(guest as usize, &name_of(guest as usize));
         let role = match place {
             0 => Role::Host(members[1..].iter().map(call).collect::<Result<_, _>>()?),
             _ => Role::Guest { door, host: members[0] as usize },
@@ -136,23 +118,6 @@ fn visit(host: &Link, own: Contact, ranks: usize, until: Deadline) -> Result<Sha
     Ok((segment, contacts))
 }
 
-/// Repeats `attempt` for as long as it would block.
-fn when_ready<T>(
-    socket: &Socket,
-    readiness: PollFlags,
-    deadline: Deadline,
-    mut attempt: impl FnMut() -> io::Result<T>,
-) -> io::Result<T> {
-    loop {
-        match attempt() {
-            Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause),
-            Err(_) if deadline.has_passed() => return Err(deadline.timed_out()),
-            Err(_) => deadline.poll(&mut [PollFd::new(socket, readiness)])?,
-            done => return done,
-        }
-    }
-}
-
 /// Tells a failure of `peer` from one of this rank.
 fn blame(peer: usize, deadline: Deadline) -> impl FnOnce(io::Error) -> ConnectError {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, TimedOut, UnexpectedEof};
@@ -174,23 +139,15 @@ struct Link {
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
 
 impl Link {
-    fn call(peer: usize, door: &str, deadline: Deadline) -> Result<Self, ConnectError> {
-        loop {
-            match address(door).and_then(|it| sockets::dial(&it)) {
-                Ok(socket) if is_same_user(&*socket) => return Ok(Self { socket, peer }),
-                Ok(_) => {
-                    return Err(ConnectError::Unavailable(format!(
-                        "rank {peer} belongs to another user; give it another RONDEL_NODE"
-                    )));
-                }
-                Err(cause)
-                    if cause.kind() == ErrorKind::ConnectionRefused && !deadline.has_passed() =>
-                {
-                    std::thread::sleep(Duration::from_millis(1));
-                }
-                Err(cause) => return Err(blame(peer, deadline)(cause)),
-            }
+    fn call(peer: usize, door: &str) -> Result<Self, ConnectError> {
+        let socket = address(door).and_then(|it| sockets::dial(&it));
+        let socket = socket.map_err(blame(peer, Deadline::after(Duration::ZERO)))?;
+        if !is_same_user(&*socket) {
+            return Err(ConnectError::Unavailable(format!(
+                "rank {peer} belongs to another user; give it another RONDEL_NODE"
+            )));
         }
+        Ok(Self { socket, peer })
     }
 
     fn send_contact(&self, contact: &Contact, deadline: Deadline) -> Result<(), ConnectError> {
@@ -209,7 +166,7 @@ impl Link {
         control.push(SendAncillaryMessage::ScmRights(descriptors));
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
         let send = || Ok(sendmsg(&*self.socket, &[IoSlice::new(&[0])], &mut control, flags)?);
-        let sent = when_ready(&self.socket, PollFlags::OUT, deadline, send);
+        let sent = deadline.when_ready(&self.socket, PollFlags::OUT, send);
         sent.map(drop).map_err(blame(self.peer, deadline))
     }
 
@@ -230,7 +187,7 @@ impl Link {
             // The kernel drops the descriptors that it has no room for.
             descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE.into())
         };
-        let received = when_ready(&self.socket, PollFlags::IN, deadline, receive);
+        let received = deadline.when_ready(&self.socket, PollFlags::IN, receive);
         received.map_err(blame(self.peer, deadline))
     }
 }

@@ -28,8 +28,6 @@ use crate::{
 use copier::Copier;
 pub use heap::{Allocation, Heap};
 #[cfg(not(loom))]
-pub use join::join;
-#[cfg(not(loom))]
 pub(crate) use join::{Door, Party};
 use node::Node;
 pub use node::NodeSleeper;
