@@ -1,7 +1,5 @@
 //! Adding algorithms of one's own.
 
-use std::fmt;
-
 use rondel_algorithms::{Choice, Written, register_opaque};
 
 use crate::{Builder, Collective, Comm, Error, Result};
@@ -37,9 +35,11 @@ const MOST_PROVED: usize = 512;
 /// # Ok::<_, rondel::Error>(())
 /// ```
 #[must_use = "it is not known until it is registered"]
+#[derive(derive_more::Debug)]
 pub struct Algorithm {
     collective: Collective,
     name: String,
+    #[debug(skip)]
     written: Written,
 }
 
@@ -103,14 +103,6 @@ impl Algorithm {
     /// The names of the built-in and then of the registered algorithms of `collective`.
     pub fn names(collective: Collective) -> Vec<&'static str> {
         Choice::listed(collective).map(|choice| choice.algorithm().name).collect()
-    }
-}
-
-impl fmt::Debug for Algorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Algorithm");
-        fields.field("collective", &self.collective).field("name", &self.name);
-        fields.finish_non_exhaustive()
     }
 }
 

@@ -2,15 +2,32 @@
 
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 use rondel_progress::Memory;
-use rondel_schedule::Layout;
+use rondel_schedule::{Datatype, DatatypeError, Layout};
 
+use crate::buffers::element::datatype_of;
 use crate::buffers::kinds::sealed::{self, View};
 use crate::buffers::kinds::view_of_slice;
-use crate::buffers::strided::datatype_of_array;
 use crate::{Borrowed, Buffer, BufferMut, Element};
 
+/// The whole array in logical row-major order, with its origin at index zero of every axis.
+/// `strides` count elements, one for each axis, and may be negative or zero.
+fn datatype_of_array<T: Element>(
+    shape: &[usize],
+    strides: &[isize],
+) -> Result<Datatype, DatatypeError> {
+    let element = datatype_of::<T>();
+    // The stride of an axis that takes no step may be anything.
+    if shape.contains(&0) {
+        return Datatype::contiguous(0, &element);
+    }
+    let mut axes = shape.iter().zip(strides).rev().filter(|&(&length, _)| length > 1);
+    axes.try_fold(element, |inner, (&length, &stride)| {
+        let bytes = stride.checked_mul(size_of::<T>() as isize).ok_or(DatatypeError::Overflow)?;
+        Datatype::hvector(length, 1, bytes, &inner)
+    })
+}
+
 fn view_of<T: Element, D: Dimension>(array: ArrayView<'_, T, D>) -> Result<View, String> {
-    let view = view_of_slice::<T>(0);
     if array.is_standard_layout() {
         return Ok(view_of_slice::<T>(array.len()));
     }
@@ -18,7 +35,7 @@ fn view_of<T: Element, D: Dimension>(array: ArrayView<'_, T, D>) -> Result<View,
     let layout = datatype.and_then(|datatype| Layout::repeated(&datatype, 1, 0));
     let layout =
         layout.map_err(|cause| format!("has strides that cannot be described: {cause}"))?;
-    Ok(View { bytes: layout.bytes(), layout: Some(layout), ..view })
+    Ok(View { bytes: layout.bytes(), layout: Some(layout), ..view_of_slice::<T>(0) })
 }
 
 macro_rules! arrays {
@@ -58,3 +75,38 @@ arrays!(mutable: Array<T, D>, ArrayViewMut<'_, T, D>);
 
 impl<T, D> Borrowed for ArrayViewMut<'_, T, D> {}
 impl<T, D> sealed::Borrowed for ArrayViewMut<'_, T, D> {}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{ArrayViewD, s};
+    use rondel_progress::pack::pack;
+
+    use super::*;
+
+    fn assert_packs_as_it_iterates(view: ArrayViewD<u32>) {
+        let datatype = datatype_of_array::<u32>(view.shape(), view.strides()).unwrap();
+        let mut packed = vec![0; view.len()];
+        assert_eq!(datatype.size(), size_of_val(&packed[..]));
+        // SAFETY: the datatype names the view's elements, and `packed` holds as many.
+        unsafe {
+            pack(&datatype, view.as_ptr().cast(), 0..datatype.size(), packed.as_mut_ptr().cast())
+        };
+        assert!(view.iter().eq(&packed));
+    }
+
+    #[test]
+    fn views_pack_in_logical_order() {
+        let array = Array::from_iter(0..120).into_shape_with_order((4, 5, 6)).unwrap();
+        assert_packs_as_it_iterates(array.view().into_dyn());
+        assert_packs_as_it_iterates(array.t().into_dyn());
+        assert_packs_as_it_iterates(array.slice(s![..;-1, 1..2, ..;-2]).into_dyn());
+        assert_packs_as_it_iterates(array.slice(s![.., 2..2, ..]).into_dyn());
+        assert_packs_as_it_iterates(array.slice(s![1, 2, 3]).into_dyn());
+        assert_packs_as_it_iterates(array.broadcast((3, 4, 5, 6)).unwrap().into_dyn());
+    }
+
+    #[test]
+    fn a_standard_layout_is_dense() {
+        assert!(datatype_of_array::<u32>(&[4, 1, 6], &[6, isize::MAX, 1]).unwrap().is_dense());
+    }
+}

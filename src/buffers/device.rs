@@ -1,10 +1,10 @@
 //! Buffers in a device's memory, whatever the device.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use derive_more::{Deref, DerefMut};
 use rondel_progress::Memory;
 use rondel_progress::device::{
     CallersStream, DeviceError, EnterOnDrop, LeaveOnDrop, Site, Staging,
@@ -67,9 +67,12 @@ unsafe impl<B: DeviceMemoryMut> DeviceMemoryMut for &mut B {}
 ///
 /// Each call first lets the buffer's stream finish the work that it has by then. When the call has
 /// ended, its result is visible to any stream.
+#[derive(Deref, DerefMut)]
 pub struct OnDevice<B> {
     /// The helper thread, which has no context, drops the buffers of a dropped request.
     _enter: EnterOnDrop,
+    #[deref]
+    #[deref_mut]
     memory: B,
     /// If there is none, the call that is given the buffer says why, so that the other ranks hear.
     site: Result<Site, DeviceError>,
@@ -105,20 +108,6 @@ impl<B> OnDevice<B> {
     pub fn after(self, stream: Arc<cust::stream::Stream>) -> Self {
         let handle = CallersStream(stream.as_inner().expose_provenance());
         Self { stream: handle, stream_owner: Some(stream), ..self }
-    }
-}
-
-impl<B> Deref for OnDevice<B> {
-    type Target = B;
-
-    fn deref(&self) -> &B {
-        &self.memory
-    }
-}
-
-impl<B> DerefMut for OnDevice<B> {
-    fn deref_mut(&mut self) -> &mut B {
-        &mut self.memory
     }
 }
 

@@ -1,7 +1,6 @@
 //! One buffer that holds both the input and the output of a call, in different places.
 
-use std::ops::{Deref, DerefMut};
-
+use derive_more::{Deref, DerefMut};
 use rondel_progress::Memory;
 use rondel_schedule::{Datatype, DatatypeError, LayoutBlock};
 
@@ -35,8 +34,10 @@ use crate::{Borrowed, BufferMut, Buffers, Layout, Slice};
 /// assert!(error.to_string().contains("the output overlaps the input"));
 /// # Ok::<_, rondel::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Debug, Deref, DerefMut)]
 pub struct Disjoint<B: Slice> {
+    #[deref]
+    #[deref_mut]
     buffer: B,
     input: Layout<B::Element>,
     output: Layout<B::Element>,
@@ -76,20 +77,6 @@ impl<B: Slice + BufferMut> Disjoint<B> {
     /// The buffer.
     pub fn into_inner(self) -> B {
         self.buffer
-    }
-}
-
-impl<B: Slice> Deref for Disjoint<B> {
-    type Target = B;
-
-    fn deref(&self) -> &B {
-        &self.buffer
-    }
-}
-
-impl<B: Slice> DerefMut for Disjoint<B> {
-    fn deref_mut(&mut self) -> &mut B {
-        &mut self.buffer
     }
 }
 

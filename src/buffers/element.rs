@@ -17,9 +17,7 @@ mod sealed {
         const INDEXED: Option<Basic> = None;
     }
 
-    pub trait Number {
-        const BASIC: Basic;
-    }
+    pub trait Number {}
 
     pub trait Indexable {
         const WITH_INDEX: Basic;
@@ -93,9 +91,7 @@ macro_rules! numbers {
     ($($number:ty = $basic:expr),*) => {
         $(
             impl Number for $number {}
-            impl sealed::Number for $number {
-                const BASIC: Basic = $basic;
-            }
+            impl sealed::Number for $number {}
         )*
 
         /// The basic type that `T` is, if any. The comparisons fold away when compiled.

@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
+use derive_more::{Deref, DerefMut};
 use rondel_progress::Memory;
 use rondel_schedule::Basic;
 
@@ -152,8 +152,10 @@ impl<T> fmt::Debug for Layout<T> {
 }
 
 /// A buffer with a [`Layout`], from [`Layout::over`]. It dereferences to the buffer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deref, DerefMut)]
 pub struct Laid<B: Slice> {
+    #[deref]
+    #[deref_mut]
     buffer: B,
     layout: Layout<B::Element>,
 }
@@ -162,20 +164,6 @@ impl<B: Slice> Laid<B> {
     /// The buffer.
     pub fn into_inner(self) -> B {
         self.buffer
-    }
-}
-
-impl<B: Slice> Deref for Laid<B> {
-    type Target = B;
-
-    fn deref(&self) -> &B {
-        &self.buffer
-    }
-}
-
-impl<B: Slice> DerefMut for Laid<B> {
-    fn deref_mut(&mut self) -> &mut B {
-        &mut self.buffer
     }
 }
 

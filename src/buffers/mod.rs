@@ -9,5 +9,3 @@ pub(crate) mod element;
 pub(crate) mod kinds;
 pub(crate) mod layout;
 pub(crate) mod shared;
-#[cfg(feature = "ndarray")]
-mod strided;

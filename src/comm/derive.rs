@@ -3,7 +3,7 @@
 //! Every rank of the old one makes the call, in the same order as its collectives. Each takes the new
 //! identity first, so that a call that fails leaves all ranks counting alike.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
@@ -11,12 +11,6 @@ use rondel_progress::{CallKind, Cause, Channel, Context, Group, derived_id};
 use rondel_schedule::{Grid, Neighbors};
 
 use crate::{Collective, Comm, Error, ErrorKind, Layout, Max, Result};
-
-fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
 
 impl Comm {
     pub(crate) fn child(
@@ -51,7 +45,8 @@ impl Comm {
         what: &str,
         value: impl Hash + std::fmt::Debug,
     ) -> Result<()> {
-        let mut extremes = [digest(&value), !digest(&value)];
+        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&value);
+        let mut extremes = [digest, !digest];
         self.allreduce(&mut extremes, Max)?;
         if extremes[0] != !extremes[1] {
             return Err(self

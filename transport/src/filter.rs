@@ -1,10 +1,10 @@
 //! Include and exclude lists, as users type them: `a,b`, or `^a,b`.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// Which of some named things may be used. The default admits all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display("{}{}", if *excludes { "^" } else { "" }, entries.join(","))]
 pub struct Filter {
     excludes: bool,
     entries: Vec<String>,
@@ -21,15 +21,10 @@ impl Filter {
         !self.excludes && !self.admits_all()
     }
 
-    /// The entries, as typed.
-    pub fn entries(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().map(String::as_str)
-    }
-
     /// Where a thing stands in the order of preference, unless it is left out. `is_named_by` says
     /// whether an entry means it.
     pub fn place(&self, is_named_by: impl FnMut(&str) -> bool) -> Option<usize> {
-        let named = self.entries().position(is_named_by);
+        let named = self.entries.iter().map(String::as_str).position(is_named_by);
         if self.includes() { named } else { named.is_none().then_some(0) }
     }
 }
@@ -49,11 +44,5 @@ impl FromStr for Filter {
             return Err("the list is empty");
         }
         Ok(Self { excludes, entries })
-    }
-}
-
-impl fmt::Display for Filter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.excludes { "^" } else { "" }, self.entries.join(","))
     }
 }

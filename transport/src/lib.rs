@@ -29,7 +29,7 @@ pub use remote_memory::{Reference, RemoteMemory};
 pub use router::Router;
 
 /// Changes with the layout of shared memory or the meaning of a frame.
-pub const WIRE_VERSION: u32 = 3;
+pub const WIRE_VERSION: u32 = 4;
 
 /// One rank's connection to every rank of its job.
 pub trait Transport: Frames + RemoteMemory + Liveness + Send + 'static {}

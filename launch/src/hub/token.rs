@@ -1,9 +1,7 @@
 //! What tells the ranks of one job from those of another. It is no secret.
 
-use std::hash::Hasher;
-
 use bytemuck::{Pod, Zeroable};
-use siphasher::sip128::{Hasher128, SipHasher};
+use siphasher::sip128::SipHasher;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -14,9 +12,7 @@ pub struct Token {
 
 /// The same on every machine.
 pub fn digest(text: &str) -> u128 {
-    let mut hasher = SipHasher::new();
-    hasher.write(text.as_bytes());
-    hasher.finish128().into()
+    SipHasher::new().hash(text.as_bytes()).into()
 }
 
 impl Token {

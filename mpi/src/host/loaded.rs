@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
 
 use libc::{Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_iterate_phdr, dl_phdr_info};
+use rondel_transport::process::base_of;
 
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -134,15 +135,6 @@ pub fn symbols_named(
     found
 }
 
-/// The address at which the object that holds `address` is loaded.
-fn base_of(address: usize) -> Option<usize> {
-    // SAFETY: all zeros is a `Dl_info`, and `dladdr` takes any address.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as *const c_void, &raw mut info) != 0).then(|| info.dli_fbase.addr())
-    }
-}
-
 /// The weak references to `MPI_` names that the loader has bound to this library.
 pub fn weak_references_to_this() -> Vec<Reference> {
     let mut found = Vec::new();
@@ -152,7 +144,7 @@ pub fn weak_references_to_this() -> Vec<Reference> {
         // SAFETY: the place of a relocation is mapped.
         found.extend(references.map(|it| (unsafe { it.place.read_unaligned() }, it)));
     });
-    let this = base_of((base_of as *const ()).addr());
+    let this = base_of((for_each_other as *const ()).addr());
     found.into_iter().filter(|it| base_of(it.0) == this).map(|it| it.1).collect()
 }
 

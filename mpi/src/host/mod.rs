@@ -8,7 +8,6 @@ mod symbols;
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::ops::Deref;
 
 pub use constants::Abi;
 use constants::{Constants, Spelling};
@@ -34,22 +33,16 @@ pub struct Handles(pub *mut c_void);
 pub struct Statuses(pub *mut u8);
 
 /// A host of a known ABI. It dereferences to its constants.
+#[derive(derive_more::Deref)]
 pub struct Host {
     pub abi: Abi,
     /// Whether this rank has `MPI_THREAD_MULTIPLE`.
     pub has_threads: bool,
+    #[deref]
     constants: Constants,
     handle_mask: usize,
     /// The status of a request that moved no message.
     empty_status: [u8; 32],
-}
-
-impl Deref for Host {
-    type Target = Constants;
-
-    fn deref(&self) -> &Constants {
-        &self.constants
-    }
 }
 
 /// The text in a buffer that the host has filled.

@@ -20,12 +20,6 @@ pub struct Entry {
     pub has_failed: bool,
 }
 
-impl Entry {
-    pub fn kind(&self, streams: &Streams) -> CallKind {
-        kind_of(self.key, self.print, streams)
-    }
-}
-
 /// What this rank calls under `key`.
 pub fn kind_of(key: CallKey, print: Fingerprint, streams: &Streams) -> CallKind {
     let Some(member) = key.peer() else { return CallKind::Collective(print.collective()) };
@@ -96,9 +90,9 @@ impl History {
 
     /// This rank's last calls in words, oldest first, for a reader who is concerned with `stream`.
     pub fn last_calls(&self, stream: u64, streams: &Streams) -> String {
-        let describe = |entry @ Entry { key, print, has_failed, .. }| {
+        let describe = |Entry { key, print, has_failed, .. }| {
             let place = if key.stream == stream { "" } else { " elsewhere" };
-            match (Entry::kind(&entry, streams), has_failed) {
+            match (kind_of(key, print, streams), has_failed) {
                 (pair @ CallKind::Pair(_), false) => pair.to_string(),
                 (pair @ CallKind::Pair(_), true) => format!("{pair} (failed)"),
                 (_, false) => format!("{print} (call {}{place})", key.number),

@@ -2,8 +2,6 @@
 //!
 //! A level's kernels can be reached only through a check of every feature they were compiled with.
 
-use std::fmt;
-
 use bytemuck::Pod;
 
 use super::halves;
@@ -13,7 +11,8 @@ use super::table::Table;
 use crate::float_mode::in_default_mode;
 
 /// A set of vector instructions that the kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Level {
     /// What the build target guarantees: SSE2 on x86-64, NEON on aarch64.
     Baseline,
@@ -94,15 +93,5 @@ impl Level {
             #[cfg(not(target_arch = "x86_64"))]
             Self::Avx2 | Self::Avx512 => None,
         }
-    }
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Baseline => "baseline",
-            Self::Avx2 => "avx2",
-            Self::Avx512 => "avx512",
-        })
     }
 }

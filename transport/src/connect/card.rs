@@ -1,6 +1,6 @@
 //! What ranks tell each other first: what they are, where they run, and what they must agree on.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, BuildHasherDefault, Hash};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -35,9 +35,7 @@ pub struct Card {
 }
 
 fn digest(value: impl Hash) -> u64 {
-    let mut hasher = SipHasher13::new();
-    value.hash(&mut hasher);
-    std::hash::Hasher::finish(&hasher)
+    BuildHasherDefault::<SipHasher13>::default().hash_one(value)
 }
 
 /// It comes first and as text, so that any version on any machine can read it.

@@ -5,7 +5,6 @@
 mod card;
 mod quota;
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +18,8 @@ use crate::{ConnectError, Router, fabric, tcp};
 use card::Card;
 
 /// A transport, as `RONDEL_TRANSPORT` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Kind {
     /// Shared memory.
     Shm,
@@ -27,12 +27,6 @@ pub enum Kind {
     Tcp,
     /// libfabric.
     Libfabric,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["shm", "tcp", "libfabric"][*self as usize])
-    }
 }
 
 impl FromStr for Kind {

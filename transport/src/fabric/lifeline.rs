@@ -116,22 +116,18 @@ impl Fabric {
 
     /// Counts `rank` as unreachable, unless the lifeline soon shows that it has left or died.
     pub(super) fn fail(&mut self, rank: usize, cause: &str) {
-        let why = self.describe_failure(rank, cause);
-        let peer = self.peer(rank);
-        if matches!(peer.life, Life::Present | Life::Leaving(_)) {
-            peer.lose(Some(why));
-            peer.notes.push_back(Note::Unreachable);
-        }
-    }
-
-    fn describe_failure(&self, rank: usize, cause: &str) -> String {
         let entry = self.entry(rank);
-        format!(
+        let why = format!(
             "libfabric's {} fails toward {}: {cause}. Choose another way with \
              RONDEL_FABRIC_PROVIDERS, RONDEL_IFACE or RONDEL_TRANSPORT, or raise \
              RONDEL_LINK_TIMEOUT",
             entry.provider,
             entry.readable_address()
-        )
+        );
+        let peer = self.peer(rank);
+        if matches!(peer.life, Life::Present | Life::Leaving(_)) {
+            peer.lose(Some(why));
+            peer.notes.push_back(Note::Unreachable);
+        }
     }
 }

@@ -4,11 +4,11 @@
 //! does so with its first endpoint, and `sockets` starts threads. A library that was built with
 //! `-ffast-math` turns on flush-to-zero as it loads.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
-use crate::process::without_signals;
+use crate::process::{base_of, without_signals};
 
 /// Room for the `fenv_t` of any platform.
 type FloatEnvironment = [u64; 16];
@@ -54,10 +54,5 @@ fn action_of(signal: c_int) -> libc::sigaction {
 }
 
 fn is_linked_with_rondel(handler: libc::sighandler_t) -> bool {
-    // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` takes any address.
-    let object_of = |address: *const c_void| unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0).then_some(info.dli_fbase)
-    };
-    object_of(handler as _).is_some_and(|object| object_of(action_of as _) == Some(object))
+    base_of(handler).is_some_and(|base| base_of((action_of as *const ()).addr()) == Some(base))
 }

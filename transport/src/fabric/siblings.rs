@@ -2,16 +2,20 @@
 //! one would crash the rest. They close together, when the last is dropped.
 
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
 use std::process;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use derive_more::{Deref, DerefMut};
 
 use super::endpoint::Endpoint;
 
 type Retired = Mutex<Vec<Endpoint>>;
 
 /// An endpoint that stays open for as long as a sibling may touch it.
+#[derive(Deref, DerefMut)]
 pub(super) struct Held {
+    #[deref(forward)]
+    #[deref_mut(forward)]
     endpoint: ManuallyDrop<Endpoint>,
     retired: Option<Arc<Retired>>,
 }
@@ -52,19 +56,5 @@ impl Drop for Held {
         if let Some(retired) = &self.retired {
             retired.lock().unwrap_or_else(PoisonError::into_inner).push(endpoint);
         }
-    }
-}
-
-impl Deref for Held {
-    type Target = Endpoint;
-
-    fn deref(&self) -> &Endpoint {
-        &self.endpoint
-    }
-}
-
-impl DerefMut for Held {
-    fn deref_mut(&mut self) -> &mut Endpoint {
-        &mut self.endpoint
     }
 }

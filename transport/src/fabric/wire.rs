@@ -1,7 +1,6 @@
 //! What ranks tell each other: at start-up, through the fabric, and on the lifeline.
 
 use std::ffi::{CStr, c_int};
-use std::hash::Hasher;
 use std::net::{IpAddr, SocketAddr};
 
 use bytemuck::{Pod, Zeroable};
@@ -57,13 +56,11 @@ pub(super) struct Prefix {
 
 /// Marks the messages of a job, without giving its secret away.
 pub(super) fn token(secret: &Secret) -> u64 {
-    let mut hasher = siphasher::sip::SipHasher24::new_with_key(secret);
-    hasher.write(b"rondel over libfabric");
-    hasher.finish()
+    siphasher::sip::SipHasher24::new_with_key(secret).hash(b"rondel over libfabric")
 }
 
 /// A frame on the lifeline.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Note {
     /// The sender has entered this rank's address. It comes again with the first message, for
     /// which the provider may have to connect.
@@ -80,25 +77,13 @@ pub(super) enum Note {
 
 impl Note {
     pub fn header(self) -> Header {
-        let (kind, count) = match self {
-            Self::Hello => (0, 0),
-            Self::Question => (1, 0),
-            Self::Arrived(count) => (2, count),
-            Self::Goodbye(count) => (3, count),
-            Self::Unreachable => (4, 0),
-        };
-        [kind, count, 0, 0, 0]
+        let mut header = Header::default();
+        postcard::to_slice(&self, bytemuck::bytes_of_mut(&mut header)).expect("a note is short");
+        header
     }
 
-    pub fn read([kind, count, ..]: Header) -> Option<Self> {
-        let all = [
-            Self::Hello,
-            Self::Question,
-            Self::Arrived(count),
-            Self::Goodbye(count),
-            Self::Unreachable,
-        ];
-        all.into_iter().find(|note| note.header()[0] == kind)
+    pub fn read(header: Header) -> Option<Self> {
+        postcard::from_bytes(bytemuck::bytes_of(&header)).ok()
     }
 }
 

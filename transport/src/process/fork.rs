@@ -6,12 +6,12 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
+use derive_more::{Deref, DerefMut};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 /// How many forks lie between the first process and this one.
@@ -127,12 +127,14 @@ macro_rules! descriptors {
     )*};
 }
 
-descriptors!(std::os::fd::OwnedFd, mio::net::TcpStream, mio::net::TcpListener);
+descriptors!(std::os::fd::OwnedFd, socket2::Socket, mio::net::TcpStream, mio::net::TcpListener);
 
 /// A descriptor or a mapping that a forked child loses at once. The child must not use its copy of
 /// this value, but may drop it.
-#[derive(Debug)]
+#[derive(Debug, Deref, DerefMut)]
 pub struct Uninherited<T: Inheritable> {
+    #[deref(forward)]
+    #[deref_mut(forward)]
     owner: ManuallyDrop<T>,
     origin: Origin,
 }
@@ -155,20 +157,6 @@ impl<T: Inheritable> Uninherited<T> {
     /// Whether this process is a child that has lost it.
     pub fn is_inherited(&self) -> bool {
         self.origin.is_inherited()
-    }
-}
-
-impl<T: Inheritable> Deref for Uninherited<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.owner
-    }
-}
-
-impl<T: Inheritable> DerefMut for Uninherited<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.owner
     }
 }
 

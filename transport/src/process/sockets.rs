@@ -1,18 +1,10 @@
 //! The sockets of start-up. A forked child that kept one would hide its parent's death.
 
 use std::io;
-use std::os::fd::AsRawFd;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{Inheritable, Resource, Uninherited};
-
-// SAFETY: it closes its descriptor only when it is dropped.
-unsafe impl Inheritable for Socket {
-    fn resource(&self) -> Resource {
-        Resource::Descriptor(self.as_raw_fd())
-    }
-}
+use super::Uninherited;
 
 /// A new stream socket that never blocks.
 fn stream_socket(domain: Domain) -> io::Result<Uninherited<Socket>> {
