@@ -22,7 +22,7 @@ fn gather_blocks(comm: Comm) -> Result<()> {
 #[test]
 #[ignore = "takes 5 GiB of memory; run it in release"]
 fn a_gather_reaches_past_two_gibibytes() -> Result<()> {
-    for choice in Choice::all().filter(|it| it.algorithm().collective == Collective::Gather) {
+    for choice in Choice::all().filter(|it| it.collective() == Collective::Gather) {
         let settings = Settings::default().algorithms(&format!("gather={choice}"))?;
         let results = deadline::in_time(move || settings.spawn(3, gather_blocks))?;
         results.into_iter().collect::<Result<()>>()?;

@@ -8,8 +8,16 @@ use std::fs;
 use std::path::Path;
 
 /// Each is a crate's `src`, or a folder within one. The folders within it are checked too.
-const FOLDERS: &[&str] =
-    &["cli/src", "inspect/src", "launch/src", "mpi/src", "progress/src", "transport/src"];
+const FOLDERS: &[&str] = &[
+    "algorithms/src",
+    "cli/src",
+    "inspect/src",
+    "launch/src",
+    "mpi/src",
+    "progress/src",
+    "schedule/src",
+    "transport/src",
+];
 
 /// A file's module, as a path from its crate, and its text.
 type Source = (Vec<String>, String);

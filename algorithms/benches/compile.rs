@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion};
-use rondel_algorithms::{Choice, Facts, Selector, algorithms};
+use rondel_algorithms::{Choice, Facts, Selector};
 use rondel_schedule::{Collective, Placement, compile};
 
 fn choosing(criterion: &mut Criterion) {
@@ -17,9 +17,9 @@ fn choosing(criterion: &mut Criterion) {
 
 /// Each size is 16 times the last, so logarithmic growth shows as equal steps in time.
 fn building_and_compiling(criterion: &mut Criterion) {
-    for algorithm in algorithms() {
-        let (collective, name) = (algorithm.collective, algorithm.name);
-        let choice = Choice::parse(collective, name).expect("a registered name parses");
+    for choice in Choice::all_listed() {
+        let algorithm = choice.algorithm();
+        let (collective, name) = (choice.collective(), algorithm.name);
         let mut group = criterion.benchmark_group(format!("{collective}/{name}"));
         let largest = if algorithm.logarithmic { 20 } else { 8 };
         for ranks in (4..=largest).step_by(4).map(|exponent| 1usize << exponent) {

@@ -4,11 +4,12 @@
 
 use std::fmt;
 
-use rondel_schedule::{Builder, Collective, Nodes, Schedule, Shape, Stage, UnknownCollective};
+use rondel_schedule::{Builder, Collective, Nodes, Schedule, Shape, Stage};
 
-use crate::custom::Custom;
-use crate::registry::{Writer, algorithms_of};
-use crate::{Algorithm, Interleaving, Parameter};
+use crate::algorithm::Writer;
+use crate::custom::{Body, Custom, tidy};
+use crate::registry::algorithms_of;
+use crate::{Algorithm, Interleaving, Parameter, Requirements};
 
 /// An id holds the parameter in its low bits, and the algorithm's index in the four above.
 const PARAMETER_BITS: u32 = 12;
@@ -25,121 +26,85 @@ pub struct Choice {
     /// 0 where the algorithm has no parameter.
     value: u16,
     /// A user's algorithm, which has no place in the table.
-    pub(crate) custom: Option<&'static Custom>,
+    custom: Option<&'static Custom>,
 }
 
 /// Text that names no algorithm.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ParseError {
-    /// No collective has that name.
-    #[error(transparent)]
-    UnknownCollective(#[from] UnknownCollective),
-    /// The collective has no algorithm of that name.
-    #[error("no {0} algorithm is called {1:?}; there are {names}", names = names(*.0))]
-    UnknownAlgorithm(Collective, String),
-    /// A value follows the name of an algorithm that has no parameter.
-    #[error("{0} takes no parameter, but is given {1:?}")]
-    NoParameter(&'static str, String),
-    /// The value is no number, or is out of range.
-    #[error("the {parameter} of {algorithm} is a number from {min} to {max}, not {given:?}")]
-    BadValue {
-        /// The algorithm's name.
-        algorithm: &'static str,
-        /// The parameter's name.
-        parameter: &'static str,
-        /// Its lowest value.
-        min: u16,
-        /// Its highest value.
-        max: u16,
-        /// The text that was given for it.
-        given: String,
-    },
-    /// An item of a list has no `=`.
-    #[error("{0:?} is not of the form COLLECTIVE=ALGORITHM, such as allreduce=ring")]
-    NotAPair(String),
-    /// A list gives one collective two different algorithms.
-    #[error("{collective} is given two algorithms, {0} and {1}", collective = .0.collective)]
-    Conflict(Choice, Choice),
-}
-
-fn names(collective: Collective) -> String {
-    let names: Vec<_> = Choice::listed(collective).map(|it| it.algorithm().name).collect();
-    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
-}
-
-/// A typed name as the registry spells it, apart from letter case.
-pub(crate) fn tidy(name: &str) -> String {
-    name.trim().replace(['-', ' '], "_")
-}
+#[error("{0}")]
+pub struct ParseError(pub(crate) String);
 
 impl Choice {
     /// Every algorithm that has schedules, with each of the [values to verify](Parameter::verified).
     pub fn all() -> impl Iterator<Item = Self> {
-        let listed = Collective::ALL.iter().flat_map(|&collective| Self::listed(collective));
-        listed.filter(|first| !first.is_opaque()).flat_map(|first| {
+        Self::all_listed().filter(|first| !first.is_opaque()).flat_map(|first| {
             let values = first.algorithm().parameter.as_ref().map_or(&[0][..], |p| p.verified);
             values.iter().filter_map(move |&value| first.with(value))
         })
     }
 
+    /// What is [listed](Self::listed), collective by collective.
+    pub fn all_listed() -> impl Iterator<Item = Self> {
+        Collective::ALL.iter().flat_map(|&collective| Self::listed(collective))
+    }
+
     /// The built-in and then the registered algorithms of `collective`, with default parameters.
     pub fn listed(collective: Collective) -> impl Iterator<Item = Self> {
-        let built_in = algorithms_of(collective).iter();
-        let built_in = built_in.filter_map(move |it| Self::named(collective, it.name));
+        let built_in = (0..algorithms_of(collective).len()).map(move |it| Self::at(collective, it));
         built_in.chain(Custom::all_of(collective).into_iter().map(Self::of))
     }
 
     pub(crate) fn of(custom: &'static Custom) -> Self {
-        Self { collective: custom.algorithm.collective, index: 0, value: 0, custom: Some(custom) }
+        Self { collective: custom.collective, index: 0, value: 0, custom: Some(custom) }
+    }
+
+    /// The built-in algorithm at `index`, with its default parameter.
+    fn at(collective: Collective, index: usize) -> Self {
+        let value = algorithms_of(collective)[index].parameter.as_ref().map_or(0, |it| it.default);
+        Self { collective, index: index as u8, value, custom: None }
     }
 
     /// The built-in algorithm called `name`, with its default parameter.
-    pub(crate) const fn named(collective: Collective, name: &str) -> Option<Self> {
-        let algorithms = algorithms_of(collective);
-        let mut index = 0;
-        while index < algorithms.len() {
-            if algorithms[index].name.eq_ignore_ascii_case(name) {
-                let value = match &algorithms[index].parameter {
-                    Some(parameter) => parameter.default,
-                    None => 0,
-                };
-                return Some(Self { collective, index: index as u8, value, custom: None });
-            }
-            index += 1;
-        }
-        None
+    pub(crate) fn named(collective: Collective, name: &str) -> Option<Self> {
+        let index =
+            algorithms_of(collective).iter().position(|it| it.name.eq_ignore_ascii_case(name));
+        Some(Self::at(collective, index?))
     }
 
     /// The same algorithm with another value, if that is in range.
-    pub(crate) const fn with(self, value: u16) -> Option<Self> {
-        let in_range = match &self.algorithm().parameter {
-            Some(Parameter { range, .. }) => *range.start() <= value && value <= *range.end(),
-            None => value == 0,
-        };
-        if in_range { Some(Self { value, ..self }) } else { None }
+    fn with(self, value: u16) -> Option<Self> {
+        let parameter = self.algorithm().parameter.as_ref();
+        parameter
+            .map_or(value == 0, |it| it.range.contains(&value))
+            .then_some(Self { value, ..self })
     }
 
     /// Reads `NAME` or `NAME:VALUE`, forgiving spaces, letter case and `-` for `_`.
     pub fn parse(collective: Collective, text: &str) -> Result<Self, ParseError> {
         let (name, value) = text.split_once(':').map_or((text, None), |(n, v)| (n, Some(v.trim())));
-        let choice = Self::named(collective, &tidy(name))
-            .or_else(|| Custom::named(collective, name).map(Self::of))
-            .ok_or_else(|| ParseError::UnknownAlgorithm(collective, name.trim().to_owned()))?;
+        let custom = || Custom::named(collective, name).map(Self::of);
+        let Some(choice) = Self::named(collective, &tidy(name)).or_else(custom) else {
+            let names: Vec<_> = Self::listed(collective).map(|it| it.algorithm().name).collect();
+            let (name, names) = (name.trim(), names.join(", "));
+            return Err(ParseError(format!(
+                "no {collective} algorithm is called {name:?}; there are {names}"
+            )));
+        };
         let Some(given) = value else { return Ok(choice) };
-        let algorithm = choice.algorithm();
-        let Some(parameter) = &algorithm.parameter else {
-            return Err(ParseError::NoParameter(algorithm.name, given.to_owned()));
+        let Algorithm { name, parameter, .. } = choice.algorithm();
+        let Some(Parameter { name: what, range, .. }) = parameter else {
+            return Err(ParseError(format!("{name} takes no parameter, but is given {given:?}")));
         };
         given.parse().ok().and_then(|value| choice.with(value)).ok_or_else(|| {
-            ParseError::BadValue {
-                algorithm: algorithm.name,
-                parameter: parameter.name,
-                min: *parameter.range.start(),
-                max: *parameter.range.end(),
-                given: given.to_owned(),
-            }
+            let range = format!("from {} to {}", range.start(), range.end());
+            ParseError(format!("the {what} of {name} is a number {range}, not {given:?}"))
         })
+    }
+
+    /// What the algorithm computes.
+    #[inline]
+    pub fn collective(&self) -> Collective {
+        self.collective
     }
 
     /// The algorithm's entry in the registry.
@@ -166,9 +131,9 @@ impl Choice {
             let host = Custom::named(collective, crate::HOST).map(Self::of);
             return Self::listed(collective).chain(host).find(|it| it.id() == id);
         }
-        let index = u8::try_from(id >> PARAMETER_BITS).ok()?;
-        algorithms_of(collective).get(usize::from(index))?;
-        Self { collective, index, value: 0, custom: None }.with((id % (1 << PARAMETER_BITS)) as u16)
+        let index = (id >> PARAMETER_BITS) as usize;
+        algorithms_of(collective).get(index)?;
+        Self::at(collective, index).with((id % (1 << PARAMETER_BITS)) as u16)
     }
 
     /// Whether the algorithm can run on this many ranks.
@@ -194,7 +159,7 @@ impl Choice {
 
     /// The plans of a call on `nodes`, in order.
     pub fn stages(&self, nodes: Option<&Nodes>) -> &'static [Stage] {
-        let is_chain = nodes.is_some() && self.algorithm().is_chain();
+        let is_chain = nodes.is_some() && self.algorithm().is_chain;
         if is_chain { &[Stage::Sizes, Stage::Data] } else { &[Stage::Only] }
     }
 
@@ -213,10 +178,56 @@ impl Choice {
         assert!(self.serves_nodes(nodes), "{self} cannot run on interleaved nodes");
         assert!(self.stages(nodes).contains(&stage), "{self} has no stage {stage:?}");
         match self.algorithm().write {
-            Writer::OneLevel(write) | Writer::TwoLevels(write) | Writer::Chain(write) => {
-                Builder::build(shape, |s| write(s, self.value.into()))
-            }
+            Writer::Plain(write) => Builder::build(shape, write),
+            Writer::WithParameter(write) => Builder::build(shape, |s| write(s, self.value.into())),
             Writer::Custom => self.custom.expect("its entry is a user's").schedule(shape),
+        }
+    }
+
+    /// Whether it is only a name, for an implementation that the caller runs.
+    #[inline]
+    pub fn is_opaque(&self) -> bool {
+        self.custom.is_some_and(|it| matches!(it.body, Body::Opaque))
+    }
+
+    /// Whether a user's function writes its schedules.
+    pub(crate) fn is_written_by_user(&self) -> bool {
+        self.custom.is_some_and(|it| matches!(it.body, Body::Written(_)))
+    }
+
+    /// For a user's algorithm with schedules, the most ranks on which it has been proved.
+    pub fn proved_up_to(&self) -> Option<usize> {
+        self.custom.filter(|_| !self.is_opaque()).map(|it| it.proved_up_to)
+    }
+
+    /// For a user's algorithm with schedules, whether it is proved on `ranks`, in words.
+    pub fn proof_on(&self, ranks: usize) -> Option<String> {
+        self.proved_up_to().map(|limit| match ranks <= limit {
+            true => "verified when it was registered".to_owned(),
+            false => format!("unproved: registering verifies it only up to {limit} ranks"),
+        })
+    }
+
+    /// For a user's algorithm, a number that differs if its name or its schedules do.
+    pub fn digest(&self) -> Option<u64> {
+        self.custom.map(|it| it.digest)
+    }
+
+    /// What it needs of a call, in words.
+    pub fn needs(&self) -> String {
+        let requirements = self.algorithm().requirements;
+        match self.custom.map(|it| &it.body) {
+            Some(Body::Files(files)) if requirements == Requirements::NONE => files.to_string(),
+            Some(Body::Files(files)) => format!("{requirements}, {files}"),
+            Some(Body::Written(written)) if !(1..=written.proved_up_to).all(&written.serves) => {
+                let ranks = "a number of ranks that it accepts";
+                if requirements.commutative {
+                    format!("{requirements}, {ranks}")
+                } else {
+                    ranks.into()
+                }
+            }
+            _ => requirements.to_string(),
         }
     }
 }

@@ -1,8 +1,6 @@
 //! Why a call gets its algorithm, and not each of the others.
 
-use std::fmt;
-
-use crate::{Choice, Facts, Reason, Rule, SelectError, Selector};
+use crate::{Choice, Facts, Obstacle, Reason, Rule, SelectError, Selector};
 
 /// A choice, with its reason and its rivals.
 #[derive(Debug)]
@@ -17,16 +15,20 @@ pub struct Explanation<'a> {
 }
 
 /// Why an algorithm is not chosen.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
 pub enum Loss<'a> {
     /// This rule for it fits too, but something comes before it.
+    #[display("runner-up: {} fits, but is tried later", Reason::Rule(_0))]
     RunnerUp(&'a Rule),
-    /// These rules name it, and none covers the call.
+    /// These rules name it, and none covers the call. Each prints on a line.
+    #[display("{}", misfits(_0))]
     OutOfRange(Vec<&'a Rule>),
     /// No rule names it.
+    #[display("no rule names it")]
     Unnamed,
     /// The call fails its requirements.
-    CannotApply(SelectError),
+    #[display("cannot apply: {_0}")]
+    CannotApply(Obstacle),
 }
 
 impl Selector {
@@ -62,34 +64,7 @@ impl Selector {
     }
 }
 
-/// A line for each rule, where there are several.
-impl fmt::Display for Loss<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::RunnerUp(rule) => {
-                write!(f, "runner-up: {} fits, but is tried later", Reason::Rule(rule))
-            }
-            Self::OutOfRange(rules) => {
-                let line = |rule: &&Rule| format!("{} does not fit", Reason::Rule(rule));
-                f.write_str(&rules.iter().map(line).collect::<Vec<_>>().join("\n"))
-            }
-            Self::Unnamed => f.write_str("no rule names it"),
-            Self::CannotApply(obstacle) => {
-                f.write_str("cannot apply: ")?;
-                f.write_str(match obstacle {
-                    SelectError::NotCommutative(_) => {
-                        "it reduces out of rank order, and the operator does not commute"
-                    }
-                    SelectError::OddRanks(..) => "it needs an even number of ranks",
-                    SelectError::Unserved(choice, _) => {
-                        return write!(f, "it requires {}", choice.needs());
-                    }
-                    SelectError::Opaque(_) => "it is opaque, and only its owner can run it",
-                    SelectError::Interleaved(_) => "it needs each node to hold consecutive ranks",
-                    SelectError::NotReproducible(_) => "RONDEL_REPRODUCIBLE rules it out",
-                    SelectError::NoAlgorithm(_) => return obstacle.fmt(f),
-                })
-            }
-        }
-    }
+fn misfits(rules: &[&Rule]) -> String {
+    let line = |rule: &&Rule| format!("{} does not fit", Reason::Rule(rule));
+    rules.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -10,6 +10,7 @@
 
 #![forbid(unsafe_code)]
 
+mod algorithm;
 mod allgather;
 mod allreduce;
 mod alltoall;
@@ -26,6 +27,7 @@ mod patterns;
 mod proof;
 mod reduce;
 mod reduce_scatter;
+mod register;
 mod registry;
 mod reproducible;
 mod rules;
@@ -34,11 +36,12 @@ mod scan;
 mod scatter;
 mod selector;
 
+pub use algorithm::{Algorithm, Interleaving, Parameter, Requirements};
 pub use choice::{Choice, ParseError};
-pub use custom::{Files, HOST, RegisterError, Written, register_opaque};
+pub use custom::{HOST, RegisterError, Written};
 pub use explain::{Explanation, Loss};
 pub use facts::Facts;
 pub use proof::{ProofError, prove};
-pub use registry::{Algorithm, Interleaving, Parameter, Requirements, algorithms};
+pub use register::{register_files, register_opaque};
 pub use rules::{Rule, Rules, Source};
-pub use selector::{Reason, SelectError, Selector};
+pub use selector::{Obstacle, Reason, SelectError, Selector};

@@ -31,8 +31,8 @@ impl Choice {
     pub fn is_reproducible(&self, ranks: usize) -> bool {
         let algorithm = self.algorithm();
         // Two operands in rank order have only one tree.
-        !algorithm.collective.reduces()
+        !self.collective().reduces()
             || (ranks <= 2 && !algorithm.requirements.commutative && !self.is_opaque())
-            || names(algorithm.collective).contains(&algorithm.name)
+            || names(self.collective()).contains(&algorithm.name)
     }
 }

@@ -26,7 +26,7 @@ impl Choice {
         root: usize,
     ) -> Schedule {
         assert!(root < ranks, "no root {root} among {ranks}");
-        let plain = shape(self.algorithm().collective, ranks, rank, root);
+        let plain = shape(self.collective(), ranks, rank, root);
         self.schedule(Shape { nodes: nodes.cloned(), stage, ..plain })
     }
 }

@@ -15,73 +15,50 @@ use crate::{Choice, Facts, Interleaving, ParseError, Rule, Rules, reproducible};
 
 /// Why no algorithm can run a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum SelectError {
-    /// The forced algorithm needs an operator that commutes, and the call's does not.
-    #[error(
-        "{collective}={0} is forced, but it reduces out of rank order and this call's operator \
-         does not commute",
-        collective = .0.algorithm().collective
-    )]
-    NotCommutative(Choice),
-    /// The forced algorithm needs an even number of ranks, and the call has this many.
-    #[error(
-        "{collective}={0} is forced, but it needs an even number of ranks and this call has {1}",
-        collective = .0.algorithm().collective
-    )]
-    OddRanks(Choice, usize),
-    /// The forced algorithm is a user's, and does not serve these ranks or this root.
-    #[error(
-        "{collective}={0} is forced, but it does not serve this call of {ranks}; it requires: {needs}",
-        ranks = counted(*.1, "rank"),
-        collective = .0.algorithm().collective,
-        needs = .0.needs()
-    )]
-    Unserved(Choice, usize),
-    /// The forced algorithm is opaque, and the caller cannot run it.
-    #[error(
-        "{collective}={0} is forced, but it is opaque, so rondel cannot run it",
-        collective = .0.algorithm().collective
-    )]
-    Opaque(Choice),
-    /// The forced algorithm needs each node to hold consecutive ranks, and the call's do not.
-    #[error(
-        "{collective}={0} is forced, but it needs each node to hold consecutive ranks and this \
-         call's do not",
-        collective = .0.algorithm().collective
-    )]
-    Interleaved(Choice),
-    /// Results must be reproducible, and the forced algorithm has an expression tree of its own.
-    #[error(
-        "{collective}={0} is forced, but RONDEL_REPRODUCIBLE allows only {allowed}",
-        collective = .0.algorithm().collective,
-        allowed = reproducible::names(.0.algorithm().collective).join(" and ")
-    )]
-    NotReproducible(Choice),
+    /// The algorithm that the user forced cannot.
+    #[error("{collective}={0} is forced, but {1}", collective = .0.collective())]
+    Forced(Choice, Obstacle),
     /// No algorithm is registered for the collective.
     #[error("{0} has no algorithm")]
     NoAlgorithm(Collective),
 }
 
-/// Why an algorithm is chosen.
-#[derive(Clone, Copy, Debug)]
-pub enum Reason<'a> {
-    /// The user forced it.
-    Forced,
-    /// This is the first rule that fits.
-    Rule(&'a Rule),
-    /// Results must be reproducible, and no rule that fits names an algorithm whose are.
-    Reproducible,
+/// Why an algorithm cannot run a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    /// It needs an operator that commutes.
+    #[error("it reduces out of rank order and this call's operator does not commute")]
+    NotCommutative,
+    /// The call has this many ranks.
+    #[error("it needs an even number of ranks and this call has {0}")]
+    OddRanks(usize),
+    /// It is a user's, and does not serve these ranks or this root.
+    #[error("it does not serve this call of {}; it requires: {}", counted(*.1, "rank"), .0.needs())]
+    Unserved(Choice, usize),
+    /// The caller cannot run it.
+    #[error("it is opaque, so rondel cannot run it")]
+    Opaque,
+    /// The nodes of the call are interleaved.
+    #[error("it needs each node to hold consecutive ranks and this call's do not")]
+    Interleaved,
+    /// Results must be reproducible, and it has an expression tree of its own.
+    #[error("RONDEL_REPRODUCIBLE allows only {}", reproducible::names(*.0).join(" and "))]
+    NotReproducible(Collective),
 }
 
-impl fmt::Display for Reason<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Forced => f.write_str("forced"),
-            Self::Rule(rule) => write!(f, "{} ({rule})", rule.place()),
-            Self::Reproducible => f.write_str("RONDEL_REPRODUCIBLE"),
-        }
-    }
+/// Why an algorithm is chosen.
+#[derive(Clone, Copy, Debug, derive_more::Display)]
+pub enum Reason<'a> {
+    /// The user forced it.
+    #[display("forced")]
+    Forced,
+    /// This is the first rule that fits.
+    #[display("{} ({_0})", _0.place())]
+    Rule(&'a Rule),
+    /// Results must be reproducible, and no rule that fits names an algorithm whose are.
+    #[display("RONDEL_REPRODUCIBLE")]
+    Reproducible,
 }
 
 /// Chooses algorithms. Its text form is that of `RONDEL_ALGORITHM`: `allreduce=ring,scan=doubling`.
@@ -136,7 +113,8 @@ impl Selector {
     #[inline]
     pub fn decide(&self, facts: &Facts) -> Result<(Choice, Reason<'_>), SelectError> {
         if let Some(forced) = self.forced[facts.collective as usize] {
-            return self.admit(forced, facts).map(|()| (forced, Reason::Forced));
+            self.admit(forced, facts).map_err(|obstacle| SelectError::Forced(forced, obstacle))?;
+            return Ok((forced, Reason::Forced));
         }
         match self.rules(facts.collective).find(|rule| self.fits(rule, facts)) {
             Some(rule) => Ok((rule.choice, Reason::Rule(rule))),
@@ -170,24 +148,25 @@ impl Selector {
 
     /// Checks that the call meets the requirements of `choice`.
     #[inline]
-    pub(crate) fn admit(&self, choice: Choice, facts: &Facts) -> Result<(), SelectError> {
+    pub(crate) fn admit(&self, choice: Choice, facts: &Facts) -> Result<(), Obstacle> {
         let requirements = choice.algorithm().requirements;
         if !facts.commutes && requirements.reorders(facts.is_interleaved) {
-            return Err(SelectError::NotCommutative(choice));
+            return Err(Obstacle::NotCommutative);
         }
         if facts.is_interleaved && requirements.interleaving == Interleaving::Refused {
-            return Err(SelectError::Interleaved(choice));
+            return Err(Obstacle::Interleaved);
+        }
+        if requirements.even_ranks && !facts.ranks.is_multiple_of(2) {
+            return Err(Obstacle::OddRanks(facts.ranks));
         }
         if !choice.serves_root(facts.ranks, facts.root) {
-            let lack =
-                if requirements.even_ranks { SelectError::OddRanks } else { SelectError::Unserved };
-            return Err(lack(choice, facts.ranks));
+            return Err(Obstacle::Unserved(choice, facts.ranks));
         }
         if choice.is_opaque() && !facts.may_hand_over {
-            return Err(SelectError::Opaque(choice));
+            return Err(Obstacle::Opaque);
         }
         if self.is_reproducible && !choice.is_reproducible(facts.ranks) {
-            return Err(SelectError::NotReproducible(choice));
+            return Err(Obstacle::NotReproducible(facts.collective));
         }
         Ok(())
     }
@@ -199,13 +178,17 @@ impl FromStr for Selector {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut selector = Self::default();
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
-            let (collective, algorithm) =
-                item.split_once('=').ok_or_else(|| ParseError::NotAPair(item.to_owned()))?;
-            let collective: Collective = collective.parse()?;
+            let Some((collective, algorithm)) = item.split_once('=') else {
+                let form = "COLLECTIVE=ALGORITHM, such as allreduce=ring";
+                return Err(ParseError(format!("{item:?} is not of the form {form}")));
+            };
+            let collective =
+                Collective::from_str(collective).map_err(|it| ParseError(it.to_string()))?;
             let choice = Choice::parse(collective, algorithm)?;
             let first = *selector.forced[collective as usize].get_or_insert(choice);
             if first != choice {
-                return Err(ParseError::Conflict(first, choice));
+                let cause = format!("{collective} is given two algorithms, {first} and {choice}");
+                return Err(ParseError(cause));
             }
         }
         Ok(selector)
@@ -215,7 +198,7 @@ impl FromStr for Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let forced = self.forced.iter().flatten();
-        let items: Vec<_> = forced.map(|c| format!("{}={c}", c.algorithm().collective)).collect();
+        let items: Vec<_> = forced.map(|c| format!("{}={c}", c.collective())).collect();
         f.pad(&items.join(","))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use rondel_algorithms::{Algorithm, Parameter, Rule, Rules, algorithms};
+use rondel_algorithms::{Algorithm, Choice, Parameter, Rule, Rules};
 use rondel_schedule::Collective;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/algorithms.md");
@@ -31,6 +31,7 @@ It keeps rank order unless it requires a commutative operator.
 
 fn row(algorithm: &Algorithm) -> String {
     let Algorithm { name, requirements, cost, parameter, logarithmic, .. } = algorithm;
+    assert!(!cost.is_empty(), "{name} states no cost");
     let parameter = match parameter {
         Some(Parameter { name, default, range, .. }) => {
             format!("{name}, {} to {} ({default})", range.start(), range.end())
@@ -46,7 +47,7 @@ fn rule_row(rule: &Rule) -> String {
 }
 
 fn tables(collective: Collective) -> String {
-    let rows: String = algorithms().filter(|a| a.collective == collective).map(row).collect();
+    let rows: String = Choice::listed(collective).map(|it| row(it.algorithm())).collect();
     let rules = Rules::defaults().of(collective).iter().map(rule_row);
     format!(
         "| Algorithm | Cost | Parameter | Requires | O(log p) plan |\n\

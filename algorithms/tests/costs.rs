@@ -41,7 +41,7 @@ fn a_rank_sends_one_block_for_each_other_rank() {
 
 #[test]
 fn no_allgatherv_needs_scratch_even_in_place() {
-    for choice in Choice::all().filter(|choice| choice.algorithm().collective == Allgatherv) {
+    for choice in Choice::all().filter(|choice| choice.collective() == Allgatherv) {
         for placement in [Apart, InPlace] {
             assert_eq!(scratch(Allgatherv, &choice.to_string(), 14, placement), 0, "{choice}");
         }

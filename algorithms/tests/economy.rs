@@ -26,7 +26,7 @@ fn two_ranks_take_the_fewest_steps_possible() {
     let allreduce = Choice::parse(Allreduce, "recursive_doubling").unwrap();
     assert_eq!(both(allreduce), [["send", "recv", "reduce"]; 2]);
     for choice in Choice::all() {
-        match choice.algorithm().collective {
+        match choice.collective() {
             Scan => assert_eq!(both(choice), [["send", "copy"], ["recv", "reduce"]], "{choice}"),
             Exscan => assert_eq!(both(choice), [["send"], ["recv"]], "{choice}"),
             _ => {}

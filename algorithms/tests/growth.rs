@@ -1,6 +1,6 @@
 //! Algorithms marked logarithmic have plans that grow as log p.
 
-use rondel_algorithms::{Choice, algorithms};
+use rondel_algorithms::Choice;
 use rondel_schedule::Collective::{Allgather, Allreduce, Barrier, Bcast, Exscan, Reduce, Scan};
 use rondel_schedule::{Placement, Schedule, compile};
 
@@ -10,7 +10,7 @@ const STEPS_PER_DOUBLING: usize = 8;
 #[test]
 fn allgather_and_every_collective_on_a_vector_have_a_logarithmic_algorithm() {
     for collective in [Barrier, Bcast, Reduce, Allreduce, Scan, Exscan, Allgather] {
-        assert!(algorithms().any(|a| a.collective == collective && a.logarithmic), "{collective}");
+        assert!(Choice::listed(collective).any(|it| it.algorithm().logarithmic), "{collective}");
     }
 }
 

@@ -14,7 +14,7 @@ fn every_algorithm_is_right_for_every_root_on_few_ranks() {
     for choice in Choice::all() {
         for ranks in 1..=FEW_RANKS {
             if let Err(error) = choice.prove(ranks) {
-                panic!("{} {choice} on {ranks} ranks: {error}", choice.algorithm().collective);
+                panic!("{} {choice} on {ranks} ranks: {error}", choice.collective());
             }
         }
     }
@@ -23,7 +23,8 @@ fn every_algorithm_is_right_for_every_root_on_few_ranks() {
 #[test]
 fn every_algorithm_is_right_for_some_roots_on_many_ranks() {
     for choice in Choice::all() {
-        let Algorithm { collective, requirements, .. } = choice.algorithm();
+        let collective = choice.collective();
+        let Algorithm { requirements, .. } = choice.algorithm();
         for ranks in MANY_RANKS.into_iter().filter(|&ranks| choice.serves(ranks)) {
             let roots = [[0, ranks / 3, ranks - 1][ranks % 3], ranks / 2];
             for root in roots.into_iter().take(if collective.has_root() { 2 } else { 1 }) {
@@ -38,14 +39,14 @@ fn every_algorithm_is_right_for_some_roots_on_many_ranks() {
 
 #[test]
 fn every_algorithm_is_right_with_parameters_beyond_the_usual_ones() {
-    for first in Collective::ALL.iter().flat_map(|&collective| Choice::listed(collective)) {
-        let Algorithm { collective, name, parameter: Some(parameter), .. } = first.algorithm()
-        else {
+    for first in Choice::all_listed() {
+        let Algorithm { name, parameter: Some(parameter), .. } = first.algorithm() else {
             continue;
         };
+        let collective = first.collective();
         let values = parameter.range.clone().take(12).chain([*parameter.range.end()]);
         for value in values.filter(|value| !parameter.verified.contains(value)) {
-            let choice = Choice::parse(*collective, &format!("{name}:{value}")).unwrap();
+            let choice = Choice::parse(collective, &format!("{name}:{value}")).unwrap();
             for ranks in [2, 7, 13].into_iter().filter(|&ranks| value < 100 || ranks < 13) {
                 assert_eq!(choice.prove(ranks), Ok(()), "{collective} {choice} on {ranks} ranks");
             }
@@ -65,10 +66,8 @@ fn a_circulant_broadcast_is_right_far_beyond_the_usual_proofs() {
 #[test]
 fn no_algorithm_asks_for_a_commutative_operator_without_need() {
     for choice in Choice::all().filter(|choice| choice.algorithm().requirements.commutative) {
-        let shape = |rank| Shape {
-            nodes: Nodes::of(0..5),
-            ..Shape::new(choice.algorithm().collective, 5, rank)
-        };
+        let shape =
+            |rank| Shape { nodes: Nodes::of(0..5), ..Shape::new(choice.collective(), 5, rank) };
         let schedules: Vec<_> = (0..5).map(|rank| choice.schedule(shape(rank))).collect();
         assert!(prove(&schedules, Operands::InRankOrder).is_err(), "{choice}");
     }

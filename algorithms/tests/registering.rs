@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rondel_algorithms::{Choice, Files, Rules, Selector, Written, register_opaque};
+use rondel_algorithms::{Choice, Rules, Selector, Written, register_files, register_opaque};
 use rondel_schedule::Collective::{Bcast, Gatherv};
 use rondel_schedule::dump::ScheduleFile;
 use rondel_schedule::{Builder, Nodes, Shape, Stage};
@@ -100,7 +100,7 @@ fn a_file_of_too_many_ranks_to_prove_at_start_up_is_proved_for_its_call() {
     let mut schedules: Vec<_> = (0..200).map(|rank| chain.sample(200, rank, 0)).collect();
     schedules[199].rounds.clear();
     let file = ScheduleFile { algorithm: "short".into(), needs_commutative: false, schedules };
-    let own = Files::register_all([("short.ron".into(), "short".into(), file)]).unwrap()[0];
+    let own = register_files(vec![("short.ron".into(), "short".into(), file)]).unwrap()[0];
     let error = own.prove_call(&Shape::new(Bcast, 200, 0)).unwrap_err().to_string();
     assert!(error.contains("is wrong on 200 ranks: with root 0: rank 198"), "{error}");
 }

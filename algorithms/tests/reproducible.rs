@@ -26,7 +26,7 @@ fn the_allowed_algorithms_share_one_tree_for_every_block_root_placement_and_layo
         for &collective in Collective::ALL.iter().filter(|it| it.reduces()) {
             let roots = if collective.has_root() { ranks } else { 1 };
             let forms: Vec<_> = Choice::all()
-                .filter(|it| it.algorithm().collective == collective && it.is_reproducible(ranks))
+                .filter(|it| it.collective() == collective && it.is_reproducible(ranks))
                 .flat_map(|choice| (0..roots).map(move |root| (choice, root)))
                 .flat_map(|(choice, root)| [false, true].map(|it| trees(choice, ranks, root, it)))
                 .collect();

@@ -151,7 +151,7 @@ fn long_messages_on_interleaved_nodes_go_by_two_levels() {
     for collective in [Bcast, Allgather] {
         let chosen = |is_interleaved| {
             let facts = Facts { nodes: 4, is_interleaved, ..Facts::new(collective, 16, 16 << 20) };
-            Selector::default().choose(&facts).unwrap().algorithm().is_two_level()
+            Selector::default().choose(&facts).unwrap().algorithm().is_two_level
         };
         assert_eq!([chosen(false), chosen(true)], [false, true]);
     }

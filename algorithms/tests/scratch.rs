@@ -68,7 +68,7 @@ fn a_large_scan_streams_through_scratch_of_at_most_its_message() {
 
 #[test]
 fn a_scan_in_place_stores_one_message_or_no_more_than_it_does_apart() {
-    for choice in Choice::all().filter(|it| matches!(it.algorithm().collective, Scan | Exscan)) {
+    for choice in Choice::all().filter(|it| matches!(it.collective(), Scan | Exscan)) {
         for ranks in 2..=33 {
             let [apart, in_place] = [Apart, InPlace]
                 .map(|it| plans(choice, ranks, it).map(|plan| stored_scratch(&plan)).max());

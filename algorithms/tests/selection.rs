@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use proptest::prelude::*;
-use rondel_algorithms::{Choice, Facts, Rules, Selector, algorithms};
+use rondel_algorithms::{Choice, Facts, Rules, Selector};
 use rondel_schedule::Collective::{self, Allgather, Allreduce, Barrier, Bcast, Reduce, Scan};
 
 fn chosen(selector: &str, collective: Collective, ranks: usize, bytes: usize) -> String {
@@ -22,10 +22,11 @@ proptest! {
         bytes in (any::<usize>(), 0..usize::BITS).prop_map(|(bits, shift)| bits >> shift),
         commutes: bool,
     ) {
-        for collective in algorithms().map(|algorithm| algorithm.collective) {
+        for &collective in Collective::ALL {
             let facts = Facts { commutes, ..Facts::new(collective, ranks, bytes) };
-            let algorithm = Selector::default().choose(&facts).unwrap().algorithm();
-            prop_assert_eq!(algorithm.collective, collective);
+            let choice = Selector::default().choose(&facts).unwrap();
+            let algorithm = choice.algorithm();
+            prop_assert_eq!(choice.collective(), collective);
             prop_assert!(commutes || !algorithm.requirements.commutative);
         }
     }
@@ -136,8 +137,9 @@ fn a_malformed_setting_is_explained() {
 #[test]
 fn every_choice_has_a_name_and_a_short_id_of_its_own() {
     let mut seen = HashSet::new();
-    for algorithm in algorithms() {
-        let (collective, name) = (algorithm.collective, algorithm.name);
+    for listed in Choice::all_listed() {
+        let algorithm = listed.algorithm();
+        let (collective, name) = (listed.collective(), algorithm.name);
         let names = match &algorithm.parameter {
             Some(parameter) => parameter.range.clone().map(|v| format!("{name}:{v}")).collect(),
             None => vec![name.to_owned()],
@@ -153,10 +155,10 @@ fn every_choice_has_a_name_and_a_short_id_of_its_own() {
 
 #[test]
 fn every_default_is_among_the_choices_that_are_verified() {
-    for algorithm in algorithms() {
-        let default = Choice::parse(algorithm.collective, algorithm.name).unwrap();
+    for default in Choice::all_listed() {
         assert!(Choice::all().any(|choice| choice == default), "{default}");
     }
-    let declared = algorithms().map(|a| a.parameter.as_ref().map_or(1, |p| p.verified.len()));
+    let declared = Choice::all_listed()
+        .map(|it| it.algorithm().parameter.as_ref().map_or(1, |p| p.verified.len()));
     assert_eq!(Choice::all().count(), declared.sum(), "a value to verify is out of range");
 }

@@ -17,7 +17,7 @@ fn layouts(ranks: usize) -> Vec<Arc<Nodes>> {
 }
 
 fn two_level() -> impl Iterator<Item = Choice> {
-    Choice::all().filter(|choice| choice.algorithm().is_two_level())
+    Choice::all().filter(|choice| choice.algorithm().is_two_level)
 }
 
 fn parts(choice: Choice, nodes: &Arc<Nodes>, stage: Stage, root: usize) -> Vec<Schedule> {
@@ -35,7 +35,7 @@ fn every_layout_of_up_to_five_ranks_is_right_with_every_root() {
         for choice in two_level().filter(|choice| choice.serves_nodes(Some(&nodes))) {
             let algorithm = choice.algorithm();
             let operands = algorithm.requirements.operands(Some(&nodes));
-            for root in 0..if algorithm.collective.has_root() { nodes.ranks() } else { 1 } {
+            for root in 0..if choice.collective().has_root() { nodes.ranks() } else { 1 } {
                 for &stage in choice.stages(Some(&nodes)) {
                     let proof = prove(&parts(choice, &nodes, stage, root), operands);
                     assert_eq!(proof, Ok(()), "{choice:?} on {nodes}, root {root}, {stage:?}");
@@ -106,7 +106,7 @@ fn the_rules_choose_two_levels_only_where_there_are_two() {
     let chosen = |collective, labels: &[usize], commutes| {
         let facts = Facts { commutes, ..Facts::new(collective, labels.len(), 8) };
         let choice = Selector::default().choose(&facts.on(Nodes::of(labels).as_deref()));
-        choice.unwrap().algorithm().is_two_level()
+        choice.unwrap().algorithm().is_two_level
     };
     for collective in
         [Barrier, Bcast, Reduce, Allreduce, Scan, Gather, Scatter, Allgather, Allgatherv]

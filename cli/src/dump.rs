@@ -5,7 +5,6 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use clap::builder::RangedU64ValueParser;
@@ -173,30 +172,20 @@ fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Re
     let stage =
         *stage.context("only a two-level gatherv or scatterv on several nodes passes sizes")?;
     let reorders = requirements.reorders(nodes.as_deref().is_some_and(Nodes::is_interleaved));
-    let schedules = build(choice, nodes.as_ref(), stage, ranks, args)?;
-    Ok(ScheduleFile { algorithm: choice.to_string(), needs_commutative: reorders, schedules })
-}
 
-/// The parts that were asked for, unless they are too long.
-fn build(
-    choice: Choice,
-    nodes: Option<&Arc<Nodes>>,
-    stage: Stage,
-    ranks: usize,
-    args: &Args,
-) -> anyhow::Result<Vec<Schedule>> {
-    let Args { rank, root, .. } = *args;
     let too_long =
         format!("a dump is limited to {MAX_STEPS} steps, and {choice} on {ranks} ranks has more");
     ensure!(choice.algorithm().logarithmic || ranks <= MAX_STEPS, too_long);
     let mut steps = 0;
     let build_part = |rank| {
-        let schedule = choice.sample_on(nodes, stage, ranks, rank, root.unwrap_or(0));
+        let schedule = choice.sample_on(nodes.as_ref(), stage, ranks, rank, root);
         let own = schedule.step_count();
         ensure!(own <= MAX_STEPS, "{too_long}");
         steps += own;
         ensure!(steps <= MAX_STEPS, "{too_long}; --rank shows one rank's part");
         Ok(schedule)
     };
-    rank.map_or(0..ranks, |rank| rank..rank + 1).map(build_part).collect()
+    let wanted = rank.map_or(0..ranks, |rank| rank..rank + 1);
+    let schedules = wanted.map(build_part).collect::<Result<_, _>>()?;
+    Ok(ScheduleFile { algorithm: choice.to_string(), needs_commutative: reorders, schedules })
 }

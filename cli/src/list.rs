@@ -16,8 +16,8 @@ pub struct Args {
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     crate::schedule_files::load_folder()?;
     let mut rows = vec![["COLLECTIVE", "ALGORITHM", "REQUIRES", "COST"].map(String::from)];
-    let collectives = Collective::ALL.iter().filter(|&&it| args.collective.is_none_or(|c| c == it));
-    rows.extend(collectives.flat_map(|&it| Choice::listed(it)).map(row));
+    let is_wanted = |it: &Choice| args.collective.is_none_or(|only| only == it.collective());
+    rows.extend(Choice::all_listed().filter(is_wanted).map(row));
     let [a, b, c] = [0, 1, 2].map(|i| rows.iter().map(|row| row[i].len()).max().unwrap_or(0));
     let mut out = io::stdout().lock();
     for [collective, name, requirements, cost] in rows {
@@ -27,7 +27,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn row(choice: Choice) -> [String; 4] {
-    let Algorithm { collective, name, cost, parameter, .. } = choice.algorithm();
+    let Algorithm { name, cost, parameter, .. } = choice.algorithm();
     let cost = match parameter {
         Some(Parameter { name: parameter, default, range, .. }) => {
             let (min, max) = (range.start(), range.end());
@@ -35,5 +35,5 @@ fn row(choice: Choice) -> [String; 4] {
         }
         None => cost.to_string(),
     };
-    [collective.to_string(), name.to_string(), choice.needs(), cost]
+    [choice.collective().to_string(), name.to_string(), choice.needs(), cost]
 }

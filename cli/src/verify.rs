@@ -5,16 +5,12 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::num::NonZero;
-use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{iter, thread};
 
 use anyhow::{anyhow, bail};
 use clap::builder::RangedU64ValueParser;
+use rayon::prelude::*;
 use rondel_algorithms::{Choice, ProofError, Requirements, prove};
 use rondel_schedule::dump::ScheduleFile;
 use rondel_schedule::words::counted;
@@ -49,7 +45,9 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
 
 fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     let name = schedule_files::name(paths);
-    let ScheduleFile { algorithm, needs_commutative, schedules } = read_all_ranks(paths)?;
+    let file = schedule_files::read(paths)?;
+    file.check_complete().map_err(|cause| anyhow!("{name}: {cause}"))?;
+    let ScheduleFile { algorithm, needs_commutative, schedules } = file;
     let requirements = Requirements { commutative: needs_commutative, ..Requirements::NONE };
     if let Err(error) = prove(&schedules, requirements.operands(None)) {
         return reject(name, error);
@@ -67,16 +65,10 @@ fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_all_ranks(paths: &[PathBuf]) -> anyhow::Result<ScheduleFile> {
-    let file = schedule_files::read(paths)?;
-    file.check_complete().map_err(|cause| anyhow!("{}: {cause}", schedule_files::name(paths)))?;
-    Ok(file)
-}
-
 fn verify_all(max_ranks: usize) -> anyhow::Result<ExitCode> {
     schedule_files::load_folder()?;
     for choice in Choice::all() {
-        let name = format!("{} {choice}", choice.algorithm().collective);
+        let name = format!("{} {choice}", choice.collective());
         if let Some((ranks, error)) = smallest_failure(choice, max_ranks) {
             return reject(format_args!("{name} on {}", counted(ranks, "rank")), error);
         }
@@ -92,28 +84,14 @@ fn verify_all(max_ranks: usize) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Proves `choice` on all cores. Numbers of ranks are handed out in order, so the failure that is
-/// reported does not depend on timing.
+/// Proves `choice` on all cores. Few ranks come first, so that a failure there is soon reported.
 fn smallest_failure(choice: Choice, max_ranks: usize) -> Option<(usize, ProofError)> {
-    let next = AtomicUsize::new(1);
-    let work = || {
-        let failure = iter::repeat_with(|| next.fetch_add(1, Relaxed))
-            .take_while(|&ranks| ranks <= max_ranks)
-            .find_map(|ranks| Some((ranks, choice.prove(ranks).err()?)));
-        next.fetch_max(max_ranks + 1, Relaxed);
-        failure
-    };
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    thread::scope(|scope| {
-        let workers: Vec<_> = (0..cores.min(max_ranks)).map(|_| scope.spawn(work)).collect();
-        let failures = workers.into_iter().map(|worker| worker.join());
-        let failures = failures.filter_map(|ended| ended.unwrap_or_else(|p| resume_unwind(p)));
-        failures.min_by_key(|&(ranks, _)| ranks)
-    })
+    let counts = (1..max_ranks + 1).into_par_iter().with_max_len(1).by_exponential_blocks();
+    counts.find_map_first(|ranks| Some((ranks, choice.prove(ranks).err()?)))
 }
 
 fn reject(subject: impl Display, error: ProofError) -> anyhow::Result<ExitCode> {
-    if error.is_too_large() {
+    if error.is_too_large {
         bail!("{subject}: {error}");
     }
     eprintln!("rondel: {subject} is wrong: {error}");

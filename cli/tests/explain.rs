@@ -39,8 +39,9 @@ fn it_names_the_rule_and_why_each_other_algorithm_loses() {
 
 #[test]
 fn it_accounts_for_every_algorithm() {
-    for algorithm in rondel_algorithms::algorithms() {
-        let args = format!("explain {} --ranks 5 --bytes 8 --nodes 2", algorithm.collective);
+    for choice in rondel_algorithms::Choice::all_listed() {
+        let algorithm = choice.algorithm();
+        let args = format!("explain {} --ranks 5 --bytes 8 --nodes 2", choice.collective());
         let text = String::from_utf8(rondel(&args, &[]).stdout).unwrap().replace("algorithm  ", "");
         let mut names = text.lines().filter_map(|line| line.split([' ', ':']).next());
         assert!(names.any(|name| name == algorithm.name), "{}: {text}", algorithm.name);
@@ -56,7 +57,7 @@ fn it_follows_the_nodes_and_the_settings() {
     assert_says(&scan("0,1,0,1", &[]), &["algorithm doubling", "two_level cannot apply"]);
     assert_says(&scan("2", &[("RONDEL_ALGORITHM", "scan=chain")]), &["chain", "forces it"]);
     let reproducible = scan("2", &[("RONDEL_REPRODUCIBLE", "1")]);
-    assert_says(&reproducible, &["algorithm doubling", "RONDEL_REPRODUCIBLE rules it out"]);
+    assert_says(&reproducible, &["algorithm doubling", "RONDEL_REPRODUCIBLE allows only"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod command;
 use std::process::Stdio;
 
 use command::{assert_fails, output_of, rondel, save};
-use rondel_algorithms::{Choice, Rules, algorithms};
+use rondel_algorithms::{Choice, Rules};
 use rondel_schedule::Collective;
 
 /// Saves a RON dump, with the first `old` of each edit replaced by its `new`.
@@ -22,10 +22,11 @@ fn save_dump(name: &str, dump: &str, edits: &[(&str, &str)]) {
 #[test]
 fn list_has_a_line_per_algorithm() {
     let list = output_of("list");
-    assert_eq!(list.lines().count(), 1 + algorithms().count());
-    for (line, algorithm) in list.lines().skip(1).zip(algorithms()) {
+    assert_eq!(list.lines().count(), 1 + Choice::all_listed().count());
+    for (line, choice) in list.lines().skip(1).zip(Choice::all_listed()) {
+        let algorithm = choice.algorithm();
         let words: Vec<_> = line.split_whitespace().collect();
-        assert_eq!(words[..2], [algorithm.collective.name(), algorithm.name]);
+        assert_eq!(words[..2], [choice.collective().name(), algorithm.name]);
         assert_eq!(line.contains("commutative"), algorithm.requirements.reorders(true));
     }
 }
@@ -110,7 +111,7 @@ fn a_closed_pipe_ends_a_dump_quietly() {
 #[test]
 fn every_algorithm_verifies_from_its_own_dump() {
     for choice in Choice::all() {
-        let collective = choice.algorithm().collective;
+        let collective = choice.collective();
         for ranks in [1, 6, 7].into_iter().filter(|&ranks| choice.serves(ranks)) {
             let dump = format!("{collective} --algorithm {choice} --ranks {ranks}");
             save_dump("unedited.ron", &dump, &[]);

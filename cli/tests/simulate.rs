@@ -3,7 +3,7 @@
 mod command;
 
 use command::save;
-use rondel_algorithms::{Choice, algorithms};
+use rondel_algorithms::Choice;
 use rondel_inspect::simulate::{Machine, Program, ProgramError, predict};
 use rondel_schedule::{Builder, Collective, Placement, Shape, compile};
 
@@ -117,7 +117,7 @@ fn every_algorithm_of_every_collective_is_ranked() {
             }
             let ranked = ranking(&format!("{collective} {layout} --bytes 40K --variants"));
             assert!(ranked.is_sorted_by_key(|row| row.1), "{collective}: {ranked:?}");
-            for algorithm in algorithms().filter(|it| it.collective == collective) {
+            for algorithm in Choice::listed(collective).map(|it| it.algorithm()) {
                 let is_named = |name: &str| name.split(':').next() == Some(algorithm.name);
                 assert!(ranked.iter().any(|row| is_named(&row.0)), "{}", algorithm.name);
             }

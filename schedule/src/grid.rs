@@ -14,37 +14,25 @@ pub struct Grid {
 
 /// Why some dimensions make no grid.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum GridError {
-    /// The two lists differ in length.
-    #[error("a grid of {dims} dimensions needs as many periodic flags, not {periodic}")]
-    Lengths {
-        /// How many dimensions were given.
-        dims: usize,
-        /// How many flags were given.
-        periodic: usize,
-    },
-    /// The dimension with this index has no ranks.
-    #[error("dimension {0} of the grid has length 0")]
-    EmptyDimension(usize),
-    /// The product of these lengths overflows.
-    #[error("a grid of {0:?} has too many ranks to count")]
-    TooLarge(Vec<usize>),
-}
+#[error("{0}")]
+pub struct GridError(String);
 
 impl Grid {
     /// A grid with a length and a flag for each dimension. With no dimensions it has one rank.
     #[doc(hidden)]
     pub fn new(dims: &[usize], periodic: &[bool]) -> Result<Self, GridError> {
         if dims.len() != periodic.len() {
-            return Err(GridError::Lengths { dims: dims.len(), periodic: periodic.len() });
+            let (dims, flags) = (dims.len(), periodic.len());
+            let cause =
+                format!("a grid of {dims} dimensions needs as many periodic flags, not {flags}");
+            return Err(GridError(cause));
         }
         if let Some(dimension) = dims.iter().position(|&length| length == 0) {
-            return Err(GridError::EmptyDimension(dimension));
+            return Err(GridError(format!("dimension {dimension} of the grid has length 0")));
         }
         let ranks = dims.iter().try_fold(1usize, |ranks, &length| ranks.checked_mul(length));
         if ranks.is_none_or(|ranks| isize::try_from(ranks).is_err()) {
-            return Err(GridError::TooLarge(dims.to_vec()));
+            return Err(GridError(format!("a grid of {dims:?} has too many ranks to count")));
         }
         Ok(Self { dims: dims.to_vec(), periodic: periodic.to_vec() })
     }
@@ -207,10 +195,14 @@ mod tests {
 
     #[test]
     fn impossible_dimensions_are_refused() {
-        assert_eq!(Grid::new(&[2], &[]), Err(GridError::Lengths { dims: 1, periodic: 0 }));
-        assert_eq!(Grid::new(&[2, 0], &[true; 2]), Err(GridError::EmptyDimension(1)));
+        let refusal = |dims: &[usize], periodic| Grid::new(dims, periodic).unwrap_err().0;
+        assert_eq!(
+            refusal(&[2], &[]),
+            "a grid of 1 dimensions needs as many periodic flags, not 0"
+        );
+        assert_eq!(refusal(&[2, 0], &[true; 2]), "dimension 1 of the grid has length 0");
         for dims in [[usize::MAX, 1], [usize::MAX / 2, 3]] {
-            assert_eq!(Grid::new(&dims, &[true; 2]), Err(GridError::TooLarge(dims.to_vec())));
+            assert!(refusal(&dims, &[true; 2]).ends_with("has too many ranks to count"));
         }
     }
 }

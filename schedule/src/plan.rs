@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use crate::{Buffer, Buffers, Shape, Step};
 
 /// Whether a rank's input and output share memory. Ranks of one call may differ in this.
@@ -99,8 +97,6 @@ pub struct Plan {
     pub steps: Vec<PlanStep>,
     /// Each dependency twice: among the predecessors of one step and the successors of the other.
     pub edges: Vec<Edge>,
-    /// The recv for each (peer, ordinal).
-    pub recvs: FxHashMap<(u32, u32), u32>,
 }
 
 impl Plan {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rondel_algorithms::Files;
+use rondel_algorithms::register_files;
 use rondel_schedule::dump::read_ron;
 use rondel_schedule::file::read_text;
 
@@ -36,9 +36,9 @@ impl ScheduleFolder {
             Ok((name, path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), file))
         };
         let files = paths.iter().map(read).collect::<Result<Vec<_>, String>>()?;
-        let content = Files::register_all(files)?.into_iter().map(|choice| {
+        let content = register_files(files)?.into_iter().map(|choice| {
             let digest = choice.digest().unwrap_or_default();
-            format!("{}={choice} ({digest:016x})", choice.algorithm().collective)
+            format!("{}={choice} ({digest:016x})", choice.collective())
         });
         Ok(Self { path: folder.to_owned(), content: content.collect::<Vec<_>>().join(", ") })
     }

@@ -48,169 +48,6 @@ fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 const MODES: [(&str, Progress); 3] =
     [("auto", Progress::Auto), ("poll", Progress::Poll), ("thread", Progress::Thread)];
 
-struct Variable {
-    name: &'static str,
-    set: fn(&mut Settings, &str) -> Result<(), String>,
-    show: fn(&Settings) -> String,
-}
-
-const VARIABLES: &[Variable] = &[
-    Variable {
-        name: "RONDEL_PROGRESS",
-        set: |settings, text| {
-            let mode = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-            settings.progress = mode.ok_or("the modes are auto, poll and thread")?.1;
-            Ok(())
-        },
-        show: |settings| {
-            MODES.iter().filter(|mode| mode.1 == settings.progress).map(|mode| mode.0).collect()
-        },
-    },
-    Variable {
-        name: "RONDEL_PROGRESS_CORES",
-        set: |settings, text| {
-            let cores = text
-                .split_terminator(',')
-                .map(|core| core.trim().parse())
-                .collect::<Result<_, _>>();
-            settings.progress_cores = cores.map_err(|_| "expected core numbers, such as 2,3")?;
-            Ok(())
-        },
-        show: |settings| listed(&settings.progress_cores),
-    },
-    Variable {
-        name: "RONDEL_TRANSPORT",
-        set: |settings, text| {
-            let kinds =
-                text.split_terminator(',').map(str::parse).collect::<Result<Vec<_>, _>>()?;
-            settings.network.transports =
-                if kinds.is_empty() { connect::Options::default().transports } else { kinds };
-            Ok(())
-        },
-        show: |settings| listed(&settings.network.transports),
-    },
-    Variable {
-        name: "RONDEL_IFACE",
-        set: |settings, text| {
-            settings.network.interfaces = text.parse()?;
-            Ok(())
-        },
-        show: |settings| settings.network.interfaces.to_string(),
-    },
-    Variable {
-        name: "RONDEL_FABRIC_PROVIDERS",
-        set: |settings, text| {
-            settings.network.providers = text.parse()?;
-            Ok(())
-        },
-        show: |settings| settings.network.providers.to_string(),
-    },
-    Variable {
-        name: "RONDEL_LINK_TIMEOUT",
-        set: |settings, text| {
-            let default = connect::Options::default().link_timeout;
-            settings.network.link_timeout = duration(text)?.unwrap_or(default);
-            Ok(())
-        },
-        show: |settings| shown_duration(settings.network.link_timeout),
-    },
-    Variable {
-        name: "RONDEL_DUMP",
-        set: |settings, text| {
-            settings.dump_folder = path(text);
-            Ok(())
-        },
-        show: |settings| shown_path(settings.dump_folder.as_deref()),
-    },
-    Variable {
-        name: TRACE,
-        set: |settings, text| {
-            settings.trace_file = path(text);
-            Ok(())
-        },
-        show: |settings| shown_path(settings.trace_file.as_deref()),
-    },
-    Variable {
-        name: "RONDEL_TRACE_EVENTS",
-        set: |settings, text| {
-            let events = (!text.is_empty()).then(|| text.parse()).transpose();
-            settings.trace_events =
-                events.map_err(|_| format!("expected a number up to {}", u32::MAX))?;
-            Ok(())
-        },
-        show: |settings| settings.trace_events().to_string(),
-    },
-    Variable {
-        name: "RONDEL_NODE",
-        set: |settings, text| {
-            settings.network.node = text.to_owned();
-            Ok(())
-        },
-        show: |settings| settings.network.node.clone(),
-    },
-    Variable {
-        name: "RONDEL_ALGORITHM",
-        set: |settings, text| {
-            let selector = settings.selector.unforced().forcing(text);
-            settings.selector = Arc::new(selector.map_err(|cause| cause.to_string())?);
-            Ok(())
-        },
-        show: |settings| settings.selector.to_string(),
-    },
-    Variable {
-        name: TUNING,
-        set: |settings, text| {
-            Arc::make_mut(&mut settings.selector).tuning = read_rules(Path::new(text))?;
-            Ok(())
-        },
-        show: |settings| settings.selector.tuning.file().to_owned(),
-    },
-    Variable {
-        name: SCHEDULES,
-        set: |settings, text| {
-            settings.schedules = ScheduleFolder::load(Path::new(text))?;
-            Ok(())
-        },
-        show: |settings| settings.schedules.path.display().to_string(),
-    },
-    Variable {
-        name: "RONDEL_REPRODUCIBLE",
-        set: |settings, text| {
-            Arc::make_mut(&mut settings.selector).is_reproducible = match text {
-                "1" => true,
-                "0" | "" => false,
-                _ => return Err("expected 0 or 1".to_owned()),
-            };
-            Ok(())
-        },
-        show: |settings| u8::from(settings.selector.is_reproducible).to_string(),
-    },
-    Variable {
-        name: "RONDEL_STALL_WARNING",
-        set: |settings, text| {
-            settings.stall_warning = duration(text)?;
-            Ok(())
-        },
-        show: |settings| shown_duration(settings.stall_warning.unwrap_or(STALL_WARNING)),
-    },
-    Variable {
-        name: "RONDEL_TIMEOUT",
-        set: |settings, text| {
-            settings.timeout = duration(text)?;
-            Ok(())
-        },
-        show: |settings| settings.timeout.map(shown_duration).unwrap_or_default(),
-    },
-    Variable {
-        name: "RONDEL_JOIN_TIMEOUT",
-        set: |settings, text| {
-            settings.join_timeout = duration(text)?;
-            Ok(())
-        },
-        show: |settings| shown_duration(settings.join_patience()),
-    },
-];
-
 /// Read by the `rondel` command or by `librondel_mpi.so`.
 const OTHERS_VARIABLES: [&str; 6] = [
     "RONDEL_LOG",
@@ -243,35 +80,121 @@ impl Settings {
 
     /// Sets what the variable `name` sets, from the same text.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
-        let Some(variable) = VARIABLES.iter().find(|variable| variable.name == name) else {
-            let names = VARIABLES
-                .iter()
-                .map(|variable| variable.name)
-                .chain(OTHERS_VARIABLES)
-                .collect::<Vec<_>>()
-                .join(", ");
+        let names = self.variables().map(|(name, _)| name);
+        if !names.contains(&name) {
+            let names = [&names[..], &OTHERS_VARIABLES].concat().join(", ");
             let message = match OTHERS_VARIABLES.contains(&name) {
                 true => format!("only the command or the preloaded library reads {name}"),
                 false => format!("no setting is called {name}; there are {names}"),
             };
             return Err(Error::new(ErrorKind::Setting, message));
-        };
-        (variable.set)(&mut self, value.trim()).map_err(|cause| bad_value(name, value, cause))?;
+        }
+        self.read(name, value.trim()).map_err(|cause| bad_value(name, value, cause))?;
         Ok(self)
+    }
+
+    /// Each variable, with the text that gives its setting.
+    fn variables(&self) -> [(&'static str, String); 17] {
+        let Self { network, selector, .. } = self;
+        let modes = MODES.iter().filter(|mode| mode.1 == self.progress);
+        [
+            ("RONDEL_PROGRESS", modes.map(|mode| mode.0).collect()),
+            ("RONDEL_PROGRESS_CORES", listed(&self.progress_cores)),
+            ("RONDEL_TRANSPORT", listed(&network.transports)),
+            ("RONDEL_IFACE", network.interfaces.to_string()),
+            ("RONDEL_FABRIC_PROVIDERS", network.providers.to_string()),
+            ("RONDEL_LINK_TIMEOUT", shown_duration(network.link_timeout)),
+            ("RONDEL_DUMP", shown_path(self.dump_folder.as_deref())),
+            (TRACE, shown_path(self.trace_file.as_deref())),
+            ("RONDEL_TRACE_EVENTS", self.trace_events().to_string()),
+            ("RONDEL_NODE", network.node.clone()),
+            ("RONDEL_ALGORITHM", selector.to_string()),
+            (TUNING, selector.tuning.file().to_owned()),
+            (SCHEDULES, self.schedules.path.display().to_string()),
+            ("RONDEL_REPRODUCIBLE", u8::from(selector.is_reproducible).to_string()),
+            ("RONDEL_STALL_WARNING", shown_duration(self.stall_warning.unwrap_or(STALL_WARNING))),
+            ("RONDEL_TIMEOUT", self.timeout.map(shown_duration).unwrap_or_default()),
+            ("RONDEL_JOIN_TIMEOUT", shown_duration(self.join_patience())),
+        ]
+    }
+
+    /// Sets one of the [variables](Self::variables).
+    fn read(&mut self, name: &str, text: &str) -> Result<(), String> {
+        let (network, defaults) = (&mut self.network, connect::Options::default);
+        match name {
+            "RONDEL_PROGRESS" => {
+                let mode = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+                self.progress = mode.ok_or("the modes are auto, poll and thread")?.1;
+            }
+            "RONDEL_PROGRESS_CORES" => {
+                let cores: Result<_, _> =
+                    text.split_terminator(',').map(|core| core.trim().parse()).collect();
+                self.progress_cores = cores.map_err(|_| "expected core numbers, such as 2,3")?;
+            }
+            "RONDEL_TRANSPORT" if text.is_empty() => network.transports = defaults().transports,
+            "RONDEL_TRANSPORT" => {
+                network.transports =
+                    text.split_terminator(',').map(str::parse).collect::<Result<_, _>>()?
+            }
+            "RONDEL_IFACE" => network.interfaces = text.parse()?,
+            "RONDEL_FABRIC_PROVIDERS" => network.providers = text.parse()?,
+            "RONDEL_LINK_TIMEOUT" => {
+                network.link_timeout = duration(text)?.unwrap_or(defaults().link_timeout)
+            }
+            "RONDEL_DUMP" => self.dump_folder = path(text),
+            TRACE => self.trace_file = path(text),
+            "RONDEL_TRACE_EVENTS" => {
+                let events = (!text.is_empty()).then(|| text.parse()).transpose();
+                self.trace_events =
+                    events.map_err(|_| format!("expected a number up to {}", u32::MAX))?;
+            }
+            "RONDEL_NODE" => network.node = text.to_owned(),
+            "RONDEL_ALGORITHM" => {
+                let selector = self.selector.unforced().forcing(text);
+                self.selector = Arc::new(selector.map_err(|cause| cause.to_string())?);
+            }
+            TUNING => Arc::make_mut(&mut self.selector).tuning = read_rules(Path::new(text))?,
+            SCHEDULES => self.schedules = ScheduleFolder::load(Path::new(text))?,
+            "RONDEL_REPRODUCIBLE" => {
+                Arc::make_mut(&mut self.selector).is_reproducible = match text {
+                    "1" => true,
+                    "0" | "" => false,
+                    _ => return Err("expected 0 or 1".to_owned()),
+                }
+            }
+            "RONDEL_STALL_WARNING" => self.stall_warning = duration(text)?,
+            "RONDEL_TIMEOUT" => self.timeout = duration(text)?,
+            "RONDEL_JOIN_TIMEOUT" => self.join_timeout = duration(text)?,
+            _ => unreachable!("{name} is shown, but not read"),
+        }
+        Ok(())
     }
 
     /// The names and values of what must be equal on all ranks.
     pub(crate) fn common(&self) -> Vec<(&'static str, String)> {
-        let common = VARIABLES.iter().filter(|it| COMMON.contains(&it.name));
+        let common = self.variables().into_iter().filter(|(name, _)| COMMON.contains(name));
         let schedules = (SCHEDULES, self.schedules.content.clone());
         let rules = (TUNING, self.selector.tuning.content());
         let trace = (TRACE, if self.trace_file.is_some() { "a file" } else { "none" }.to_owned());
-        common.map(|it| (it.name, (it.show)(self))).chain([rules, schedules, trace]).collect()
+        common.chain([rules, schedules, trace]).collect()
     }
 }
 
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        VARIABLES.iter().try_for_each(|it| writeln!(f, "{}={}", it.name, (it.show)(self)))
+        self.variables().iter().try_for_each(|(name, text)| writeln!(f, "{name}={text}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_variable_reads_back_what_it_shows() {
+        let shown = Settings::default().variables();
+        for (name, text) in &shown {
+            assert_eq!(Settings::default().set(name, text).unwrap().variables(), shown, "{name}");
+        }
     }
 }

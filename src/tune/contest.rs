@@ -80,7 +80,7 @@ impl Part {
 
 /// The text that forces `choice`.
 pub(super) fn forcing(choice: Choice) -> String {
-    format!("{}={choice}", choice.algorithm().collective)
+    format!("{}={choice}", choice.collective())
 }
 
 /// What the contests of a run have in common.
@@ -111,7 +111,7 @@ impl Organizer<'_> {
 
         // Rules may give a parameter a value that is not among the usual ones.
         let chosen = cases.iter().flat_map(|case| [Some(case.default), case.in_force]).flatten();
-        let usual = Choice::all().filter(|choice| choice.algorithm().collective == collective);
+        let usual = Choice::all().filter(|choice| choice.collective() == collective);
         let rivals = self.rivals.iter().filter_map(|name| Choice::parse(collective, name).ok());
         let mut choices = Vec::new();
         for choice in usual.chain(rivals.filter(Choice::is_opaque)).chain(chosen) {
@@ -126,7 +126,7 @@ impl Organizer<'_> {
         // Of those that are alike, a rule should name one that needs little of a call.
         choices.sort_by_key(|choice| {
             let needs = choice.algorithm().requirements;
-            (needs.commutative, needs.even_ranks, choice.algorithm().is_two_level())
+            (needs.commutative, needs.even_ranks, choice.algorithm().is_two_level)
         });
 
         let candidates = self.group_alike(&choices, part)?;

@@ -79,7 +79,7 @@ pub(super) fn run(
     rivals: &mut [&mut dyn Rival],
     on_progress: &mut dyn FnMut(&Tuning) -> ControlFlow<()>,
 ) -> Result<Tuning> {
-    let (began, in_force) = (Instant::now(), &*comm.context().selector());
+    let (began, in_force) = (Instant::now(), comm.context().selector());
     let mut defaults = in_force.unforced();
     defaults.tuning = Default::default();
     let referee = comm.with_selector(comm.channel.next_id(), defaults);

@@ -9,7 +9,7 @@ use crate::common::*;
 /// An algorithm that needs an even number of ranks gets one more, if need be.
 fn on_each_algorithm(collective: Collective, ranks: usize, rank: fn(Comm) -> Result<()>) {
     let choices = rondel_algorithms::Choice::all();
-    let choices = choices.filter(|choice| choice.algorithm().collective == collective);
+    let choices = choices.filter(|choice| choice.collective() == collective);
     for (choice, (settings, _)) in choices.zip(each_algorithm(collective)) {
         job_with(settings, if choice.serves(ranks) { ranks } else { ranks + 1 }, rank);
     }

@@ -200,7 +200,7 @@ fn announced_rng(test: u64) -> Rng {
 
 fn run_every_algorithm(mut rng: Rng, device: Device, ranks: fn(&mut Rng) -> [usize; 2]) {
     for choice in Choice::all() {
-        let collective = choice.algorithm().collective;
+        let collective = choice.collective();
         println!("{collective}={choice}");
         for ranks in ranks(&mut rng) {
             random_job(&mut rng, collective, Some(choice), ranks, device);

@@ -25,8 +25,7 @@ fn job_on<R: Send + 'static>(
 }
 
 fn two_level(collective: Collective) -> impl Iterator<Item = Choice> {
-    Choice::all()
-        .filter(move |it| it.algorithm().collective == collective && it.algorithm().is_two_level())
+    Choice::all().filter(move |it| it.collective() == collective && it.algorithm().is_two_level)
 }
 
 fn block(rank: usize, count: usize) -> Vec<u64> {

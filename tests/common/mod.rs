@@ -34,7 +34,7 @@ pub fn job<R: Send + 'static>(
 /// that commutes.
 pub fn each_algorithm(collective: Collective) -> impl Iterator<Item = (Settings, bool)> {
     let choices = rondel_algorithms::Choice::all();
-    choices.filter(move |choice| choice.algorithm().collective == collective).map(move |choice| {
+    choices.filter(move |choice| choice.collective() == collective).map(move |choice| {
         let settings = Settings::default().algorithms(&format!("{collective}={choice}")).unwrap();
         (settings, choice.algorithm().requirements.commutative)
     })

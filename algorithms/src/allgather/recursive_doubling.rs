@@ -11,11 +11,11 @@
 
 use rondel_schedule::{Builder, doublings};
 
-use crate::patterns::fold::{self, Folding, Pair};
+use crate::patterns::fold::{Folding, Pair};
 
 pub(super) fn write(s: &mut Builder) {
     let (rank, ranks, input, output) = (s.rank(), s.ranks(), s.input(), s.output());
-    let folding = Folding::to(s, fold::survivors(ranks));
+    let folding = Folding::of(s);
     let all_but = |rank| output.wrapping(rank + 1, ranks - 1);
     match folding.pair(s) {
         None => folding.among(s, |s| double(s, folding, rank)),

@@ -14,7 +14,8 @@
 
 use rondel_schedule::{Builder, Region};
 
-use crate::patterns::{butterfly, deliver, fold};
+use crate::patterns::fold::{self, Folding};
+use crate::patterns::{butterfly, deliver};
 
 pub(super) fn write(s: &mut Builder) {
     s.cut(fold::survivors(s.ranks()));
@@ -24,7 +25,7 @@ pub(super) fn write(s: &mut Builder) {
 /// Reduces all ranks' `input` into the output, which has a block per survivor.
 pub(super) fn combine(s: &mut Builder, input: Region) {
     let output = s.output();
-    fold::allreduce(s, input, output, |s, share| {
+    Folding::of(s).allreduce(s, input, output, |s, share| {
         if s.ranks() == 1 {
             return deliver(s, output, share);
         }

@@ -11,7 +11,8 @@
 
 use rondel_schedule::{Builder, Region, doublings};
 
-use crate::patterns::{deliver, fold, recv_reduce};
+use crate::patterns::fold::Folding;
+use crate::patterns::{deliver, recv_reduce};
 
 pub(super) fn write(s: &mut Builder) {
     combine(s, s.input());
@@ -20,7 +21,7 @@ pub(super) fn write(s: &mut Builder) {
 /// Reduces all ranks' `input` into the output.
 pub(super) fn combine(s: &mut Builder, input: Region) {
     let output = s.output();
-    fold::allreduce(s, input, output, |s, mut total| {
+    Folding::of(s).allreduce(s, input, output, |s, mut total| {
         for distance in doublings(s.ranks()) {
             let partner = s.rank() ^ distance;
             s.round();

@@ -5,69 +5,29 @@ mod linear;
 mod pairwise;
 
 use rondel_schedule::Builder;
-use rondel_schedule::Collective::{self, Alltoall, Alltoallv, Alltoallw};
 
-use crate::registry::Writer::OneLevel;
-use crate::{Algorithm, Parameter, Requirements};
+use crate::{Algorithm, Parameter};
 
-const LINEAR: Algorithm = Algorithm {
-    collective: Alltoall,
-    name: "linear",
-    requirements: Requirements::NONE,
-    cost: "p / (2 window) rounds, p-1 messages, n bytes",
-    parameter: Some(Parameter {
-        name: "window",
-        default: 8,
-        range: 1..=1024,
-        verified: &[1, 3, 8],
-    }),
-    logarithmic: false,
-    write: OneLevel(linear::write),
-};
+const WINDOW: Parameter =
+    Parameter { name: "window", default: 8, range: 1..=1024, verified: &[1, 3, 8] };
 
-const PAIRWISE: Algorithm = Algorithm {
-    collective: Alltoall,
-    name: "pairwise",
-    requirements: Requirements::NONE,
-    cost: "p-1 rounds, n bytes",
-    parameter: None,
-    logarithmic: false,
-    write: OneLevel(|s, _| pairwise::write(s)),
-};
+const LINEAR: Algorithm = Algorithm::with_parameter("linear", WINDOW, linear::write)
+    .costing("p / (2 window) rounds, p-1 messages, n bytes");
+
+const PAIRWISE: Algorithm =
+    Algorithm::new("pairwise", pairwise::write).costing("p-1 rounds, n bytes");
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     LINEAR,
     PAIRWISE,
-    Algorithm {
-        collective: Alltoall,
-        name: "bruck",
-        requirements: Requirements::NONE,
-        cost: "log p / log radix rounds of radix-1 messages, under n bytes each round",
-        parameter: Some(Parameter::RADIX),
-        logarithmic: false,
-        write: OneLevel(bruck::write),
-    },
+    Algorithm::with_parameter("bruck", Parameter::RADIX, bruck::write)
+        .costing("log p / log radix rounds of radix-1 messages, under n bytes each round"),
 ];
 
-/// The algorithms that pass no block on, and so need no sizes but a rank's own.
-const fn direct(collective: Collective) -> [Algorithm; 2] {
-    [Algorithm { collective, ..LINEAR }, Algorithm { collective, ..PAIRWISE }]
-}
-
+/// For alltoallv and alltoallw: those that pass no block on, and so need no sizes but a rank's own.
 /// Blocks of different sizes cannot share scratch, so in place each has its own, whichever the
 /// algorithm.
-pub(crate) mod v {
-    use super::*;
-
-    pub(crate) const ALGORITHMS: &[Algorithm] = &direct(Alltoallv);
-}
-
-/// As [`v`]: a schedule does not see datatypes.
-pub(crate) mod w {
-    use super::*;
-
-    pub(crate) const ALGORITHMS: &[Algorithm] = &direct(Alltoallw);
-}
+pub(crate) const V_ALGORITHMS: &[Algorithm] = &[LINEAR, PAIRWISE];
 
 fn keep_own_block(s: &mut Builder) {
     s.copy(s.output().block(s.rank()), s.input().block(s.rank()));

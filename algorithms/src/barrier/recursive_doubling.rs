@@ -11,10 +11,10 @@
 
 use rondel_schedule::{Builder, doublings};
 
-use crate::patterns::fold::{self, Folding};
+use crate::patterns::fold::Folding;
 
 pub(super) fn write(s: &mut Builder) {
-    let folding = Folding::to(s, fold::survivors(s.ranks()));
+    let folding = Folding::of(s);
     let Some(pair) = folding.pair(s) else { return folding.among(s, exchange) };
     s.round();
     if pair.stays {

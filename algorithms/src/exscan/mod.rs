@@ -6,37 +6,14 @@ mod chain;
 mod doubling_123;
 pub(crate) mod recursive_doubling;
 
-use rondel_schedule::Collective::Exscan;
-
-use crate::registry::Writer::OneLevel;
-use crate::{Algorithm, Requirements};
+use crate::Algorithm;
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
-    Algorithm {
-        collective: Exscan,
-        name: "chain",
-        requirements: Requirements::NONE,
-        cost: "p-1 pipelined hops, n bytes",
-        parameter: None,
-        logarithmic: true,
-        write: OneLevel(|s, _| chain::write(s)),
-    },
-    Algorithm {
-        collective: Exscan,
-        name: "recursive_doubling",
-        requirements: Requirements::NONE,
-        cost: "log p rounds, n log p bytes; up to two reductions a round",
-        parameter: None,
-        logarithmic: true,
-        write: OneLevel(|s, _| recursive_doubling::write(s)),
-    },
-    Algorithm {
-        collective: Exscan,
-        name: "123_doubling",
-        requirements: Requirements::NONE,
-        cost: "log p rounds, n log p bytes",
-        parameter: None,
-        logarithmic: true,
-        write: OneLevel(|s, _| doubling_123::write(s)),
-    },
+    Algorithm::new("chain", chain::write).costing("p-1 pipelined hops, n bytes").in_log_time(),
+    Algorithm::new("recursive_doubling", recursive_doubling::write)
+        .costing("log p rounds, n log p bytes; up to two reductions a round")
+        .in_log_time(),
+    Algorithm::new("123_doubling", doubling_123::write)
+        .costing("log p rounds, n log p bytes")
+        .in_log_time(),
 ];

@@ -4,57 +4,25 @@ mod knomial;
 mod linear;
 mod two_level;
 
-use rondel_schedule::Collective::{Gather, Gatherv};
+use crate::{Algorithm, Parameter};
 
-use crate::registry::Writer::{Chain, OneLevel, TwoLevels};
-use crate::{Algorithm, Parameter, Requirements};
-
-const LINEAR: Algorithm = Algorithm {
-    collective: Gather,
-    name: "linear",
-    requirements: Requirements::NONE,
-    cost: "1 round, p-1 messages and n bytes at the root",
-    parameter: None,
-    logarithmic: false,
-    write: OneLevel(|s, _| linear::write(s)),
-};
+const LINEAR: Algorithm = Algorithm::new("linear", linear::write)
+    .costing("1 round, p-1 messages and n bytes at the root");
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     LINEAR,
-    Algorithm {
-        collective: Gather,
-        name: "knomial",
-        requirements: Requirements::NONE,
-        cost: "log p / log radix rounds, n bytes at the root",
-        parameter: Some(Parameter::RADIX),
-        logarithmic: true,
-        write: OneLevel(knomial::write),
-    },
-    Algorithm {
-        collective: Gather,
-        name: "two_level",
-        requirements: Requirements::NONE,
-        cost: "log m / 2 rounds between nodes, n bytes at the root",
-        parameter: None,
-        logarithmic: false,
-        write: TwoLevels(|s, _| two_level::write(s, 4)),
-    },
+    Algorithm::with_parameter("knomial", Parameter::RADIX, knomial::write)
+        .costing("log p / log radix rounds, n bytes at the root")
+        .in_log_time(),
+    Algorithm::new("two_level", |s| two_level::write(s, 4))
+        .costing("log m / 2 rounds between nodes, n bytes at the root")
+        .on_two_levels(),
 ];
 
 /// Only the root knows the counts, so a rank that passes blocks on must first learn their sizes.
-pub(crate) mod v {
-    use super::*;
-
-    pub(crate) const ALGORITHMS: &[Algorithm] = &[
-        Algorithm { collective: Gatherv, ..LINEAR },
-        Algorithm {
-            collective: Gatherv,
-            name: "two_level",
-            requirements: Requirements::NONE,
-            cost: "2 plans, 2(m-1) messages between nodes, n bytes at the root",
-            parameter: None,
-            logarithmic: false,
-            write: Chain(|s, _| two_level::relay(s)),
-        },
-    ];
-}
+pub(crate) const V_ALGORITHMS: &[Algorithm] = &[
+    LINEAR,
+    Algorithm::new("two_level", two_level::relay)
+        .costing("2 plans, 2(m-1) messages between nodes, n bytes at the root")
+        .in_two_stages(),
+];

@@ -5,44 +5,14 @@
 
 mod linear;
 
-use rondel_schedule::{Collective, Region};
+use rondel_schedule::Region;
 
-use crate::registry::Writer::OneLevel;
-use crate::{Algorithm, Requirements};
+use crate::Algorithm;
 
-const fn linear(collective: Collective) -> Algorithm {
-    Algorithm {
-        collective,
-        name: "linear",
-        requirements: Requirements::NONE,
-        cost: "1 round, a message per edge",
-        parameter: None,
-        logarithmic: false,
-        write: OneLevel(match collective {
-            Collective::NeighborAllgather | Collective::NeighborAllgatherv => {
-                |s, _| linear::write(s, |input, _| input)
-            }
-            _ => |s, _| linear::write(s, Region::block),
-        }),
-    }
-}
+const COST: &str = "1 round, a message per edge";
 
-macro_rules! tables {
-    ($($module:ident: $collective:ident,)*) => {$(
-        pub(crate) mod $module {
-            use rondel_schedule::Collective::$collective;
+pub(crate) const ALLGATHERS: &[Algorithm] =
+    &[Algorithm::new("linear", |s| linear::write(s, |input, _| input)).costing(COST)];
 
-            use crate::Algorithm;
-
-            pub(crate) const ALGORITHMS: &[Algorithm] = &[super::linear($collective)];
-        }
-    )*};
-}
-
-tables! {
-    allgather: NeighborAllgather,
-    allgatherv: NeighborAllgatherv,
-    alltoall: NeighborAlltoall,
-    alltoallv: NeighborAlltoallv,
-    alltoallw: NeighborAlltoallw,
-}
+pub(crate) const ALLTOALLS: &[Algorithm] =
+    &[Algorithm::new("linear", |s| linear::write(s, Region::block)).costing(COST)];

@@ -18,19 +18,6 @@ pub(crate) fn survivors(ranks: usize) -> usize {
     1 << ranks.ilog2()
 }
 
-/// Reduces every rank's `input` into every rank's `output`, with an `allreduce` that needs a power
-/// of two. That is given the region with its rank's share, and leaves its result in `output`.
-///
-/// Unless there is nothing to fold, this adds two rounds that each move the whole vector.
-pub(crate) fn allreduce(
-    s: &mut Builder,
-    input: Region,
-    output: Region,
-    allreduce: impl FnOnce(&mut Builder, Region),
-) {
-    Folding::to(s, survivors(s.ranks())).allreduce(s, input, output, allreduce);
-}
-
 /// Which ranks pair up, and which of them go on.
 #[derive(Clone, Copy)]
 pub(crate) struct Folding {
@@ -49,6 +36,11 @@ pub(crate) struct Pair {
 }
 
 impl Folding {
+    /// Folds to a power of two.
+    pub(crate) fn of(s: &Builder) -> Self {
+        Self::to(s, survivors(s.ranks()))
+    }
+
     /// Folds to `survivors`, which is at least half of the ranks.
     pub(crate) fn to(s: &Builder, survivors: usize) -> Self {
         Self { survivors, pairs: s.ranks() - survivors, kept: None }
@@ -86,7 +78,10 @@ impl Folding {
         s.among(self.survivors, self.number(s.rank()), |number| self.member(number), algorithm)
     }
 
-    /// As [`allreduce`], for these survivors.
+    /// Reduces every rank's `input` into every rank's `output`, with an `allreduce` among the
+    /// survivors. That is given the region with its rank's share, and leaves its result in `output`.
+    ///
+    /// Unless there is nothing to fold, this adds two rounds that each move the whole vector.
     pub(crate) fn allreduce(
         self,
         s: &mut Builder,

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use rondel_schedule::{Schedule, Shape};
 
 use super::cases::Case;
-use super::{ProofError, prove};
+use super::prove;
 use crate::{Choice, RegisterError};
 
 /// The call waits for its proof, so one of more [`weight`] is given up. A ring allreduce reaches this
@@ -31,7 +31,7 @@ impl Choice {
     /// # Panics
     /// As [`schedule`](Self::schedule) does, on any rank's part.
     pub fn prove_call(&self, shape: &Shape) -> Result<(), RegisterError> {
-        let Shape { collective, ranks, root, stage, ref nodes, .. } = *shape;
+        let Shape { collective, ranks, root, ref nodes, .. } = *shape;
         let Some(proved_up_to) = self.proved_up_to() else { return Ok(()) };
         // Registering tries only a sample of layouts, and a file does not look at them.
         let nodes = nodes.clone().filter(|_| self.is_written_by_user());
@@ -47,13 +47,9 @@ impl Choice {
 
         let operands = self.algorithm().requirements.operands(nodes.as_deref());
         let proof = self.all_parts(shape).map_or(Ok(()), |parts| prove(&parts, operands));
-        if let Some(error) = proof.err().filter(|error| !error.is_too_large()) {
-            let root = collective.has_root().then_some(root);
-            let case = match nodes {
-                Some(nodes) => Case::Nodes { nodes, root, stage },
-                None => root.map_or(Case::Only, Case::Root),
-            };
-            let verdict = ProofError { case: Box::new(case), ..error }.verdict(ranks);
+        if let Some(error) = proof.err().filter(|error| !error.is_too_large) {
+            let case = Case::of(Shape { nodes, ..shape.clone() });
+            let verdict = error.under(&case.name).verdict(ranks);
             return Err(RegisterError::new(collective, self.algorithm().name, verdict));
         }
         let mut settled = settled();

@@ -3,10 +3,9 @@
 //! Topologies are too many to try them all. The sample has each thing that makes matching hard:
 //! missing neighbours, repeated edges, edges from a rank to itself, and ranks with no edges.
 
-use std::fmt;
 use std::sync::Arc;
 
-use rondel_schedule::{Collective, Grid, Neighbors, Nodes, Shape, Stage};
+use rondel_schedule::{Grid, Neighbors, Nodes, Shape, Stage};
 
 use crate::Choice;
 
@@ -16,99 +15,77 @@ const GRAPHS: u64 = 4;
 /// Random layouts of nodes for each number of ranks.
 const LAYOUTS: usize = 8;
 
-/// What tells apart the calls of one collective on one number of ranks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Case {
-    /// The collective has neither a root nor a topology.
-    Only,
-    Root(usize),
-    Grid(Grid),
-    Graph {
-        seed: u64,
-    },
-    /// One plan of a call that spans nodes.
-    Nodes {
-        nodes: Arc<Nodes>,
-        root: Option<usize>,
-        stage: Stage,
-    },
+/// One call of all ranks.
+pub(super) struct Case {
+    /// The start of a message about it.
+    pub name: String,
+    /// As some rank sees it, but for its edges.
+    pub call: Shape,
+    /// Each rank's edges, in a neighbor collective.
+    topology: Vec<Neighbors>,
 }
 
 impl Case {
-    pub(super) fn all(choice: Choice, ranks: usize) -> Vec<Self> {
-        let collective = choice.algorithm().collective;
-        if choice.algorithm().is_two_level() {
-            return Self::on_nodes(choice, ranks);
-        }
-        let mut cases: Vec<_> = if collective.has_neighbors() {
-            let graphs = (0..GRAPHS).map(|seed| Self::Graph { seed });
-            grids(ranks).into_iter().map(Self::Grid).chain(graphs).collect()
-        } else if collective.has_root() {
-            (0..ranks).filter(|&root| choice.serves_root(ranks, root)).map(Self::Root).collect()
-        } else {
-            vec![Self::Only]
-        };
-        // A user's function may look at the nodes without saying so.
-        if choice.is_written_by_user() && !collective.has_neighbors() {
-            cases.extend(Self::on_nodes(choice, ranks));
-        }
-        cases
-    }
-
-    /// One node, a node for each rank, and random layouts, each with a random root.
-    fn on_nodes(choice: Choice, ranks: usize) -> Vec<Self> {
-        let mut random = fastrand::Rng::with_seed(ranks as u64);
-        let mut layouts = vec![None, Nodes::of(0..ranks)];
-        layouts.extend((0..LAYOUTS).map(|index| layout(ranks, index % 2 == 1, &mut random)));
-        let mut cases = Vec::new();
-        for nodes in layouts.into_iter().filter(|nodes| choice.serves_nodes(nodes.as_deref())) {
-            let root = choice.algorithm().collective.has_root().then(|| random.usize(..ranks));
-            cases.extend(choice.stages(nodes.as_deref()).iter().map(
-                |&stage| match nodes.clone() {
-                    Some(nodes) => Self::Nodes { nodes, root, stage },
-                    None => root.map_or(Self::Only, Self::Root),
-                },
-            ));
-        }
-        cases
+    /// A call without a topology.
+    pub fn of(call: Shape) -> Self {
+        let nodes = call.nodes.as_ref().map(|nodes| format!("on nodes {nodes}"));
+        let root = call.collective.has_root().then(|| format!("with root {}", call.root));
+        let name = nodes.into_iter().chain(root).collect::<Vec<_>>().join(" ");
+        let stage = if call.stage == Stage::Sizes { ", passing the sizes" } else { "" };
+        let name = if name.is_empty() { name } else { format!("{name}{stage}: ") };
+        Self { name, call, topology: Vec::new() }
     }
 
     /// The call as each rank sees it.
-    pub(super) fn shapes(&self, collective: Collective, ranks: usize) -> Vec<Shape> {
-        let plain = (0..ranks).map(|rank| Shape::new(collective, ranks, rank));
-        let topology = match self {
-            Self::Only => return plain.collect(),
-            &Self::Root(root) => return plain.map(|shape| Shape { root, ..shape }).collect(),
-            &Self::Nodes { ref nodes, root, stage } => {
-                let root = root.unwrap_or(0);
-                let placed = |shape| Shape { root, stage, nodes: Some(nodes.clone()), ..shape };
-                return plain.map(placed).collect();
-            }
-            Self::Grid(grid) => (0..ranks).map(|rank| grid.neighbors(rank)).collect(),
-            &Self::Graph { seed } => graph(ranks, seed),
-        };
-        let with_edges = |(shape, edges)| Shape { neighbors: Some(Arc::new(edges)), ..shape };
-        plain.zip(topology).map(with_edges).collect()
+    pub fn shapes(&self) -> impl Iterator<Item = Shape> {
+        (0..self.call.ranks).map(|rank| {
+            let neighbors = self.topology.get(rank).cloned().map(Arc::new);
+            Shape { rank, neighbors, ..self.call.clone() }
+        })
     }
 }
 
-/// The start of a message about this call.
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Only => Ok(()),
-            Self::Root(root) => write!(f, "with root {root}: "),
-            Self::Grid(grid) => {
-                write!(f, "on the grid {:?}, periodic {:?}: ", grid.dims(), grid.periodic())
-            }
-            Self::Graph { seed } => write!(f, "on the random graph of seed {seed}: "),
-            Self::Nodes { nodes, root, stage } => {
-                let root = root.map_or(String::new(), |root| format!(" with root {root}"));
-                let stage = if *stage == Stage::Sizes { ", passing the sizes" } else { "" };
-                write!(f, "on nodes {nodes}{root}{stage}: ")
-            }
-        }
+pub(super) fn all(choice: Choice, ranks: usize) -> Vec<Case> {
+    let plain = Shape::new(choice.collective(), ranks, 0);
+    if plain.collective.has_neighbors() {
+        return on_topologies(&plain);
     }
+    if choice.algorithm().is_two_level {
+        return on_nodes(choice, ranks);
+    }
+    let roots = 0..if plain.collective.has_root() { ranks } else { 1 };
+    let roots = roots.filter(|&root| choice.serves_root(ranks, root));
+    let mut cases: Vec<_> = roots.map(|root| Case::of(Shape { root, ..plain.clone() })).collect();
+    // A user's function may look at the nodes without saying so.
+    if choice.is_written_by_user() {
+        cases.extend(on_nodes(choice, ranks));
+    }
+    cases
+}
+
+fn on_topologies(call: &Shape) -> Vec<Case> {
+    let grids = grids(call.ranks).into_iter().map(|grid| {
+        let name = format!("on the grid {:?}, periodic {:?}: ", grid.dims(), grid.periodic());
+        (name, (0..call.ranks).map(|rank| grid.neighbors(rank)).collect())
+    });
+    let graph = |seed| (format!("on the random graph of seed {seed}: "), graph(call.ranks, seed));
+    let topologies = grids.chain((0..GRAPHS).map(graph));
+    topologies.map(|(name, topology)| Case { name, call: call.clone(), topology }).collect()
+}
+
+/// One node, a node for each rank, and random layouts, each with a random root.
+fn on_nodes(choice: Choice, ranks: usize) -> Vec<Case> {
+    let mut random = fastrand::Rng::with_seed(ranks as u64);
+    let mut layouts = vec![None, Nodes::of(0..ranks)];
+    layouts.extend((0..LAYOUTS).map(|index| layout(ranks, index % 2 == 1, &mut random)));
+    let mut cases = Vec::new();
+    for nodes in layouts.into_iter().filter(|nodes| choice.serves_nodes(nodes.as_deref())) {
+        let root = if choice.collective().has_root() { random.usize(..ranks) } else { 0 };
+        let call = Shape { root, nodes, ..Shape::new(choice.collective(), ranks, 0) };
+        let stages = choice.stages(call.nodes.as_deref()).iter();
+        cases.extend(stages.map(|&stage| Case::of(Shape { stage, ..call.clone() })));
+    }
+    cases
 }
 
 /// Nodes of uneven sizes, more often few than many.

@@ -7,79 +7,49 @@
 mod call;
 mod cases;
 
-use std::{fmt, mem};
+use std::mem;
 
 use rondel_schedule::words::counted;
 use rondel_schedule::{
-    CompileError, Defect, Flaw, Nodes, Operands, Placement, Plan, Schedule, VerifyError, compile,
-    verify, verify_as_written,
+    CompileError, Defect, Flaw, Nodes, Operands, Placement, Schedule, VerifyError, compile, verify,
+    verify_as_written,
 };
 
-use self::cases::Case;
-use crate::{Algorithm, Choice, Requirements};
-
-/// What is verified.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Form {
-    /// The schedules, before any pass of the compiler.
-    Written,
-    /// The plans, with no rank in place.
-    Apart,
-    /// With all ranks in place that can be.
-    InPlace,
-    /// With only the odd ones of those.
-    OddInPlace,
-}
+use crate::{Choice, Requirements};
 
 /// Why a proof failed, and for which form of the call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct ProofError {
-    form: Form,
-    case: Box<Case>,
-    cause: Cause,
+    message: String,
+    /// Whether the proof was given up for its size, so that the schedules may yet be right.
+    pub is_too_large: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-enum Cause {
-    #[error(transparent)]
-    Compile(#[from] CompileError),
-    #[error(transparent)]
-    Verify(#[from] VerifyError),
+impl From<CompileError> for ProofError {
+    fn from(error: CompileError) -> Self {
+        Self { message: error.to_string(), is_too_large: error.flaw == Flaw::TooIntricate }
+    }
+}
+
+impl From<VerifyError> for ProofError {
+    fn from(error: VerifyError) -> Self {
+        Self { message: error.to_string(), is_too_large: error.defect == Defect::TooLarge }
+    }
 }
 
 impl ProofError {
-    fn new(form: Form, cause: impl Into<Cause>) -> Self {
-        Self { form, case: Box::new(Case::Only), cause: cause.into() }
+    /// Puts before the message which call, or which form of it, was being proved.
+    fn under(self, condition: &str) -> Self {
+        Self { message: format!("{condition}{}", self.message), ..self }
     }
 
     /// The end of a sentence about the algorithm.
     pub(crate) fn verdict(&self, ranks: usize) -> String {
-        let verdict = if self.is_too_large() { "cannot be proved" } else { "is wrong" };
+        let verdict = if self.is_too_large { "cannot be proved" } else { "is wrong" };
         format!("{verdict} on {}: {self}", counted(ranks, "rank"))
     }
-
-    /// Whether the proof was given up for its size, so that the schedules may yet be right.
-    pub fn is_too_large(&self) -> bool {
-        match &self.cause {
-            Cause::Compile(error) => error.flaw == Flaw::TooIntricate,
-            Cause::Verify(error) => error.defect() == Defect::TooLarge,
-        }
-    }
 }
-
-impl fmt::Display for ProofError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let form = match self.form {
-            Form::Written => "as written: ",
-            Form::Apart => "",
-            Form::InPlace => "in place: ",
-            Form::OddInPlace => "with the odd ranks in place: ",
-        };
-        write!(f, "{}{form}{}", self.case, self.cause)
-    }
-}
-
-impl std::error::Error for ProofError {}
 
 impl Requirements {
     /// The order of operands that the verifier holds an algorithm to, on `nodes`.
@@ -100,12 +70,10 @@ impl Choice {
         if !self.serves(ranks) {
             return Ok(());
         }
-        let Algorithm { collective, requirements, .. } = *self.algorithm();
-        for case in Case::all(*self, ranks) {
-            let shapes = case.shapes(collective, ranks);
-            let schedules: Vec<_> = shapes.into_iter().map(|shape| self.schedule(shape)).collect();
-            prove(&schedules, requirements.operands(schedules[0].shape.nodes.as_deref()))
-                .map_err(|error| ProofError { case: Box::new(case), ..error })?;
+        for case in cases::all(*self, ranks) {
+            let schedules: Vec<_> = case.shapes().map(|shape| self.schedule(shape)).collect();
+            let operands = self.algorithm().requirements.operands(case.call.nodes.as_deref());
+            prove(&schedules, operands).map_err(|error| error.under(&case.name))?;
         }
         Ok(())
     }
@@ -114,32 +82,31 @@ impl Choice {
 /// Verifies `schedules`, one per rank in order: as they were written, and compiled with no rank in
 /// place, with all that can be, and with only the odd ones.
 pub fn prove(schedules: &[Schedule], operands: Operands) -> Result<(), ProofError> {
-    let check =
-        |form, plans: &[Plan]| verify(plans, operands).map_err(|it| ProofError::new(form, it));
     let apart = schedules.iter().map(|schedule| compile(schedule, Placement::Apart));
-    let apart: Result<Vec<_>, _> = apart.collect();
-    let mut plans = apart.map_err(|error| ProofError::new(Form::Apart, error))?;
-    check(Form::Apart, &plans)?;
-    verify_as_written(schedules, operands).map_err(|it| ProofError::new(Form::Written, it))?;
+    let mut plans = apart.collect::<Result<Vec<_>, _>>()?;
+    verify(&plans, operands)?;
+    verify_as_written(schedules, operands)
+        .map_err(|it| ProofError::from(it).under("as written: "))?;
 
     // The plans that those in place replace, with their ranks.
     let mut replaced = Vec::new();
     for (rank, schedule) in schedules.iter().enumerate() {
         if schedule.shape.aliasing().is_some() {
             let plan = compile(schedule, Placement::InPlace);
-            let plan = plan.map_err(|error| ProofError::new(Form::InPlace, error))?;
+            let plan = plan.map_err(|error| ProofError::from(error).under("in place: "))?;
             replaced.push((rank, mem::replace(&mut plans[rank], plan)));
         }
     }
     if !replaced.is_empty() {
-        check(Form::InPlace, &plans)?;
+        verify(&plans, operands).map_err(|it| ProofError::from(it).under("in place: "))?;
     }
     // Where only the root can be in place, the third form is one of the first two.
     if replaced.len() > 1 {
         for (rank, apart) in replaced.into_iter().filter(|(rank, _)| rank % 2 == 0) {
             plans[rank] = apart;
         }
-        check(Form::OddInPlace, &plans)?;
+        let form = "with the odd ranks in place: ";
+        verify(&plans, operands).map_err(|it| ProofError::from(it).under(form))?;
     }
     Ok(())
 }

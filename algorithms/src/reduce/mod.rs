@@ -10,78 +10,34 @@ mod rabenseifner;
 mod two_level;
 
 use rondel_schedule::Builder;
-use rondel_schedule::Collective::Reduce;
 
 use crate::patterns::deliver;
 use crate::patterns::levels::{NARROW, SHALLOW};
 use crate::patterns::tree::{self, Tree};
-use crate::registry::Writer::{OneLevel, TwoLevels};
 use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
-    Algorithm {
-        collective: Reduce,
-        name: "knomial",
-        requirements: Requirements::NONE,
-        cost: "log p / log radix rounds of (radix-1)n bytes into the root",
-        parameter: Some(Parameter::RADIX),
-        logarithmic: true,
-        write: OneLevel(knomial::write),
-    },
-    Algorithm {
-        collective: Reduce,
-        name: "linear",
-        requirements: Requirements::NONE,
-        cost: "1 round, (p-1)n bytes into the root",
-        parameter: None,
-        logarithmic: false,
-        write: OneLevel(|s, _| linear::write(s)),
-    },
-    Algorithm {
-        collective: Reduce,
-        name: "chain",
-        requirements: Requirements::NONE,
-        cost: "p-1 pipelined hops, n bytes",
-        parameter: None,
-        logarithmic: true,
-        write: OneLevel(|s, _| chain::write(s)),
-    },
-    Algorithm {
-        collective: Reduce,
-        name: "binary_tree",
-        requirements: Requirements::NONE,
-        cost: "log p pipelined hops, n bytes; two reductions a rank",
-        parameter: None,
-        logarithmic: true,
-        write: OneLevel(|s, _| binary_tree::write(s)),
-    },
-    Algorithm {
-        collective: Reduce,
-        name: "rabenseifner",
-        requirements: Requirements::NONE,
-        cost: "2 log p rounds, 2n bytes into the root; 1 more round unless p is a power of two",
-        parameter: None,
-        logarithmic: true,
-        write: OneLevel(|s, _| rabenseifner::write(s)),
-    },
-    Algorithm {
-        collective: Reduce,
-        name: "two_level",
-        requirements: Requirements::NODE_ORDER,
-        cost: "log m / 2 rounds of 3n bytes into the root's node",
-        parameter: None,
-        logarithmic: true,
-        write: TwoLevels(|s, _| two_level::write(s, SHALLOW)),
-    },
-    Algorithm {
-        collective: Reduce,
-        name: "two_level_pipelined",
-        requirements: Requirements::NODE_ORDER,
-        cost: "log m pipelined hops, n bytes between nodes",
-        parameter: None,
-        logarithmic: true,
-        write: TwoLevels(|s, _| two_level::write(s, NARROW)),
-    },
+    Algorithm::with_parameter("knomial", Parameter::RADIX, knomial::write)
+        .costing("log p / log radix rounds of (radix-1)n bytes into the root")
+        .in_log_time(),
+    Algorithm::new("linear", linear::write).costing("1 round, (p-1)n bytes into the root"),
+    Algorithm::new("chain", chain::write).costing("p-1 pipelined hops, n bytes").in_log_time(),
+    Algorithm::new("binary_tree", binary_tree::write)
+        .costing("log p pipelined hops, n bytes; two reductions a rank")
+        .in_log_time(),
+    Algorithm::new("rabenseifner", rabenseifner::write)
+        .costing("2 log p rounds, 2n bytes into the root; 1 more round unless p is a power of two")
+        .in_log_time(),
+    Algorithm::new("two_level", |s| two_level::write(s, SHALLOW))
+        .costing("log m / 2 rounds of 3n bytes into the root's node")
+        .needing(Requirements::NODE_ORDER)
+        .on_two_levels()
+        .in_log_time(),
+    Algorithm::new("two_level_pipelined", |s| two_level::write(s, NARROW))
+        .costing("log m pipelined hops, n bytes between nodes")
+        .needing(Requirements::NODE_ORDER)
+        .on_two_levels()
+        .in_log_time(),
 ];
 
 /// Reduces the whole vector up `tree`.

@@ -15,7 +15,9 @@ use self::limits::Limits;
 use crate::{Choice, Interleaving, Requirements};
 
 /// The rules of one file.
-#[derive(Default, PartialEq)]
+#[derive(Default, PartialEq, derive_more::Debug)]
+// Brief, since it is part of every printed setting.
+#[debug("Rules {{ file: {file:?}, .. }}")]
 pub struct Rules {
     file: Arc<str>,
     /// Indexed by collective.
@@ -37,7 +39,8 @@ pub struct Rule {
 }
 
 /// What a rule rests on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, derive_more::Display)]
+#[display(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// Timings of real runs.
@@ -76,16 +79,9 @@ impl Rules {
     pub fn content(&self) -> String {
         let content = |Rule { limits, choice, .. }: &Rule| {
             let conditions: Vec<_> = limits.conditions().collect();
-            format!("{}={choice} [{}]", choice.algorithm().collective, conditions.join(", "))
+            format!("{}={choice} [{}]", choice.collective(), conditions.join(", "))
         };
         self.lists.iter().flatten().map(content).collect::<Vec<_>>().join("; ")
-    }
-}
-
-/// Brief, since it is part of every printed setting.
-impl fmt::Debug for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rules").field("file", &self.file).finish_non_exhaustive()
     }
 }
 
@@ -112,16 +108,5 @@ impl fmt::Display for Rule {
         let needs = needs.into_iter().flatten().map(String::from);
         let conditions: Vec<_> = self.limits.conditions().chain(needs).collect();
         if conditions.is_empty() { f.pad("any call") } else { f.pad(&conditions.join(", ")) }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Measured => "measured",
-            Self::Simulated => "simulated",
-            Self::Formula => "formula",
-            Self::Unstated => "unstated",
-        })
     }
 }

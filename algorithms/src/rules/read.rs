@@ -53,7 +53,7 @@ enum Operator {
 impl Rules {
     /// Reads the `text` of the file called `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self, FileError> {
-        let (RulesFile { rules: entries, .. }, parsed) = file::parse_located(name, text)?;
+        let (RulesFile { rules: entries, .. }, parsed) = file::parse(name, text)?;
         let mut rules = Self { file: name.into(), ..Self::default() };
         let lines = parsed.lines(entries.iter().map(|entry| &entry.collective));
         for (entry, line) in entries.iter().zip(lines) {
@@ -72,7 +72,7 @@ impl Rules {
 
 impl Entry {
     fn limits(&self, choice: Choice) -> Result<Limits, String> {
-        let collective = choice.algorithm().collective;
+        let collective = choice.collective();
         let sizes = [self.min_bytes, self.max_bytes, self.min_bytes_per_rank];
         let [min_bytes, max_bytes, min_bytes_per_rank] = sizes.map(|it| it.map(|size| size.0));
         let limits = Limits {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Parser;
-use rondel_algorithms::{Rules, Selector, algorithms};
+use rondel_algorithms::{Choice, Rules, Selector};
 use rondel_inspect::simulate::Machine;
 use rondel_schedule::{Collective, file};
 
@@ -97,6 +97,6 @@ fn read(name: &str) -> anyhow::Result<String> {
 
 /// The collectives that have several algorithms.
 fn contested() -> Vec<Collective> {
-    let has_choice = |&it: &Collective| algorithms().filter(|a| a.collective == it).count() > 1;
+    let has_choice = |&it: &Collective| Choice::listed(it).count() > 1;
     Collective::ALL.iter().copied().filter(has_choice).collect()
 }

@@ -46,7 +46,7 @@ impl Race {
 
 /// Races every algorithm that applies, with few pieces.
 pub fn rough(sheet: Sheet, machine: &Machine, calls: BTreeSet<Call>) -> BTreeMap<Call, Race> {
-    let own = Choice::all().filter(|it| it.algorithm().collective == sheet.collective);
+    let own = Choice::all().filter(|it| it.collective() == sheet.collective);
     let heat = Heat { sheet, machine, rivals: own.collect(), budget: ROUGH_PIECES };
     Vec::from_iter(calls).chunk_by(|a, b| a.ranks == b.ranks).flat_map(|it| heat.run(it)).collect()
 }
@@ -85,8 +85,7 @@ impl Heat<'_> {
         let nodes = self.sheet.layout.nodes(ranks);
         let has_two_levels = nodes.as_ref().is_some_and(|nodes| nodes.count() < ranks);
         let mut entrants = self.rivals.clone();
-        entrants
-            .retain(|it| it.serves(ranks) && (has_two_levels || !it.algorithm().is_two_level()));
+        entrants.retain(|it| it.serves(ranks) && (has_two_levels || !it.algorithm().is_two_level));
         entrants.extend(calls.iter().map(|&call| self.sheet.choose(call)));
         entrants.sort_by_key(Choice::id);
         entrants.dedup();

@@ -4,19 +4,18 @@
 
 mod case;
 mod pages;
-mod shapes;
 mod timing;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use rondel::Collective;
+use rondel_schedule::file::Size;
 
-use case::Case;
-use pages::Pages;
-use shapes::{Shape, ShapedCase};
+use crate::run::{OwnRanks, relaunch};
+use case::{Case, OPS, Op};
 
 /// Time collectives: microseconds per call on the slowest rank, as the median of seven batches
 ///
@@ -25,9 +24,8 @@ use shapes::{Shape, ShapedCase};
 /// were just used.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Start this many ranks, instead of running under a launcher
-    #[arg(short = 'n', long = "ranks", value_name = "N")]
-    ranks: Option<usize>,
+    #[command(flatten)]
+    ranks: OwnRanks,
     /// Collectives, separated by commas, or `all`
     ///
     /// `all` leaves out two more: `strided`, a bcast of 4 MiB in runs of the given size with equal
@@ -67,53 +65,28 @@ enum Format {
 const MOST_BYTES: usize = 4 << 30;
 
 fn parse_bytes(text: &str) -> anyhow::Result<usize> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim())?;
-    ensure!(bytes <= MOST_BYTES as u64, "the limit is {MOST_BYTES} bytes");
-    Ok(bytes as usize)
-}
-
-fn name_of(value: impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Op {
-    Grid(Collective),
-    Shape(Shape),
-}
-
-impl Op {
-    fn all() -> impl Iterator<Item = Self> {
-        case::OPS.iter().copied().map(Self::Grid).chain(Shape::ALL.map(Self::Shape))
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Grid(collective) => collective.name(),
-            Self::Shape(shape) => shape.name(),
-        }
-    }
-
-    fn is_named(self, name: &str) -> bool {
-        self.name().eq_ignore_ascii_case(name) || name == "all" && matches!(self, Self::Grid(_))
-    }
+    let Size(bytes) = text.parse()?;
+    ensure!(bytes <= MOST_BYTES, "the limit is {MOST_BYTES} bytes");
+    Ok(bytes)
 }
 
 /// The ops that `list` names, in the order of the grid.
 fn parse_ops(list: &str) -> anyhow::Result<Vec<Op>> {
     let names: Vec<&str> = list.split(',').map(str::trim).collect();
-    if let Some(unknown) = names.iter().find(|name| !Op::all().any(|op| op.is_named(name))) {
-        let known: Vec<_> = Op::all().map(Op::name).collect();
-        bail!("cannot time {unknown:?}; there are {} and all", known.join(", "));
+    let is_named = |op: Op, name: &str| {
+        op.name().eq_ignore_ascii_case(name) || name == "all" && matches!(op, Op::Grid(_))
+    };
+    if let Some(unknown) = names.iter().find(|name| !OPS.iter().any(|&op| is_named(op, name))) {
+        bail!("cannot time {unknown:?}; there are {} and all", OPS.map(Op::name).join(", "));
     }
-    Ok(Op::all().filter(|op| names.iter().any(|name| op.is_named(name))).collect())
+    Ok(OPS.into_iter().filter(|&op| names.iter().any(|name| is_named(op, name))).collect())
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let ops = parse_ops(&args.ops)?;
     let settings = rondel::Settings::from_env()?;
-    if let Some(ranks) = args.ranks {
-        return launch(ranks, &args);
+    if let Some(ranks) = args.ranks.to_start() {
+        return relaunch(ranks, None);
     }
     let comm = settings.init()?;
     let is_isolated = std::env::var_os("ISOLATED").is_some();
@@ -124,20 +97,10 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     for op in ops {
         for &form in Form::value_variants().iter().filter(|form| args.forms.contains(form)) {
             for &bytes in if op == Op::Grid(Collective::Barrier) { &[0][..] } else { &args.sizes } {
-                let pages = Pages::new(args.shared);
-                let figure = match op {
-                    Op::Grid(op) => timing::measure(
-                        &comm,
-                        Case::new(&comm, op, form, bytes, pages)?,
-                        form,
-                        is_isolated,
-                    )?,
-                    Op::Shape(shape) => {
-                        let case = ShapedCase::new(&comm, shape, form, bytes, pages)?;
-                        timing::measure(&comm, case, form, is_isolated)?
-                    }
-                };
-                let (op, form) = (op.name(), name_of(form));
+                let case = Case::new(&comm, op, form, bytes, args.shared)?;
+                let figure = timing::measure(&comm, case, form, is_isolated)?;
+                let form = form.to_possible_value().expect("no form is hidden");
+                let (op, form) = (op.name(), form.get_name());
                 match args.format {
                     _ if comm.rank() != 0 => {}
                     Format::Table => writeln!(out, "{op:<21}{form:<12}{bytes:>10}{figure:>24.3}")?,
@@ -147,15 +110,4 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Runs the same command on `ranks` ranks.
-fn launch(ranks: usize, args: &Args) -> anyhow::Result<ExitCode> {
-    let forms: Vec<_> = args.forms.iter().copied().map(name_of).collect();
-    let sizes: Vec<_> = args.sizes.iter().map(usize::to_string).collect();
-    let words =
-        ["bench", &args.ops, &forms.join(","), &sizes.join(","), "--format", &name_of(args.format)];
-    let program = std::env::current_exe().context("cannot find this program")?;
-    let words = words.into_iter().chain(args.shared.then_some("--shared"));
-    crate::run::launch(ranks, program.as_os_str(), &Vec::from_iter(words.map(Into::into)))
 }

@@ -6,32 +6,32 @@ use rondel::Comm;
 
 const PAGE_BYTES: usize = 4096;
 
-/// Makes zeroed doubles that start on a page, as those of `collbench.c` do, and frees them together.
+/// Doubles that start on a page, as those of `collbench.c` do.
 pub struct Pages {
-    is_shared: bool,
-    owners: Vec<Box<dyn AsMut<[f64]>>>,
+    /// A pointer, since a request that was given part of a slice returns only that part.
+    doubles: NonNull<[f64]>,
+    _owner: Box<dyn AsMut<[f64]>>,
 }
 
 impl Pages {
-    pub fn new(is_shared: bool) -> Self {
-        Self { is_shared, owners: Vec::new() }
+    pub fn zeroed(comm: &Comm, count: usize, is_shared: bool) -> rondel::Result<Self> {
+        let padded = count + PAGE_BYTES / size_of::<f64>();
+        let mut owner: Box<dyn AsMut<[f64]>> = match is_shared {
+            true => Box::new(comm.alloc(padded)?),
+            false => Box::new(vec![0.0; padded]),
+        };
+        let all = (*owner).as_mut();
+        let skipped = all.as_ptr().align_offset(PAGE_BYTES);
+        let doubles = &mut all[skipped..skipped + count];
+        // Until they are written, all private pages are one shared page of zeros.
+        std::hint::black_box(&mut *doubles).fill(0.0);
+        Ok(Self { doubles: doubles.into(), _owner: owner })
     }
 
     /// # Safety
-    /// The slice is not used once the pages are dropped.
-    pub unsafe fn take(&mut self, comm: &Comm, count: usize) -> rondel::Result<&'static mut [f64]> {
-        let padded = count + PAGE_BYTES / size_of::<f64>();
-        self.owners.push(match self.is_shared {
-            true => Box::new(comm.alloc(padded)?),
-            false => Box::new(vec![0.0; padded]),
-        });
-        let mut all =
-            NonNull::from(self.owners.last_mut().expect("it was pushed").as_mut().as_mut());
-        let skipped = all.cast::<f64>().align_offset(PAGE_BYTES);
+    /// The slice is not used once the pages are dropped, or lent again.
+    pub unsafe fn lend(&self) -> &'static mut [f64] {
         // SAFETY: the caller's promise.
-        let doubles = &mut unsafe { all.as_mut() }[skipped..skipped + count];
-        // Until they are written, all private pages are one shared page of zeros.
-        std::hint::black_box(&mut *doubles).fill(0.0);
-        Ok(doubles)
+        unsafe { &mut *self.doubles.as_ptr() }
     }
 }

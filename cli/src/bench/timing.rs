@@ -5,36 +5,20 @@ use std::time::{Duration, Instant};
 use rondel::{Comm, Max};
 
 use super::Form;
+use super::case::Case;
 
 const BATCHES: usize = 7;
 const BATCH_SECONDS: f64 = 0.004;
 
-/// A call, with its buffers and its right result.
-pub trait Timed {
-    /// Makes `calls` calls. Nonblocking ones run `meanwhile` between start and wait.
-    fn call(&mut self, calls: usize, meanwhile: impl FnMut()) -> rondel::Result<()>;
-
-    /// Reads the output and writes the input, as a program would between calls.
-    fn use_buffers(&mut self);
-
-    /// Makes the call once more on new input, so that a stale or skipped result cannot pass.
-    fn check(&mut self) -> anyhow::Result<()>;
-}
-
-struct Timer<'comm, T> {
+struct Timer<'comm> {
     comm: &'comm Comm,
-    case: T,
+    case: Case<'comm>,
     is_isolated: bool,
     calls_per_batch: usize,
 }
 
 /// Microseconds per call or, for the overlap form, the percentage hidden.
-pub fn measure(
-    comm: &Comm,
-    case: impl Timed,
-    form: Form,
-    is_isolated: bool,
-) -> anyhow::Result<f64> {
+pub fn measure(comm: &Comm, case: Case, form: Form, is_isolated: bool) -> anyhow::Result<f64> {
     let mut timer = Timer { comm, case, is_isolated, calls_per_batch: 2 };
     timer.warm_up()?;
     let mut samples = [0.0; BATCHES];
@@ -49,7 +33,7 @@ pub fn measure(
     Ok(samples[BATCHES / 2])
 }
 
-impl<T: Timed> Timer<'_, T> {
+impl Timer<'_> {
     fn slowest(&self, time: Duration) -> rondel::Result<f64> {
         let mut seconds = [time.as_secs_f64()];
         self.comm.allreduce(&mut seconds, Max)?;

@@ -80,11 +80,32 @@ pub fn main(args: Args) -> Result<ExitCode> {
     run(args.ranks, program, arguments, cpus.as_deref(), args.grace)
 }
 
-/// Runs `program` as `rondel run -n ranks` would.
+// The flags of a subcommand that can start its own ranks. A doc comment would become its help.
+#[derive(clap::Args)]
+pub struct OwnRanks {
+    /// Start this many ranks, instead of running under a launcher
+    #[arg(short = 'n', long = "ranks", value_name = "N")]
+    ranks: Option<usize>,
+    /// This process is one of them
+    #[arg(long, hide = true)]
+    as_rank: bool,
+}
+
+impl OwnRanks {
+    /// How many this process is to [start](relaunch).
+    pub fn to_start(&self) -> Option<usize> {
+        self.ranks.filter(|_| !self.as_rank)
+    }
+}
+
+/// Runs this command line on `ranks` ranks, perhaps with one more `flag`.
 ///
 /// This takes over the process's signals and children for good, so exit when it returns.
-pub fn launch(ranks: usize, program: &OsStr, args: &[OsString]) -> Result<ExitCode> {
-    run(ranks, program, args, binding::cpus_by_rank(ranks).as_deref(), None)
+pub fn relaunch(ranks: usize, flag: Option<&str>) -> Result<ExitCode> {
+    let program = std::env::current_exe().context("cannot find this program")?;
+    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    words.splice(1..1, ["--as-rank"].into_iter().chain(flag).map(OsString::from));
+    run(ranks, program.as_os_str(), &words, binding::cpus_by_rank(ranks).as_deref(), None)
 }
 
 fn run(

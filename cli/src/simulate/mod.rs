@@ -79,7 +79,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     facts.commutes = !args.noncommutative;
     let default = Selector::default().choose(&facts)?;
     let trial = Trial { facts, nodes, machine, time_limit };
-    let mut verdicts = trial.judge_all(candidates(&args, default)?);
+    let mut verdicts = trial.judge_all(candidates(&args, default)?)?;
     let seconds =
         |(_, row): &Verdict| row.as_ref().map_or(f64::INFINITY, |row| row.prediction.seconds);
     verdicts.sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
@@ -109,7 +109,7 @@ fn candidates(args: &Args, default: Choice) -> anyhow::Result<Vec<Choice>> {
     let mut listed = args.algorithm.iter().map(|it| parse(it)).collect::<Result<Vec<_>, _>>()?;
     if listed.is_empty() {
         listed.extend(Choice::listed(args.collective).filter(|it| !it.is_opaque()));
-        let is_wanted = |it: &Choice| args.variants && it.algorithm().collective == args.collective;
+        let is_wanted = |it: &Choice| args.variants && it.collective() == args.collective;
         listed.extend(Choice::all().filter(is_wanted).chain([default]));
     }
     let first_mentions = (0..listed.len()).filter(|&at| !listed[..at].contains(&listed[at]));

@@ -1,11 +1,13 @@
 //! Compiles every rank's plan of each algorithm and has it played, unless that would take too long.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
 use anyhow::ensure;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 use rondel_algorithms::{Choice, Facts};
 use rondel_inspect::simulate::{
     MAX_STEPS, Machine, PIECE_BUDGET, Prediction, Program, ProgramError, Time, predict,
@@ -34,21 +36,10 @@ pub type Verdict = (Choice, anyhow::Result<Row>);
 
 impl Trial {
     /// Judges several algorithms at a time, and keeps their order.
-    pub fn judge_all(&self, choices: Vec<Choice>) -> Vec<Verdict> {
+    pub fn judge_all(&self, choices: Vec<Choice>) -> anyhow::Result<Vec<Verdict>> {
         let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
-        let waiting = Mutex::new(choices.into_iter().enumerate());
-        let next = || waiting.lock().expect("nothing panics under this lock").next();
-        let work = || -> Vec<_> {
-            std::iter::from_fn(next)
-                .map(|(at, choice)| (at, (choice, self.judge(choice))))
-                .collect()
-        };
-        let mut verdicts: Vec<_> = thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().flat_map(|it| it.join().expect("a simulation panicked")).collect()
-        });
-        verdicts.sort_by_key(|&(at, _)| at);
-        verdicts.into_iter().map(|(_, verdict)| verdict).collect()
+        let verdicts = choices.into_par_iter().with_max_len(1).map(|it| (it, self.judge(it)));
+        Ok(ThreadPoolBuilder::new().num_threads(threads).build()?.install(|| verdicts.collect()))
     }
 
     fn judge(&self, choice: Choice) -> anyhow::Result<Row> {

@@ -2,17 +2,17 @@
 
 mod watch;
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use rondel::raw::{self, TuningFiles};
 use rondel::{Collective, Comm, Max, Tuner, Tuning};
 use rondel_schedule::file::Size;
 
+use crate::run::{OwnRanks, relaunch};
 use watch::Watch;
 
 /// Time every algorithm over message sizes and numbers of ranks, and write rules and a plot
@@ -20,9 +20,8 @@ use watch::Watch;
 /// Ctrl-C keeps what has been measured. To use the rules, name their file in RONDEL_TUNING.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Start this many ranks, instead of running under a launcher
-    #[arg(short = 'n', long = "ranks", value_name = "N")]
-    ranks: Option<usize>,
+    #[command(flatten)]
+    ranks: OwnRanks,
     /// The rules file to write. The plot goes beside it, as FILE.svg
     #[arg(short, long, value_name = "FILE.ron", required_unless_present = "check")]
     output: Option<PathBuf>,
@@ -56,10 +55,10 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let has_bar = args.bar || io::stderr().is_terminal();
     let open_files = || args.output.as_ref().map(TuningFiles::new).transpose();
     let too_few = "tuning needs at least 2 ranks: give -n N, or use a launcher";
-    if let Some(ranks) = args.ranks {
+    if let Some(ranks) = args.ranks.to_start() {
         ensure!(ranks > 1, too_few);
         open_files()?;
-        return launch(ranks, &args, has_bar);
+        return relaunch(ranks, (has_bar && !args.bar).then_some("--bar"));
     }
     let comm = settings.init()?;
     ensure!(comm.ranks() > 1, too_few);
@@ -101,23 +100,4 @@ fn conclude(tuning: &Tuning, files: Option<&TuningFiles>, check: bool) -> anyhow
         text += &format!("; wrote {} and {}", files.rules().display(), files.plot().display());
     }
     Ok(writeln!(io::stdout(), "{text}")?)
-}
-
-/// Runs the same command on `ranks` ranks.
-fn launch(ranks: usize, args: &Args, has_bar: bool) -> anyhow::Result<ExitCode> {
-    let mut words = vec![
-        "tune".to_owned(),
-        format!("--min-bytes={}", args.min_bytes),
-        format!("--max-bytes={}", args.max_bytes),
-        format!("--budget={}", humantime::format_duration(args.budget)),
-    ];
-    words.extend(args.collectives.iter().map(|collective| format!("--collectives={collective}")));
-    words.extend(args.check.then(|| "--check".to_owned()));
-    words.extend(has_bar.then(|| "--bar".to_owned()));
-    let mut words: Vec<_> = words.into_iter().map(OsString::from).collect();
-    words.extend(
-        args.output.iter().map(|it| OsString::from_iter(["--output=".as_ref(), it.as_os_str()])),
-    );
-    let program = std::env::current_exe().context("cannot find this program")?;
-    crate::run::launch(ranks, program.as_os_str(), &words)
 }

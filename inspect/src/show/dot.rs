@@ -3,9 +3,8 @@
 use std::fmt::{self, Write};
 
 use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
-use rustc_hash::FxHashMap;
 
-use super::{heading, render};
+use super::{heading, recvs, render};
 
 const LEGEND: &str = "solid: waits for the whole step    dashed: streams    \
     bold: fused with the reduce    blue: message";
@@ -63,13 +62,12 @@ fn write_rank(out: &mut String, plan: &Plan) -> fmt::Result {
 }
 
 fn write_messages(out: &mut String, plans: &[Plan]) -> fmt::Result {
-    let by_rank: FxHashMap<_, _> = plans.iter().map(|plan| (plan.shape.rank, plan)).collect();
+    let recvs = recvs(plans);
     for plan in plans {
         let rank = plan.shape.rank;
         for (index, PlanStep { step, ordinal, .. }) in plan.steps.iter().enumerate() {
             if let Step::Send { peer, .. } = step
-                && let Some(receiver) = by_rank.get(peer)
-                && let Some(recv) = receiver.recvs.get(&(rank as u32, *ordinal))
+                && let Some((_, recv)) = recvs.get(&(rank, *peer, *ordinal))
             {
                 writeln!(out, "  r{rank}s{index} -> r{peer}s{recv} [color=blue];")?;
             }

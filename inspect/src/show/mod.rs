@@ -9,7 +9,8 @@ mod text;
 use std::fmt;
 
 use rondel_schedule::words::counted;
-use rondel_schedule::{Buffers, Shape, Stage};
+use rondel_schedule::{Buffers, Plan, Shape, Stage, Step};
+use rustc_hash::FxHashMap;
 
 pub use dot::dot;
 pub use passes::{passes, plans};
@@ -34,6 +35,19 @@ fn heading(algorithm: &str, call: Option<(&Shape, &Buffers)>) -> String {
         Stage::Data => ", the data",
     };
     format!("{collective} {algorithm}: {ranks}{nodes}{root}{cut}{stage}")
+}
+
+/// By the sender, the receiver and the ordinal of a message, the plan and the step that receive it.
+fn recvs(plans: &[Plan]) -> FxHashMap<(usize, usize, u32), (usize, usize)> {
+    let mut recvs = FxHashMap::default();
+    for (at, plan) in plans.iter().enumerate() {
+        for (index, planned) in plan.steps.iter().enumerate() {
+            if let Step::Recv { peer, .. } = planned.step {
+                recvs.insert((peer, plan.shape.rank, planned.ordinal), (at, index));
+            }
+        }
+    }
+    recvs
 }
 
 fn render(write: impl FnOnce(&mut String) -> fmt::Result) -> String {

@@ -1,6 +1,5 @@
 //! A machine as the model sees it, and the file that describes one.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -12,7 +11,8 @@ use serde::{Deserialize, Deserializer};
 use super::{Rate, Time};
 
 /// The LogGP parameters of a way between ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, derive_more::Display)]
+#[display("latency {latency}, overhead {overhead}, gap {gap}, bandwidth {bandwidth}")]
 #[serde(deny_unknown_fields)]
 pub struct Link {
     /// L: how long a byte is on its way.
@@ -25,13 +25,6 @@ pub struct Link {
     pub gap: Time,
     /// 1/G: the rate of a port in each direction.
     pub bandwidth: Rate,
-}
-
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { latency, overhead, gap, bandwidth } = self;
-        write!(f, "latency {latency}, overhead {overhead}, gap {gap}, bandwidth {bandwidth}")
-    }
 }
 
 /// What a call runs on. The default has round figures for a cluster, and a node for each rank.
@@ -89,7 +82,7 @@ impl Machine {
     /// If the text is no machine file of this version.
     pub fn read(name: &str, text: &str) -> Result<Self, FileError> {
         let MachineFile { nodes, ranks_per_node, within, between, reduce, copy, piece, .. } =
-            file::parse(name, text)?;
+            file::parse(name, text)?.0;
         let default = Self::default();
         Ok(Self {
             nodes,

@@ -4,7 +4,6 @@
 //! across all ranks, and every send knows its recv.
 
 use std::borrow::Borrow;
-use std::ops::Range;
 use std::sync::Arc;
 
 use rondel_schedule::{CompileError, Nodes, Plan, SharedSize, Stage, Step, Wait};
@@ -203,16 +202,12 @@ impl Program {
 
     pub(super) fn predecessors(&self, step: usize) -> &[PackedEdge] {
         let [start, end, _] = self.tasks[step].edges;
-        self.edges_in(start..end)
+        &self.edges[start as usize..end as usize]
     }
 
     pub(super) fn successors(&self, step: usize) -> &[PackedEdge] {
         let [_, start, end] = self.tasks[step].edges;
-        self.edges_in(start..end)
-    }
-
-    fn edges_in(&self, range: Range<u32>) -> &[PackedEdge] {
-        &self.edges[range.start as usize..range.end as usize]
+        &self.edges[start as usize..end as usize]
     }
 }
 

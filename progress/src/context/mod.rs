@@ -199,7 +199,7 @@ impl Context {
     pub(crate) fn relays(&self, description: &Description) -> bool {
         let runnable = || self.selector.choose(&self.facts(description)).ok();
         let choice = self.choice(description).filter(|it| !it.is_opaque()).or_else(runnable);
-        choice.is_some_and(|it| it.algorithm().is_chain())
+        choice.is_some_and(|it| it.algorithm().is_chain)
     }
 
     /// The program for a call, if an earlier one has had it bound.

@@ -28,12 +28,12 @@ impl Spec {
     /// `choice` on about `bytes` of any element that it allows, with any root.
     pub fn random(choice: Choice, ranks: usize, bytes: usize, random: &mut fastrand::Rng) -> Self {
         let element = random.choice(elements_for(choice)).unwrap();
-        let root = if choice.algorithm().collective.has_root() { random.usize(..ranks) } else { 0 };
+        let root = if choice.collective().has_root() { random.usize(..ranks) } else { 0 };
         Self { choice, element, count: bytes.div_ceil(element.bytes()), root }
     }
 
     pub fn collective(&self) -> Collective {
-        self.choice.algorithm().collective
+        self.choice.collective()
     }
 
     pub fn block_bytes(&self) -> usize {
@@ -44,7 +44,7 @@ impl Spec {
 /// Every algorithm of the collectives whose blocks are all equal.
 pub fn choices() -> impl Iterator<Item = Choice> {
     Choice::all().filter(|choice| {
-        let shared = choice.algorithm().collective.shared_size();
+        let shared = choice.collective().shared_size();
         matches!(shared, SharedSize::Vector | SharedSize::Block)
     })
 }

@@ -9,7 +9,7 @@ use crate::world::{failed_on, seeds};
 
 /// Any root, and any algorithm for each plan.
 fn any_route(job: &mut Job, ranks: usize) -> Route {
-    let all: Vec<_> = Choice::all().filter(|it| it.algorithm().collective == Bcast).collect();
+    let all: Vec<_> = Choice::all().filter(|it| it.collective() == Bcast).collect();
     let choices = [(); 2].map(|()| *job.random.choice(&all).unwrap());
     Route::Bcast { root: job.random.usize(..ranks), choices }
 }

@@ -1,11 +1,10 @@
 //! Why a schedule does not compile, in words that its author can act on.
 
-use std::fmt;
-
 use crate::{Buffer, Collective, Region, Step};
 
 /// A schedule that cannot be compiled.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("rank {rank}{}: {flaw}", at.as_ref().map_or(String::new(), |at| format!(", {at}")))]
 pub struct CompileError {
     /// Whose schedule it is.
     pub rank: usize,
@@ -16,7 +15,8 @@ pub struct CompileError {
 }
 
 /// A step of a schedule, as it was written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("round {round}, step {index} ({step})")]
 pub struct Location {
     /// Its round, from 0.
     pub round: usize,
@@ -24,16 +24,6 @@ pub struct Location {
     pub index: usize,
     /// What it does.
     pub step: Step,
-}
-
-impl fmt::Display for CompileError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {}", self.rank)?;
-        if let Some(Location { round, index, step }) = self.at.as_deref() {
-            write!(f, ", round {round}, step {index} ({step})")?;
-        }
-        write!(f, ": {}", self.flaw)
-    }
 }
 
 /// What keeps a schedule from compiling.

@@ -7,33 +7,29 @@ use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;
 use rustc_hash::FxHashMap;
 
-use super::dependencies::Graph;
+use super::dependencies::{self, Graph};
 use super::draft::{Draft, Entry};
-use super::fuse;
+use super::{Flaw, fuse};
 use crate::{Edge, Plan, PlanStep, Step};
 
-pub(super) fn lower(draft: Draft, graph: &Graph) -> Plan {
+pub(super) fn lower(draft: Draft) -> Result<Plan, Flaw> {
+    let graph = &dependencies::derive(&draft)?;
     let fused = fuse::pairs(&draft, graph);
     let Draft { shape, placement, buffers, entries } = draft;
     let mut steps = Vec::with_capacity(entries.len());
     let mut edges = Vec::with_capacity(2 * graph.edge_count());
-    let mut recvs = FxHashMap::default();
     let (mut sent, mut received) = (FxHashMap::default(), FxHashMap::default());
     for (index, (Entry { round, step }, fused_with)) in entries.into_iter().zip(fused).enumerate() {
         let ordinal = match step {
             Step::Send { peer, .. } => next_ordinal(&mut sent, peer),
-            Step::Recv { peer, .. } => {
-                let ordinal = next_ordinal(&mut received, peer);
-                recvs.insert((peer as u32, ordinal), index as u32);
-                ordinal
-            }
+            Step::Recv { peer, .. } => next_ordinal(&mut received, peer),
             Step::Reduce { .. } | Step::Copy { .. } => 0,
         };
         let predecessors = append_edges(&mut edges, graph, index, Incoming);
         let successors = append_edges(&mut edges, graph, index, Outgoing);
         steps.push(PlanStep { step, round, ordinal, fused_with, predecessors, successors });
     }
-    Plan { shape, placement, buffers, steps, edges, recvs }
+    Ok(Plan { shape, placement, buffers, steps, edges })
 }
 
 fn next_ordinal(counts: &mut FxHashMap<usize, u32>, peer: usize) -> u32 {

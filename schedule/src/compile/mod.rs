@@ -26,6 +26,7 @@ pub use error::{CompileError, Flaw, Location};
 
 use crate::{Buffer, Placement, Plan, Schedule, Staged};
 use draft::Draft;
+use lower::lower;
 
 /// Compiles one rank's schedule.
 ///
@@ -48,12 +49,14 @@ pub fn compile_staged(
     placement: Placement,
     staged: Staged,
 ) -> Result<Plan, CompileError> {
-    let draft = check::check(schedule, placement)?;
-    run_passes(draft, staged).map_err(|flaw| CompileError {
-        rank: schedule.shape.rank,
-        at: None,
-        flaw,
-    })
+    let blame = |flaw| CompileError { rank: schedule.shape.rank, at: None, flaw };
+    let mut draft = check::check(schedule, placement)?;
+    PASSES.iter().try_for_each(|pass| (pass.run)(&mut draft)).map_err(blame)?;
+    // Last, or the others would remove its copies.
+    for buffer in [Buffer::Input, Buffer::Output].into_iter().filter(|&it| staged.has(it)) {
+        stage::through_mirror(&mut draft, buffer).map_err(blame)?;
+    }
+    lower(draft).map_err(blame)
 }
 
 /// The first pass alone.
@@ -116,20 +119,6 @@ pub const PASSES: [Pass; 6] = [
     },
 ];
 
-fn run_passes(mut draft: Draft, staged: Staged) -> Result<Plan, Flaw> {
-    PASSES.iter().try_for_each(|pass| (pass.run)(&mut draft))?;
-    // Last, or the others would remove its copies.
-    for buffer in [Buffer::Input, Buffer::Output].into_iter().filter(|&it| staged.has(it)) {
-        stage::through_mirror(&mut draft, buffer)?;
-    }
-    flatten(draft)
-}
-
-fn flatten(draft: Draft) -> Result<Plan, Flaw> {
-    let graph = dependencies::derive(&draft)?;
-    Ok(lower::lower(draft, &graph))
-}
-
 /// The steps as written, and after each of the first `passes` of [`PASSES`]. These plans are for
 /// people to look at: only the one after the last pass may run.
 pub fn snapshots(
@@ -139,10 +128,10 @@ pub fn snapshots(
 ) -> Result<Vec<Plan>, CompileError> {
     let blame = |flaw| CompileError { rank: schedule.shape.rank, at: None, flaw };
     let mut draft = check::check(schedule, placement)?;
-    let mut plans = vec![flatten(draft.clone()).map_err(blame)?];
+    let mut plans = vec![lower(draft.clone()).map_err(blame)?];
     for pass in &PASSES[..passes] {
         (pass.run)(&mut draft).map_err(blame)?;
-        plans.push(flatten(draft.clone()).map_err(blame)?);
+        plans.push(lower(draft.clone()).map_err(blame)?);
     }
     Ok(plans)
 }

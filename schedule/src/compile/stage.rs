@@ -33,10 +33,8 @@ pub(super) fn through_mirror(draft: &mut Draft, buffer: Buffer) -> Result<(), Fl
     for (index, entry) in draft.entries.iter().enumerate().rev() {
         for written in entry.step.writes().into_iter().filter(is_staged) {
             for to in claim(&mut is_final, written, &draft.buffers) {
-                copies.push((
-                    index + 1,
-                    Entry { step: Step::Copy { to, from: mirrored(to) }, ..*entry },
-                ));
+                let step = Step::Copy { to, from: mirrored(to) };
+                copies.push((index + 1, Entry { step, ..*entry }));
             }
         }
     }
@@ -44,10 +42,8 @@ pub(super) fn through_mirror(draft: &mut Draft, buffer: Buffer) -> Result<(), Fl
     for (index, entry) in draft.entries.iter().enumerate() {
         for read in entry.step.reads().filter(is_staged) {
             for from in claim(&mut is_mirrored, read, &draft.buffers) {
-                copies.push((
-                    index,
-                    Entry { step: Step::Copy { to: mirrored(from), from }, ..*entry },
-                ));
+                let step = Step::Copy { to: mirrored(from), from };
+                copies.push((index, Entry { step, ..*entry }));
             }
         }
         for written in entry.step.writes().into_iter().filter(is_staged) {

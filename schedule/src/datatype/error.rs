@@ -1,7 +1,9 @@
 //! Why a datatype or a layout is refused.
 
 use super::Datatype;
-use crate::Layout;
+
+/// How many runs the search for overlap will list, where strides alone give no answer.
+pub(crate) const MAX_IRREGULAR_RUNS: usize = 1 << 24;
 
 /// Why a datatype or a layout is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +26,7 @@ pub enum DatatypeError {
     },
     /// Whether a layout overlaps itself could not be decided within the limits.
     #[error(
-        "the layout interleaves more than {} runs irregularly, too many to check for overlap",
-        Layout::MAX_IRREGULAR_RUNS
+        "the layout interleaves more than {MAX_IRREGULAR_RUNS} runs irregularly, too many to check for overlap"
     )]
     TooIrregular,
 }

@@ -8,12 +8,11 @@ mod error;
 mod map;
 mod pattern;
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 pub use error::DatatypeError;
-pub(crate) use error::fits;
+pub(crate) use error::{MAX_IRREGULAR_RUNS, fits};
 pub(crate) use map::Content;
 use map::Map;
 pub use pattern::{Member, Nested, Parts, Pattern};
@@ -34,7 +33,8 @@ pub enum Order {
 ///
 /// Two datatypes are equal if they compiled to the same form. Equal ones name the same bytes in
 /// the same order, with the same bounds and single basic type; the converse need not hold.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Datatype({:?})", _0.map)]
 pub struct Datatype(Arc<Compiled>);
 
 struct Compiled {
@@ -265,15 +265,3 @@ impl PartialEq for Datatype {
 }
 
 impl Eq for Datatype {}
-
-impl fmt::Debug for Datatype {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Map { bounds, content, first, pattern, .. } = &self.0.map;
-        f.debug_struct("Datatype")
-            .field("bounds", bounds)
-            .field("content", content)
-            .field("first", first)
-            .field("pattern", pattern)
-            .finish()
-    }
-}

@@ -11,7 +11,7 @@ use super::ScheduleFile;
 use super::format::{self, File, Rank};
 use super::notation::parse_region;
 use crate::compile::well_formed;
-use crate::file::{FileError, Located, Source, parse_located};
+use crate::file::{FileError, Located, Source, parse};
 use crate::{
     Blocks, Buffers, Collective, Flaw, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step,
 };
@@ -22,25 +22,21 @@ const MAX_RUNS: usize = 1 << 22;
 /// Reads what [`ron`](super::ron) writes, with the latitude of [every file](crate::file).
 /// An error has no file name, so the caller adds it.
 pub fn read_ron(text: &str) -> Result<ScheduleFile, FileError> {
-    let (file, source) = parse_located::<File>("", text)?;
-    let mut reader = Reader { source, runs: 0 };
+    let (file, source) = parse::<File>("", text)?;
+    let mut reader = Reader { source: &source, runs: 0 };
     let (call, cut) = reader.call(&file)?;
     if file.algorithm.value.is_empty() || file.algorithm.value.contains(char::is_control) {
-        return Err(reader
-            .source
-            .error(&file.algorithm, "the algorithm needs a name, on one line"));
+        return Err(source.error(&file.algorithm, "the algorithm needs a name, on one line"));
     }
     if file.schedules.is_empty() {
-        return Err(reader.source.error(&file.ranks, "`schedules` holds no rank's schedule"));
+        return Err(source.error(&file.ranks, "`schedules` holds no rank's schedule"));
     }
     let mut seen = FxHashSet::default();
     let mut schedules = Vec::new();
     for written in &file.schedules {
         let rank = &written.rank;
         if !seen.insert(rank.value) {
-            return Err(reader
-                .source
-                .error(rank, format!("rank {} has a schedule already", rank.value)));
+            return Err(source.error(rank, format!("rank {} has a schedule already", rank.value)));
         }
         let schedule = reader.schedule(written, &call, cut)?;
         reader.check(&schedule, written, &file)?;
@@ -51,13 +47,13 @@ pub fn read_ron(text: &str) -> Result<ScheduleFile, FileError> {
     Ok(ScheduleFile { algorithm: algorithm.value, needs_commutative, schedules })
 }
 
-struct Reader {
-    source: Source,
+struct Reader<'a> {
+    source: &'a Source,
     /// The runs of the strided and listed regions so far.
     runs: usize,
 }
 
-impl Reader {
+impl Reader<'_> {
     /// Rank 0's shape without neighbors, and the cut.
     fn call(&self, file: &File) -> Result<(Shape, usize), FileError> {
         let count = |what, at: &Located<usize>| match at.value {

@@ -57,16 +57,9 @@ pub fn read_text(file: impl Read) -> io::Result<String> {
     })
 }
 
-/// Reads the `text` of the file called `name`.
-pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, FileError> {
-    parse_located(name, text).map(|(value, _)| value)
-}
-
-/// Like [`parse`], and also gives what finds the lines of the [`Located`] values in the result.
-pub fn parse_located<T: DeserializeOwned>(
-    name: &str,
-    text: &str,
-) -> Result<(T, Source), FileError> {
+/// Reads the `text` of the file called `name`. The [`Source`] finds the lines of the [`Located`]
+/// values in the result.
+pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> Result<(T, Source), FileError> {
     if text.len() > MAX_FILE_BYTES {
         return Err(FileError::new(name, 1, too_large()));
     }
@@ -109,12 +102,6 @@ pub struct Source {
 }
 
 impl Source {
-    /// The line, from 1, on which a value of this file starts.
-    fn line<T>(&self, of: &Located<T>) -> usize {
-        let offset = of.address.saturating_sub(self.text.as_ptr().addr());
-        error::line_at(self.text.as_bytes(), offset)
-    }
-
     /// The line of each of many values, in one pass over the file.
     pub fn lines<'a, T: 'a>(&self, values: impl Iterator<Item = &'a Located<T>>) -> Vec<usize> {
         let ends: Vec<_> = self.text.matches('\n').map(|end| end.as_ptr().addr()).collect();
@@ -123,6 +110,7 @@ impl Source {
 
     /// A mistake in a value of this file.
     pub fn error<T>(&self, at: &Located<T>, cause: impl Display) -> FileError {
-        FileError::new(&self.name, self.line(at), cause)
+        let offset = at.address.saturating_sub(self.text.as_ptr().addr());
+        FileError::new(&self.name, error::line_at(self.text.as_bytes(), offset), cause)
     }
 }

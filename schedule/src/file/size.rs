@@ -13,24 +13,21 @@ pub struct Size(pub usize);
 
 /// Text that is no [`Size`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SizeError {
-    /// It is not a number with a unit.
-    #[error("expected {EXPECTED}, not {0:?}")]
-    Malformed(String),
-    /// It is more than an address can count.
-    #[error("the size {0} is too large")]
-    TooLarge(String),
+#[error("{0}")]
+pub struct SizeError(String);
+
+fn too_large(size: impl Display) -> SizeError {
+    SizeError(format!("the size {size} is too large"))
 }
 
 impl FromStr for Size {
     type Err = SizeError;
 
     fn from_str(text: &str) -> Result<Self, SizeError> {
-        let too_large = || SizeError::TooLarge(text.to_owned());
         match parse_size::Config::new().with_binary().parse_size(text.trim()) {
-            Ok(bytes) => usize::try_from(bytes).map(Self).map_err(|_| too_large()),
-            Err(parse_size::Error::PosOverflow) => Err(too_large()),
-            Err(_) => Err(SizeError::Malformed(text.to_owned())),
+            Ok(bytes) => usize::try_from(bytes).map(Self).map_err(|_| too_large(text)),
+            Err(parse_size::Error::PosOverflow) => Err(too_large(text)),
+            Err(_) => Err(SizeError(format!("expected {EXPECTED}, not {text:?}"))),
         }
     }
 }
@@ -61,8 +58,7 @@ impl de::Visitor<'_> for NumberOrText {
     }
 
     fn visit_u64<E: de::Error>(self, bytes: u64) -> Result<Size, E> {
-        let too_large = |_| E::custom(SizeError::TooLarge(bytes.to_string()));
-        usize::try_from(bytes).map(Size).map_err(too_large)
+        usize::try_from(bytes).map(Size).map_err(|_| E::custom(too_large(bytes)))
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Size, E> {

@@ -4,11 +4,18 @@
 
 use std::ops::Range;
 
-use super::overlap::Stretch;
-use crate::{Parts, Pattern};
+use crate::{Datatype, Parts, Pattern};
 
 /// The runs that are held at once: 32 MiB of them.
 pub(super) const ROOM: usize = 1 << 21;
+
+/// Elements in a row. Without a datatype, they are bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch<'a> {
+    pub origin: isize,
+    pub count: usize,
+    pub datatype: Option<&'a Datatype>,
+}
 
 struct Overlap;
 

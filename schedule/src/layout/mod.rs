@@ -9,7 +9,6 @@ mod lattice;
 mod overlap;
 
 use std::cell::RefCell;
-use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -20,7 +19,7 @@ use crate::datatype::{Content, fits, hull, repeat_bounds, shift_bounds, total_si
 use crate::{Basic, Datatype, DatatypeError, Pattern};
 
 /// How the packed bytes of one buffer lie in memory, relative to the buffer's origin.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Layout(Option<Arc<Placed>>);
 
 /// A thread keeps the memory of so many layouts, if they have at most so many blocks.
@@ -47,6 +46,7 @@ impl Drop for Layout {
     }
 }
 
+#[derive(Debug)]
 struct Placed {
     is_cut: bool,
     bytes: usize,
@@ -71,9 +71,6 @@ pub struct LayoutBlock {
 }
 
 impl Layout {
-    /// How many runs [`overlaps`](Self::overlaps) will list, where strides alone give no answer.
-    pub const MAX_IRREGULAR_RUNS: usize = 1 << 24;
-
     /// `count` elements from `displacement` bytes on, which the engine cuts evenly.
     pub fn repeated(
         datatype: &Datatype,
@@ -145,7 +142,7 @@ impl Layout {
     /// Whether any byte is named twice. The answer is exact, and is kept.
     ///
     /// It fails only if reasoning from strides gives no answer within a bounded number of steps,
-    /// and there are more than [`MAX_IRREGULAR_RUNS`](Self::MAX_IRREGULAR_RUNS) runs to list.
+    /// and there are more than 2²⁴ runs to list.
     #[inline]
     pub fn overlaps(&self) -> Result<bool, DatatypeError> {
         if self.placed().is_plain {
@@ -262,13 +259,3 @@ impl PartialEq for Layout {
 }
 
 impl Eq for Layout {}
-
-impl fmt::Debug for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Layout")
-            .field("is_cut", &self.placed().is_cut)
-            .field("content", &self.placed().content)
-            .field("blocks", &self.placed().blocks)
-            .finish()
-    }
-}

@@ -9,8 +9,10 @@ use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
 
+use super::census::{self, Stretch};
 use super::lattice::{Cell, Lattice, View};
-use super::{Layout, LayoutBlock, census};
+use super::{Layout, LayoutBlock};
+use crate::datatype::MAX_IRREGULAR_RUNS;
 use crate::{Datatype, DatatypeError, Member, Nested, Pattern};
 
 pub(super) fn decide(layout: &Layout) -> Result<bool, DatatypeError> {
@@ -20,21 +22,13 @@ pub(super) fn decide(layout: &Layout) -> Result<bool, DatatypeError> {
     let stretches = stretches(layout.blocks());
     let runs: usize = stretches.clone().map(Stretch::runs).sum();
     // About as long as listing would take, so neither way costs much more than the better one.
-    let mut search = Search { budget: 1024 + runs.min(Layout::MAX_IRREGULAR_RUNS) };
+    let mut search = Search { budget: 1024 + runs.min(MAX_IRREGULAR_RUNS) };
     match search.among(stretches.clone(), Stretch::lattice) {
         Ok(()) => Ok(false),
         Err(Stop::Overlap) => Ok(true),
-        Err(Stop::Spent) if runs > Layout::MAX_IRREGULAR_RUNS => Err(DatatypeError::TooIrregular),
+        Err(Stop::Spent) if runs > MAX_IRREGULAR_RUNS => Err(DatatypeError::TooIrregular),
         Err(Stop::Spent) => Ok(census::overlaps(stretches, census::ROOM)),
     }
-}
-
-/// Elements in a row. Without a datatype, they are bytes.
-#[derive(Clone, Copy)]
-pub(super) struct Stretch<'a> {
-    pub origin: isize,
-    pub count: usize,
-    pub datatype: Option<&'a Datatype>,
 }
 
 impl<'a> Stretch<'a> {

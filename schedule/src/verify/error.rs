@@ -1,6 +1,6 @@
 //! What the verifier reports: the kind of defect, where it is, and a sentence about it.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use crate::Plan;
 
@@ -35,30 +35,19 @@ pub enum Defect {
 }
 
 /// Why some plans are wrong. It prints as the rank, the round, the step and the reason.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct VerifyError {
-    defect: Defect,
-    rank: Option<usize>,
-    step: Option<usize>,
+    /// The kind of defect.
+    pub defect: Defect,
+    /// The rank to blame, where there is one.
+    pub rank: Option<usize>,
+    /// The step to blame, where there is one, as an index into that rank's [`Plan::steps`].
+    pub step: Option<usize>,
     message: String,
 }
 
 impl VerifyError {
-    /// The kind of defect.
-    pub fn defect(&self) -> Defect {
-        self.defect
-    }
-
-    /// The rank to blame, where there is one.
-    pub fn rank(&self) -> Option<usize> {
-        self.rank
-    }
-
-    /// The step to blame, where there is one, as an index into that rank's [`Plan::steps`].
-    pub fn step(&self) -> Option<usize> {
-        self.step
-    }
-
     #[cold]
     pub(super) fn of_call(defect: Defect, reason: impl Display) -> Self {
         Self { defect, rank: None, step: None, message: reason.to_string() }
@@ -75,14 +64,6 @@ impl VerifyError {
         Self { defect, rank: Some(plan.shape.rank), step: Some(step), message }
     }
 }
-
-impl Display for VerifyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for VerifyError {}
 
 /// A step as a person finds it in a dump.
 pub(super) fn locate(plan: &Plan, step: usize) -> String {

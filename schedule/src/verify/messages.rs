@@ -1,5 +1,7 @@
-//! Pairs each send with its recv as the engine does: by the peer, the ordinal and the table of
-//! recvs, all of which are checked first.
+//! Pairs each send with its recv as the engine does: by the peer and the ordinal, which is checked
+//! first.
+
+use rustc_hash::FxHashMap;
 
 use super::error::locate;
 use super::part::Part;
@@ -11,9 +13,9 @@ pub(super) struct Messages(Vec<Vec<Option<StepId>>>);
 
 impl Messages {
     pub(super) fn pair(parts: &[Part]) -> Result<Self, VerifyError> {
-        let mut counts = vec![Counts::default(); parts.len()];
+        let mut recvs = FxHashMap::default();
         for part in parts {
-            check_numbering(part, &mut counts)?;
+            number_recvs(part, &mut recvs)?;
         }
 
         let mut partners: Vec<_> =
@@ -22,7 +24,7 @@ impl Messages {
             for (send, step) in part.plan.steps.iter().enumerate() {
                 let Step::Send { peer, .. } = step.step else { continue };
                 let receiver = &parts[peer];
-                let Some(&recv) = receiver.plan.recvs.get(&(part.rank as u32, step.ordinal)) else {
+                let Some(&recv) = recvs.get(&[part.rank as u32, peer as u32, step.ordinal]) else {
                     let reason = format!(
                         "no recv meets it: rank {peer} has only {} from rank {}",
                         step.ordinal, part.rank
@@ -62,42 +64,21 @@ impl Messages {
     }
 }
 
-/// The messages so far between `rank` and one peer.
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    rank: usize,
-    sends: u32,
-    recvs: u32,
-}
-
-/// `counts` has an entry per peer. Clearing it for each rank would take quadratic time.
-fn check_numbering(part: &Part, counts: &mut [Counts]) -> Result<(), VerifyError> {
-    let mut recvs = 0;
+/// Checks the ordinals of `part`, and enters its recvs by sender, receiver and ordinal.
+fn number_recvs(part: &Part, recvs: &mut FxHashMap<[u32; 3], u32>) -> Result<(), VerifyError> {
+    let mut counts = FxHashMap::default();
     for (index, step) in part.plan.steps.iter().enumerate() {
         let Some(peer) = step.step.peer() else { continue };
-        let counts = &mut counts[peer];
-        if counts.rank != part.rank {
-            *counts = Counts { rank: part.rank, sends: 0, recvs: 0 };
-        }
         let is_recv = matches!(step.step, Step::Recv { .. });
-        let earlier = if is_recv { &mut counts.recvs } else { &mut counts.sends };
+        let earlier = counts.entry((peer, is_recv)).or_insert(0);
         if step.ordinal != *earlier {
             let reason = format!("its ordinal is {}, and should be {earlier}", step.ordinal);
             return Err(part.blame(Defect::Malformed, index, reason));
         }
         *earlier += 1;
         if is_recv {
-            recvs += 1;
-            if part.plan.recvs.get(&(peer as u32, step.ordinal)) != Some(&(index as u32)) {
-                let reason = "the table of recvs does not lead to it";
-                return Err(part.blame(Defect::Malformed, index, reason));
-            }
+            recvs.insert([peer as u32, part.rank as u32, step.ordinal], index as u32);
         }
-    }
-    let entries = part.plan.recvs.len();
-    if entries != recvs {
-        let reason = format!("it has {recvs} recvs, but its table lists {entries}");
-        return Err(VerifyError::of_rank(Defect::Malformed, part.rank, reason));
     }
     Ok(())
 }

@@ -8,7 +8,10 @@
 //! A posted recv thus lets its send finish, even if its data must wait before it takes effect. That
 //! is how two ranks can each send a region and receive into it in one round.
 
+use std::mem;
 use std::ops::Range;
+
+use smallvec::SmallVec;
 
 use super::cycle;
 use super::messages::Messages;
@@ -36,29 +39,14 @@ pub(super) fn in_turn(parts: &[Part], messages: &Messages) -> Result<Vec<StepId>
     Err(cycle::deadlock(parts, stuck, awaited_by, condition))
 }
 
-/// An entry of a linked list of steps, all of one rank.
-#[derive(Clone, Copy)]
-struct Link {
-    step: u32,
-    next: Option<u32>,
-}
+/// Some steps of one rank, in order.
+type Steps = SmallVec<[u32; 4]>;
 
-fn push(links: &mut Vec<Link>, head: &mut Option<u32>, step: usize) {
-    let next = head.replace(links.len() as u32);
-    links.push(Link { step: step as u32, next });
-}
-
-fn listed(links: &[Link], head: Option<u32>) -> impl Iterator<Item = usize> {
-    let link = |at: u32| links[at as usize];
-    std::iter::successors(head.map(link), move |it| it.next.map(link)).map(|it| it.step as usize)
-}
-
-#[derive(Clone, Copy)]
 struct Waiting {
     /// How many things have yet to happen before the step can finish.
     waits: u32,
-    /// The later steps of its round that wait for it, as a list in [`Run::followers`].
-    followers: Option<u32>,
+    /// The later steps of its round that wait for it.
+    followers: Steps,
 }
 
 struct Rank {
@@ -74,7 +62,6 @@ struct Run<'a> {
     messages: &'a Messages,
     ranks: Vec<Rank>,
     steps: Vec<Waiting>,
-    followers: Vec<Link>,
     order: Vec<StepId>,
 }
 
@@ -86,37 +73,27 @@ impl<'a> Run<'a> {
             messages,
             ranks: Vec::with_capacity(parts.len()),
             steps: Vec::with_capacity(total),
-            followers: Vec::new(),
             order: Vec::with_capacity(total),
         };
-        let (mut cells, mut reads) = (Vec::new(), Vec::new());
-        for part in parts {
-            cells.clear();
-            cells.resize(part.sizes.len(), (None, None));
-            reads.clear();
-            run.add(part, &mut cells, &mut reads);
-        }
+        parts.iter().for_each(|part| run.add(part));
         run
     }
 
-    /// Counts the waits of a rank's steps. `cells` holds the last writer of each cell, and its
-    /// readers since as a list in `reads`.
-    fn add(
-        &mut self,
-        part: &Part,
-        cells: &mut [(Option<u32>, Option<u32>)],
-        reads: &mut Vec<Link>,
-    ) {
+    /// Counts the waits of a rank's steps.
+    fn add(&mut self, part: &Part) {
+        // The last writer of each cell, and its readers since.
+        let mut cells = vec![(None, Steps::new()); part.sizes.len()];
         let (first, steps) = (self.steps.len(), &part.plan.steps);
         self.ranks.push(Rank { first, round: 0..0, unfinished: 0 });
         for (index, step) in steps.iter().enumerate() {
             // For its round to be entered, and for the other end of its message.
             let mut waits = 1 + u32::from(step.step.peer().is_some());
-            let mut follow = |earlier: usize| {
+            let mut follow = |earlier: u32| {
+                let earlier = earlier as usize;
                 if earlier != index && steps[earlier].round == step.round {
-                    let head = &mut self.steps[first + earlier].followers;
-                    if listed(&self.followers, *head).next() != Some(index) {
-                        push(&mut self.followers, head, index);
+                    let followers = &mut self.steps[first + earlier].followers;
+                    if followers.last() != Some(&(index as u32)) {
+                        followers.push(index as u32);
                         waits += 1;
                     }
                 }
@@ -124,16 +101,15 @@ impl<'a> Run<'a> {
             let footprint = part.footprint(index);
             for &cell in footprint.from.iter().chain(footprint.right) {
                 let (writer, readers) = &mut cells[cell];
-                writer.inspect(|&writer| follow(writer as usize));
-                push(reads, readers, index);
+                writer.iter().copied().for_each(&mut follow);
+                readers.push(index as u32);
             }
             for &cell in footprint.to {
-                let (writer, readers) =
-                    std::mem::replace(&mut cells[cell], (Some(index as u32), None));
-                writer.inspect(|&writer| follow(writer as usize));
-                listed(reads, readers).for_each(&mut follow);
+                let (writer, readers) = &mut cells[cell];
+                let earlier = writer.replace(index as u32).into_iter().chain(readers.drain(..));
+                earlier.for_each(&mut follow);
             }
-            self.steps.push(Waiting { waits, followers: None });
+            self.steps.push(Waiting { waits, followers: Steps::new() });
         }
     }
 
@@ -171,10 +147,9 @@ impl<'a> Run<'a> {
         if let Some(recv) = self.messages.partner(step).filter(|_| self.is_send(step)) {
             self.release(recv);
         }
-        let mut next = self.steps[self.place(step)].followers;
-        while let Some(link) = next.map(|at| self.followers[at as usize]) {
-            self.release(StepId { index: link.step, ..step });
-            next = link.next;
+        let place = self.place(step);
+        for index in mem::take(&mut self.steps[place].followers).into_iter().rev() {
+            self.release(StepId { index, ..step });
         }
         let rank = step.rank as usize;
         self.ranks[rank].unfinished -= 1;
@@ -194,8 +169,8 @@ impl<'a> Run<'a> {
         let mut holders = vec![None; self.steps.len()];
         for (rank, Rank { first, round, .. }) in self.ranks.iter().enumerate() {
             for index in round.clone().filter(|index| self.steps[first + index].waits > 0) {
-                for follower in listed(&self.followers, self.steps[first + index].followers) {
-                    holders[first + follower] = Some(StepId::new(rank, index));
+                for &follower in &self.steps[first + index].followers {
+                    holders[first + follower as usize] = Some(StepId::new(rank, index));
                 }
             }
         }

@@ -3,7 +3,6 @@
 //! Sizes are symbols, and two are equal only if they are equal for every count, so one proof
 //! covers all counts.
 
-use std::fmt;
 use std::ops::Range;
 
 use super::limits::Budget;
@@ -13,37 +12,21 @@ use crate::Collective::{self, *};
 use crate::{Aliasing, Buffer, Nodes, Placement, Plan, SharedSize, Stage};
 
 /// The size of a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub(super) enum Size {
-    /// That of a block of the vector.
+    #[display("the size of block {_0} of the vector")]
     Piece(u32),
-    /// The one size of all blocks.
+    #[display("the size that all blocks share")]
     Uniform,
-    /// The count of a rank.
+    #[display("rank {_0}'s count")]
     Count(u32),
-    /// What one rank has for another.
+    #[display("the count from rank {from} to rank {to}")]
     Pair { from: u32, to: u32 },
-    /// What a rank has for one of its destinations.
+    #[display("rank {rank}'s count for its destination {place}")]
     Destination { rank: u32, place: u32 },
-    /// That of the block of a missing source, which no other block shares.
+    /// No other block shares it.
+    #[display("rank {rank}'s count for its missing source {place}")]
     Missing { rank: u32, place: u32 },
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Piece(block) => write!(f, "the size of block {block} of the vector"),
-            Self::Uniform => write!(f, "the size that all blocks share"),
-            Self::Count(rank) => write!(f, "rank {rank}'s count"),
-            Self::Pair { from, to } => write!(f, "the count from rank {from} to rank {to}"),
-            Self::Destination { rank, place } => {
-                write!(f, "rank {rank}'s count for its destination {place}")
-            }
-            Self::Missing { rank, place } => {
-                write!(f, "rank {rank}'s count for its missing source {place}")
-            }
-        }
-    }
 }
 
 /// Block `block` of what each of `ranks` contributes, combined. There is at least one rank.

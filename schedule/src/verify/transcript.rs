@@ -7,7 +7,6 @@ use crate::{Blocks, Buffer, Placement, Plan, PlanStep, Region, Schedule, Step};
 
 pub(super) fn of(schedule: &Schedule) -> Plan {
     let mut steps = Vec::with_capacity(schedule.step_count());
-    let mut recvs = FxHashMap::default();
     // The sends to each peer so far, and the recvs from it.
     let mut messages = FxHashMap::<usize, [u32; 2]>::default();
     let mut is_used = vec![false; schedule.buffers.scratch.len()];
@@ -29,9 +28,6 @@ pub(super) fn of(schedule: &Schedule) -> Plan {
                 let is_recv = matches!(step, Step::Recv { .. });
                 let count = &mut messages.entry(peer).or_default()[usize::from(is_recv)];
                 ordinal = std::mem::replace(count, *count + 1);
-                if is_recv {
-                    recvs.insert((peer as u32, ordinal), steps.len() as u32);
-                }
             }
             let (round, predecessors, successors) = (round as u32, 0..0, 0..0);
             steps.push(PlanStep {
@@ -51,5 +47,5 @@ pub(super) fn of(schedule: &Schedule) -> Plan {
         *model = Region { buffer: Buffer::Output, blocks: Blocks::all(0) };
     }
     let shape = schedule.shape.clone();
-    Plan { shape, placement: Placement::Apart, buffers, steps, edges: Vec::new(), recvs }
+    Plan { shape, placement: Placement::Apart, buffers, steps, edges: Vec::new() }
 }

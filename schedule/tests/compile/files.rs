@@ -36,7 +36,7 @@ struct Sample {
 }
 
 fn sample(fields: &str) -> Result<Sample, FileError> {
-    file::parse("a.ron", &format!("(\nversion: 1,\n{fields})"))
+    file::parse("a.ron", &format!("(\nversion: 1,\n{fields})")).map(|(sample, _)| sample)
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_field_in_two_letter_cases_is_a_duplicate() {
 #[test]
 fn a_mistake_found_after_parsing_has_its_line() {
     let text = "\u{feff}( // odd\r\nVersion: 1, size: 1K,\r\nname: // here\r\n\"Odd\")";
-    let (read, source) = file::parse_located::<Sample>("a.ron", text).unwrap();
+    let (read, source) = file::parse::<Sample>("a.ron", text).unwrap();
     let error = source.error(&read.name, "no\x1b[2J");
     assert_eq!(error.to_string(), "a.ron: line 4: no [2J");
 }

@@ -315,5 +315,4 @@ fn messages_are_numbered_per_peer_and_direction() {
         }
     });
     assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| step.ordinal)), [0, 0, 0, 0, 1, 1]);
-    assert_eq!([(0, 0), (2, 0), (0, 1)].map(|message| plan.recvs[&message]), [1, 3, 5]);
 }

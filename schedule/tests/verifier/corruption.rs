@@ -89,7 +89,7 @@ impl Damage {
             2 => self.pick(&mut plan.steps)?.successors.end = value,
             3 => self.pick(&mut plan.edges)?.step = value,
             4 => *self.pick(plan.buffers.lists.first_mut()?)? = value,
-            5 => _ = plan.recvs.insert((self.index as u32 % 4, 0), value),
+            5 => self.pick(&mut plan.steps)?.predecessors.end = value,
             6 => _ = plan.buffers.scratch.pop(),
             _ => _ = plan.steps.pop(),
         }
@@ -153,8 +153,8 @@ proptest! {
             }
         }
         if let Err(error) = verify(&plans, sample.operands) {
-            prop_assert!(error.rank().is_none_or(|rank| rank < ranks));
-            if let (Some(rank), Some(step)) = (error.rank(), error.step()) {
+            prop_assert!(error.rank.is_none_or(|rank| rank < ranks));
+            if let (Some(rank), Some(step)) = (error.rank, error.step) {
                 prop_assert!(step < plans[rank].steps.len());
             }
         }
@@ -180,7 +180,7 @@ proptest! {
             }
         }
         if let Err(error) = verify_as_written(&sample.schedules, sample.operands) {
-            prop_assert!(error.rank().is_none_or(|rank| rank < ranks));
+            prop_assert!(error.rank.is_none_or(|rank| rank < ranks));
         }
     }
 }

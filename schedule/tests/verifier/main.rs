@@ -42,7 +42,7 @@ fn assert_rejected(plans: &[Plan], defect: Defect, phrases: &[&str]) -> VerifyEr
 
 #[track_caller]
 fn assert_says(error: &VerifyError, defect: Defect, phrases: &[&str]) {
-    assert_eq!(error.defect(), defect, "{error}");
+    assert_eq!(error.defect, defect, "{error}");
     for phrase in phrases {
         assert!(error.to_string().contains(phrase), "no {phrase:?} in: {error}");
     }

@@ -37,16 +37,13 @@ fn wired(
     algorithm: impl Fn(&mut Builder),
 ) -> Vec<Plan> {
     let lower = |Schedule { shape, buffers, rounds }| {
-        let (steps, edges, recvs) = Default::default();
-        let mut plan = Plan { shape, placement: Placement::Apart, buffers, steps, edges, recvs };
+        let (steps, edges) = Default::default();
+        let mut plan = Plan { shape, placement: Placement::Apart, buffers, steps, edges };
         for (round, steps) in (0..).zip(rounds) {
             for step in steps {
                 let route = |step: &Step| (step.peer(), step.writes().is_some());
                 let ordinal = plan.steps.iter().filter(|s| route(&s.step) == route(&step)).count();
                 let ordinal = ordinal as u32;
-                if let Step::Recv { peer, .. } = step {
-                    plan.recvs.insert((peer as u32, ordinal), plan.steps.len() as u32);
-                }
                 let (predecessors, successors, fused_with) = (0..0, 0..0, None);
                 plan.steps.push(PlanStep {
                     step,
@@ -282,13 +279,11 @@ fn regions_stay_in_bounds_and_do_not_overlap_in_part() {
 #[test]
 fn the_tables_of_a_plan_must_agree_with_its_steps() {
     type Edit = fn(&mut Plan);
-    let edits: [(Edit, &str); 10] = [
+    let edits: [(Edit, &str); 8] = [
         (|plan| plan.shape.rank = 0, "for rank 0 of 2, not 1 of 2"),
         (|plan| plan.shape.collective = Scan, "but rank 0's is for allreduce"),
         (|plan| plan.buffers.cut = 2, "into 2 blocks, but rank 0 into 1"),
         (|plan| plan.steps[0].ordinal = 1, "its ordinal is 1, and should be 0"),
-        (|plan| plan.recvs.clear(), "the table of recvs does not lead to it"),
-        (|plan| _ = plan.recvs.insert((0, 1), 1), "its table lists 2"),
         (|plan| plan.steps[1].successors = 0..0, "its successors are not"),
         (|plan| plan.edges.clear(), "its edges lie outside"),
         (|plan| wire(plan, &[(2, 1, Whole)]), "does not come before it"),
@@ -297,7 +292,7 @@ fn the_tables_of_a_plan_must_agree_with_its_steps() {
     for (edit, phrase) in edits {
         let mut plans = wired(Allreduce, 2, &[(1, 2, Stream)], exchange);
         edit(&mut plans[1]);
-        assert_eq!(assert_rejected(&plans, Defect::Malformed, &[phrase]).rank(), Some(1));
+        assert_eq!(assert_rejected(&plans, Defect::Malformed, &[phrase]).rank, Some(1));
     }
     assert_rejected(&[], Defect::Malformed, &["at least one rank"]);
 }

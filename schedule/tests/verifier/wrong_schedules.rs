@@ -26,7 +26,7 @@ fn a_dropped_send_is_blamed_on_the_recv_that_waits_for_it() {
         error.to_string(),
         "rank 3, round 1, `recv out from 1`: no send meets it: rank 1 has only 0 to rank 3"
     );
-    assert_eq!((error.rank(), error.step()), (Some(3), Some(0)));
+    assert_eq!((error.rank, error.step), (Some(3), Some(0)));
 }
 
 #[test]

@@ -45,7 +45,8 @@ pub(super) struct Canvas {
     title: String,
     body: String,
     right: usize,
-    bottom: usize,
+    /// Where the free space starts.
+    pub bottom: usize,
     links: BTreeSet<Link>,
 }
 
@@ -58,26 +59,9 @@ impl Canvas {
         canvas
     }
 
-    /// Where the free space starts.
-    pub fn bottom(&self) -> usize {
-        self.bottom
-    }
-
-    pub fn advance_to(&mut self, bottom: usize) {
-        self.bottom = bottom;
-    }
-
     pub fn caption(&mut self, text: &str) {
         self.bottom += LINE;
         self.text(MARGIN, self.bottom - 4, "caption", text);
-    }
-
-    pub fn label(&mut self, x: usize, y: usize, text: &str) {
-        self.text(x, y, "label", text);
-    }
-
-    pub fn lane(&mut self, area: Rect, is_shaded: bool) {
-        self.rect(area, if is_shaded { "lane shaded" } else { "lane" });
     }
 
     pub fn divider(&mut self, x: usize, top: usize, bottom: usize) {
@@ -141,14 +125,14 @@ impl Canvas {
         self.element(format_args!(r#"<polyline class="{class}" points="{points}"{phase}/>"#));
     }
 
-    fn rect(&mut self, Rect { x, y, width, height }: Rect, class: &str) {
+    pub fn rect(&mut self, Rect { x, y, width, height }: Rect, class: &str) {
         self.right = self.right.max(x + width);
         self.element(format_args!(
             r#"<rect class="{class}" x="{x}" y="{y}" width="{width}" height="{height}" rx="3"/>"#
         ));
     }
 
-    fn text(&mut self, x: usize, y: usize, class: &str, text: &str) {
+    pub fn text(&mut self, x: usize, y: usize, class: &str, text: &str) {
         self.right = self.right.max(x + text_width(text));
         let text = escape(text);
         self.element(format_args!(r#"<text class="{class}" x="{x}" y="{y}">{text}</text>"#));

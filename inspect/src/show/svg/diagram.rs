@@ -1,9 +1,9 @@
 //! What a panel shows: the column of each step, and the arrows between steps.
 
 use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
-use rustc_hash::FxHashMap;
 
 use crate::show::passes::Change;
+use crate::show::recvs;
 
 pub(super) struct Diagram {
     /// The lines of each lane's label.
@@ -90,8 +90,7 @@ impl Diagram {
 
     /// Every step, edge and message, all at depth 0.
     fn unordered(plans: &[Plan], round: fn(&PlanStep) -> Option<u32>) -> Self {
-        let first = first_tiles(plans);
-        let lanes: FxHashMap<_, _> = plans.iter().map(|plan| plan.shape.rank).zip(0..).collect();
+        let (first, recvs) = (first_tiles(plans), recvs(plans));
         let (mut tiles, mut arrows) = (Vec::new(), Vec::new());
         for (lane, plan) in plans.iter().enumerate() {
             let rank = plan.shape.rank;
@@ -107,13 +106,12 @@ impl Diagram {
                     arrows.push(Arrow { from, to: first[lane] + edge.step as usize, link });
                 }
                 if let Step::Send { peer, .. } = planned.step
-                    && let Some(&other) = lanes.get(&peer)
-                    && let Some(&recv) = plans[other].recvs.get(&(rank as u32, planned.ordinal))
+                    && let Some(&(other, recv)) = recvs.get(&(rank, peer, planned.ordinal))
                 {
                     let nodes = plan.shape.nodes.as_deref();
                     let is_near = nodes.is_none_or(|it| it.node_of(rank) == it.node_of(peer));
                     let link = if is_near { Link::Message } else { Link::MessageBetweenNodes };
-                    arrows.push(Arrow { from, to: first[other] + recv as usize, link });
+                    arrows.push(Arrow { from, to: first[other] + recv, link });
                 }
             }
         }

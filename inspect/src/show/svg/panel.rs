@@ -4,6 +4,7 @@
 //! column in the gutter below a row.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::canvas::{Canvas, MARGIN, Rect, text_width};
 use super::diagram::{Arrow, Column, Diagram};
@@ -18,13 +19,6 @@ const HEADER: usize = 22;
 /// The gap before a column that no arrow enters, the least before one that some do, and the most.
 const GAPS: [usize; 3] = [20, 36, 480];
 
-/// A stretch of one axis.
-#[derive(Clone, Copy, Default)]
-struct Span {
-    start: usize,
-    end: usize,
-}
-
 #[derive(Clone, Copy, Default)]
 struct Track {
     /// The empty stretch before the column.
@@ -35,7 +29,7 @@ struct Track {
 
 pub(super) fn draw(canvas: &mut Canvas, diagram: &Diagram) {
     let has_rounds = diagram.tiles.iter().any(|tile| tile.column.round.is_some());
-    let top = canvas.bottom() + GUTTER;
+    let top = canvas.bottom + GUTTER;
     let (lanes, tops) = stack(diagram, top + if has_rounds { HEADER } else { 0 });
     let bottom = lanes.last().map_or(top, |lane| lane.end);
     let labels = diagram.lanes.iter().flatten().map(|line| text_width(line)).max().unwrap_or(0);
@@ -44,18 +38,19 @@ pub(super) fn draw(canvas: &mut Canvas, diagram: &Diagram) {
     let right = tracks.values().last().map_or(left, |it| it.left + it.width) + GAPS[0] / 2;
 
     for (index, (lane, lines)) in lanes.iter().zip(&diagram.lanes).enumerate() {
-        let (y, height) = (lane.start, lane.end - lane.start);
-        canvas.lane(Rect { x: MARGIN, y, width: right - MARGIN, height }, index.is_multiple_of(2));
+        let (y, height) = (lane.start, lane.len());
+        let class = if index.is_multiple_of(2) { "lane shaded" } else { "lane" };
+        canvas.rect(Rect { x: MARGIN, y, width: right - MARGIN, height }, class);
         let first = y + (height - lines.len() * LABEL_LINE) / 2 + LABEL_LINE - 3;
         for (line, text) in lines.iter().enumerate() {
-            canvas.label(MARGIN + LANE_PADDING, first + line * LABEL_LINE, text);
+            canvas.text(MARGIN + LANE_PADDING, first + line * LABEL_LINE, "label", text);
         }
     }
     let mut last_round = None;
     for (column, track) in &tracks {
         if let Some(round) = column.round.filter(|_| column.round != last_round) {
             canvas.divider(track.left - GAPS[0] / 2, top, bottom);
-            canvas.label(track.left, top + HEADER - 8, &format!("round {round}"));
+            canvas.text(track.left, top + HEADER - 8, "label", &format!("round {round}"));
         }
         last_round = column.round;
     }
@@ -66,11 +61,11 @@ pub(super) fn draw(canvas: &mut Canvas, diagram: &Diagram) {
         let Track { left: x, width, .. } = tracks[&tile.column];
         canvas.step(Rect { x, y, width, height: TILE_HEIGHT }, TILE_PADDING, &tile.step, tile.mark);
     }
-    canvas.advance_to(bottom + GUTTER);
+    canvas.bottom = bottom + GUTTER;
 }
 
 /// The height of each lane, and the top of each tile.
-fn stack(diagram: &Diagram, mut top: usize) -> (Vec<Span>, Vec<usize>) {
+fn stack(diagram: &Diagram, mut top: usize) -> (Vec<Range<usize>>, Vec<usize>) {
     let mut stacks = BTreeMap::<_, usize>::new();
     let mut most = vec![1; diagram.lanes.len()];
     let mut rows = Vec::with_capacity(diagram.tiles.len());
@@ -83,7 +78,7 @@ fn stack(diagram: &Diagram, mut top: usize) -> (Vec<Span>, Vec<usize>) {
     let mut lanes = Vec::with_capacity(most.len());
     for (rows, label) in most.iter().zip(&diagram.lanes) {
         let height = (rows * ROW - GUTTER).max(label.len() * LABEL_LINE) + 2 * LANE_PADDING;
-        lanes.push(Span { start: top, end: top + height });
+        lanes.push(top..top + height);
         top += height;
     }
     let tiles = diagram.tiles.iter().zip(rows);

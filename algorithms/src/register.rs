@@ -1,47 +1,23 @@
 //! Checking a new algorithm, and adding it to those of the process.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 
+use rondel_schedule::dump::ScheduleFile;
 use rondel_schedule::words::{counted, panic_message};
 use rondel_schedule::{Builder, Collective};
 
-use super::{Body, Custom, HOST, REGISTERED, digest, entry, is_same_name};
-use crate::Choice;
-use crate::choice::tidy;
+use crate::custom::{
+    Body, Custom, Files, MAX_NAME_CHARS, REGISTERED, digest, entry, is_same_name, tidy,
+};
+use crate::{Choice, HOST, RegisterError, Written, prove};
 
-const MAX_NAME_CHARS: usize = 64;
+/// Every rank proves every file at start-up, which beyond this would take seconds.
+const FILES_PROVED_UP_TO: usize = 128;
 
 /// The most ranks whose schedules go into the digest of a written algorithm.
 const DIGESTED_RANKS: usize = 8;
-
-/// Why an algorithm is refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{collective} {name:?} {cause}")]
-pub struct RegisterError {
-    collective: Collective,
-    name: String,
-    cause: String,
-}
-
-impl RegisterError {
-    pub(crate) fn new(collective: Collective, name: &str, cause: impl ToString) -> Self {
-        let name = name.chars().take(MAX_NAME_CHARS).collect();
-        Self { collective, name, cause: cause.to_string() }
-    }
-}
-
-/// An algorithm as a function.
-pub struct Written {
-    /// Writes one rank's part.
-    pub write: Box<dyn Fn(&mut Builder) + Send + Sync>,
-    /// Whether it can run on this many ranks.
-    pub serves: Box<dyn Fn(usize) -> bool + Send + Sync>,
-    /// Whether it reduces out of rank order.
-    pub needs_commutative: bool,
-    /// The most ranks to prove it on.
-    pub proved_up_to: usize,
-}
 
 impl Written {
     /// Proves it on every number of ranks that it serves, up to its limit, and registers it.
@@ -60,21 +36,61 @@ impl Written {
                 "serves no number of ranks up to {proved_up_to}, so nothing can be proved"
             )));
         }
-        let schedules_of = |ranks| (0..ranks).map(move |rank| (ranks, rank));
-        let digested = served.iter().filter(|&&ranks| ranks <= DIGESTED_RANKS.max(served[0]));
         let mut schedules = Vec::new();
-        for (ranks, rank) in digested.copied().flat_map(schedules_of) {
-            let shape = crate::sample::shape(collective, ranks, rank, 0);
-            schedules.push(contain(ranks, || Builder::build(shape, &self.write)).map_err(refuse)?);
+        for &ranks in served.iter().filter(|&&ranks| ranks <= DIGESTED_RANKS.max(served[0])) {
+            for rank in 0..ranks {
+                let shape = crate::sample::shape(collective, ranks, rank, 0);
+                schedules
+                    .push(contain(ranks, || Builder::build(shape, &self.write)).map_err(refuse)?);
+            }
         }
-        let algorithm = entry(collective, name, needs_commutative, "registered by the program");
+        let algorithm = entry(name, needs_commutative, "registered by the program");
         let digest = digest(name, schedules);
-        add(Custom { algorithm, body: Body::Written(self), proved_up_to, digest }, |choice| {
+        let body = Body::Written(self);
+        add(Custom { collective, algorithm, body, proved_up_to, digest }, |choice| {
             served.iter().try_for_each(|&ranks| {
                 contain(ranks, || choice.prove(ranks))?.map_err(|error| error.verdict(ranks))
             })
         })
     }
+}
+
+/// Proves and registers the algorithms in `files`, each of which comes with its path and its stem. A
+/// dump of a built-in algorithm is called after the stem.
+pub fn register_files(files: Vec<(String, String, ScheduleFile)>) -> Result<Vec<Choice>, String> {
+    let mut algorithms = BTreeMap::new();
+    for (path, stem, mut file) in files {
+        let collective = file.schedules[0].shape.collective;
+        if is_built_in(collective, file.algorithm.split(':').next().unwrap_or_default()) {
+            file.algorithm = stem;
+        }
+        let key = (collective, tidy(&file.algorithm).to_lowercase());
+        let new = || (file.algorithm.clone(), Files { collective, calls: BTreeMap::new() });
+        let (_, files) = algorithms.entry(key).or_insert_with(new);
+        files.add(&path, file).map_err(|cause| format!("{path}: {cause}"))?;
+    }
+    algorithms.into_values().map(|(name, files)| register_namesakes(&name, files)).collect()
+}
+
+/// An error begins with the path of the file to blame.
+fn register_namesakes(name: &str, files: Files) -> Result<Choice, String> {
+    let (collective, proved_up_to) = (files.collective, FILES_PROVED_UP_TO);
+    let first_path = files.calls.values().next().expect("it came from a file").0.clone();
+    let blame = |error| format!("{first_path}: {error}");
+    let name = usable_name(collective, name).map_err(blame)?;
+    let needs_commutative = files.calls.values().any(|(_, file)| file.needs_commutative);
+    let algorithm = entry(name, needs_commutative, "loaded from a file");
+    for (&(ranks, _), (path, file)) in &files.calls {
+        file.check_complete().map_err(|cause| format!("{path}: {cause}"))?;
+        if ranks <= proved_up_to {
+            prove(&file.schedules, algorithm.requirements.operands(None)).map_err(|error| {
+                format!("{path}: {}", RegisterError::new(collective, name, error.verdict(ranks)))
+            })?;
+        }
+    }
+    let digest = digest(name, files.calls.values().flat_map(|it| it.1.schedules.clone()));
+    let custom = Custom { collective, algorithm, body: Body::Files(files), proved_up_to, digest };
+    add(custom, |_| Ok(())).map_err(blame)
 }
 
 /// Registers the name of an implementation that the caller runs.
@@ -91,15 +107,12 @@ fn contain<R>(ranks: usize, users_code: impl FnOnce() -> R) -> Result<R, String>
     })
 }
 
-pub(super) fn is_built_in(collective: Collective, name: &str) -> bool {
+fn is_built_in(collective: Collective, name: &str) -> bool {
     Choice::named(collective, &tidy(name)).is_some() || is_same_name(name, HOST)
 }
 
 /// The name in lower case, if settings and rules can tell it from all others.
-pub(super) fn usable_name(
-    collective: Collective,
-    name: &str,
-) -> Result<&'static str, RegisterError> {
+fn usable_name(collective: Collective, name: &str) -> Result<&'static str, RegisterError> {
     let lower = name.trim().to_lowercase();
     let cause = if !(1..=MAX_NAME_CHARS).contains(&lower.chars().count()) {
         format!("needs a name of 1 to {MAX_NAME_CHARS} characters")
@@ -116,14 +129,13 @@ pub(super) fn usable_name(
 
 /// Adds `custom` if it passes `prove`. Adding the same one again changes nothing, so that ranks
 /// which are threads can each do it.
-pub(super) fn add(
+fn add(
     custom: Custom,
     prove: impl FnOnce(Choice) -> Result<(), String>,
 ) -> Result<Choice, RegisterError> {
-    let (collective, name) = (custom.algorithm.collective, custom.algorithm.name);
-    let is_namesake = |it: &&Custom| {
-        it.algorithm.collective == collective && is_same_name(it.algorithm.name, name)
-    };
+    let (collective, name) = (custom.collective, custom.algorithm.name);
+    let is_namesake =
+        |it: &&Custom| it.collective == collective && is_same_name(it.algorithm.name, name);
     let claims = |it: &Custom| (it.digest, it.algorithm.requirements, it.proved_up_to);
     let own_claims = claims(&custom);
     let reuse = |known| {
