@@ -228,8 +228,9 @@ fn cases_that_stay_cold(comm: &Comm) -> Result<Vec<&'static str>> {
     let mut counts = [0; 2].map(|it| vec![it; ranks]);
     case("v-calls with new counts", &mut |step| {
         let between = |from: usize, to: usize| (step + 3 * from + 7 * to) % 64;
-        for peer in 0..ranks {
-            (counts[0][peer], counts[1][peer]) = (between(rank, peer), between(peer, rank));
+        let [to, from] = &mut counts;
+        for (peer, (to, from)) in to.iter_mut().zip(from).enumerate() {
+            (*to, *from) = (between(rank, peer), between(peer, rank));
         }
         let [sent, received] = counts.each_ref().map(|it| Layout::counts(it));
         comm.alltoallv((sent.over(&input), received.over(&mut output)))?;
