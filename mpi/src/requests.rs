@@ -1,14 +1,14 @@
 //! The requests that a program holds, whose handles no host ever gives out.
 
 use std::ptr::NonNull;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rondel_progress::{Description, Operands, Relay, Ticket};
 use rondel_transport::Router;
 use slab::Slab;
 
 use crate::communicators::Twin;
-use crate::devices::{Sites, are_in_use};
+use crate::devices::Sites;
 use crate::host::{Abi, Handles, Host};
 use crate::operators::HostOperator;
 use crate::snapshot::Snapshot;
@@ -26,11 +26,6 @@ pub enum State {
 
 impl State {
     #[inline(always)]
-    pub fn of_start(pending: Option<Ticket>) -> Self {
-        pending.map_or(Self::Succeeded, Self::Started)
-    }
-
-    #[inline(always)]
     pub fn ticket(self) -> Option<Ticket> {
         if let Self::Started(ticket) | Self::Awaited(ticket) = self { Some(ticket) } else { None }
     }
@@ -43,13 +38,6 @@ pub struct Kept {
     pub relay: Option<Relay>,
     pub snapshot: Option<Box<Snapshot>>,
     pub sites: Sites,
-}
-
-impl Kept {
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.by_host.is_none() && self.relay.is_none() && self.snapshot.is_none() && !are_in_use()
-    }
 }
 
 pub struct Request {
@@ -116,12 +104,8 @@ impl Requests {
         unsafe { host.write(handle, 0, self.id_of(index.unwrap_or(ENDED))) };
     }
 
-    pub fn add_orphan(&self, index: usize) {
-        self.orphans.lock().unwrap_or_else(PoisonError::into_inner).push(index);
-    }
-
-    pub fn take_orphans(&self) -> Vec<usize> {
-        std::mem::take(&mut self.orphans.lock().unwrap_or_else(PoisonError::into_inner))
+    pub fn orphans(&self) -> MutexGuard<'_, Vec<usize>> {
+        self.orphans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn remove(&self, index: usize) -> Option<Request> {

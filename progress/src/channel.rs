@@ -66,23 +66,16 @@ impl<T: Sleep> Channel<T> {
     /// Another handle on the same stream, with a context of the same group, and a time limit for each
     /// call. 0 leaves that to the job.
     pub fn with(&self, context: Arc<Context>, timeout_ms: u32) -> Self {
-        Self {
-            engine: self.engine.clone(),
-            context,
-            stream: self.stream,
-            timeout_ms,
-            open: self.open.clone(),
-        }
+        let (engine, open) = (self.engine.clone(), self.open.clone());
+        Self { engine, context, stream: self.stream, timeout_ms, open }
     }
 
     /// What runs its calls.
-    #[inline]
     pub fn engine(&self) -> &Engine<T> {
         &self.engine
     }
 
     /// What has its programs.
-    #[inline]
     pub fn context(&self) -> &Arc<Context> {
         &self.context
     }
@@ -166,7 +159,6 @@ impl<T: Sleep> Persistent<T> {
     }
 
     /// Its stream and engine.
-    #[inline]
     pub fn channel(&self) -> &Channel<T> {
         &self.channel
     }

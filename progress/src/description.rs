@@ -1,7 +1,6 @@
 //! What a caller says about a call, apart from its addresses.
 
-use std::fmt;
-
+use derive_more::Display;
 use rondel_schedule::{Basic, Builtin, Collective, Layout, Placement, Staged};
 
 /// A call. The fields before the sizes are its **signature**, which decides its program together with
@@ -104,8 +103,8 @@ impl Description {
     }
 }
 
-/// A collective, or one end of a point-to-point message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A collective, or one end of a point-to-point message: `bcast`, or `send to rank 1 with tag 0`.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum CallKind {
     /// All ranks of the communicator make it.
     Collective(Collective),
@@ -114,7 +113,8 @@ pub enum CallKind {
 }
 
 /// This rank's end of a point-to-point message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
+#[display("{} rank {peer} with tag {tag}", if *is_sender { "send to" } else { "recv from" })]
 pub struct Pair {
     /// The rank at the other end.
     pub peer: usize,
@@ -136,27 +136,17 @@ impl CallKind {
     }
 }
 
-/// As in `bcast`, or `send to rank 1 with tag 0`.
-impl fmt::Display for CallKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Collective(collective) => collective.fmt(f),
-            Self::Pair(Pair { peer, tag, is_sender }) => {
-                let call = if *is_sender { "send to" } else { "recv from" };
-                write!(f, "{call} rank {peer} with tag {tag}")
-            }
-        }
-    }
-}
-
 /// What ranks can tell each other of an operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum OperatorKind {
     /// The call reduces nothing.
+    #[display("none")]
     None,
     /// A user's operator, whose operands must stay in rank order.
+    #[display("a user's that keeps order")]
     Ordered,
     /// A user's operator that commutes.
+    #[display("a user's that commutes")]
     Commutative,
     /// One of ours. They all commute.
     Builtin(Builtin),
@@ -171,7 +161,6 @@ impl OperatorKind {
     }
 
     /// Which of ours it is, if any.
-    #[inline]
     pub fn builtin(self) -> Option<Builtin> {
         if let Self::Builtin(builtin) = self { Some(builtin) } else { None }
     }
@@ -188,13 +177,51 @@ impl OperatorKind {
     }
 }
 
-impl fmt::Display for OperatorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::None => f.write_str("none"),
-            Self::Ordered => f.write_str("a user's that keeps order"),
-            Self::Commutative => f.write_str("a user's that commutes"),
-            Self::Builtin(builtin) => builtin.fmt(f),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each field has bits of its own, so calls that differ in any of them differ in their signatures.
+    #[test]
+    fn no_two_fields_of_a_signature_share_a_bit() {
+        let first = || Description {
+            operator: OperatorKind::from_code(0).unwrap(),
+            basic: Some(Basic::ALL[0]),
+            ..Description::empty(Collective::ALL[0])
+        };
+        let operators = (0..).map_while(OperatorKind::from_code);
+        let basics = Basic::ALL.iter().copied().map(Some).chain([None]);
+        let stagings = (0..4).map(|bits| Staged::new(bits & 1 != 0, bits & 2 != 0));
+        let mut ends = Vec::new();
+        for root in [0, 1, u32::MAX] {
+            ends.push(Description { root, ..first() });
+            for is_sender in [false, true] {
+                let pair = Some(Pair { peer: root as usize, tag: 0, is_sender });
+                ends.push(Description { pair, ..first() });
+            }
+        }
+        let fields: [Vec<Description>; 7] = [
+            Collective::ALL
+                .iter()
+                .map(|&collective| Description { collective, ..first() })
+                .collect(),
+            [Placement::Apart, Placement::InPlace]
+                .map(|placement| Description { placement, ..first() })
+                .into(),
+            stagings.map(|staged| Description { staged, ..first() }).collect(),
+            operators.map(|operator| Description { operator, ..first() }).collect(),
+            basics.map(|basic| Description { basic, ..first() }).collect(),
+            (0..=3).map(|stage| Description { stage, ..first() }).collect(),
+            ends,
+        ];
+        let mut taken = 0;
+        for calls in fields {
+            let changes = calls.iter().map(|it| it.signature() ^ first().signature());
+            let distinct = std::collections::BTreeSet::from_iter(changes);
+            assert_eq!(distinct.len(), calls.len(), "{calls:?}");
+            let bits = distinct.iter().fold(0, |bits, it| bits | it);
+            assert_eq!(bits & taken, 0, "{calls:?}");
+            taken |= bits;
         }
     }
 }

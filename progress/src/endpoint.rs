@@ -36,17 +36,14 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// What it runs over.
-    #[inline]
     pub fn transport(&mut self) -> &mut T {
         self.calls.links_mut().transport_mut()
     }
 
-    #[inline]
     pub(crate) fn calls(&self) -> &Calls<T> {
         &self.calls
     }
 
-    #[inline]
     pub(crate) fn calls_mut(&mut self) -> &mut Calls<T> {
         &mut self.calls
     }
@@ -171,11 +168,9 @@ impl<T: Transport> Endpoint<T> {
     #[inline(never)]
     fn work(&mut self) -> (bool, bool) {
         let ended = self.calls.ended();
+        let has_worked = !self.is_halted && run::work(&mut self.calls);
         // After a call has ended, the next frame is likely for one that is about to start.
-        (
-            !self.is_halted && run::work(&mut self.calls),
-            !self.is_halted && ended == self.calls.ended(),
-        )
+        (has_worked, !self.is_halted && ended == self.calls.ended())
     }
 
     #[inline(always)]
@@ -312,19 +307,16 @@ impl<T: Transport> Endpoint<T> {
         self.calls.matcher().has_pending()
     }
 
-    #[inline]
     pub(crate) fn has_notices(&self) -> bool {
         !self.calls.resources().notices.is_empty()
     }
 
     /// Whether an op can go on without hearing from a peer.
-    #[inline]
     pub(crate) fn has_ready_ops(&self) -> bool {
         !self.calls.resources().ready.is_empty()
     }
 
     /// Whether an op goes on only if it is polled.
-    #[inline]
     pub(crate) fn awaits_device(&self) -> bool {
         self.calls.resources().flights.is_active()
     }
@@ -351,7 +343,10 @@ impl<T: Transport> Endpoint<T> {
         let add = |sum: (u64, usize, usize), it: (usize, usize)| {
             (sum.0, sum.1 + it.0, sum.2.wrapping_add(it.1))
         };
-        self.calls.running().map(|run| run.headway()).fold((self.calls.ended(), 0, 0), add)
+        self.calls
+            .running()
+            .map(|run| run.cursors().headway())
+            .fold((self.calls.ended(), 0, 0), add)
     }
 
     /// Changes whenever a rank that is [parting](Self::part) may be able to go on.

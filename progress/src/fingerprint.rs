@@ -107,18 +107,15 @@ impl Fingerprint {
         Self::of_signature(&Description::empty(collective), NO_ALGORITHM)
     }
 
-    #[inline]
     pub fn from_words([fields, sizes]: [u64; 2]) -> Self {
         Self { fields, sizes }
     }
 
-    #[inline]
     pub fn words(self) -> [u64; 2] {
         [self.fields, self.sizes]
     }
 
     /// The same with this size: the shared one or, if ranks share none, that of one message.
-    #[inline]
     pub fn with_size(self, bytes: usize) -> Self {
         Self { sizes: bytes as u64, ..self }
     }

@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use derive_more::TryFrom;
+
 use crate::error::{Cause, ErrorKind, Summary};
 use crate::fingerprint::Fingerprint;
 
@@ -16,10 +18,6 @@ pub enum Role {
     Posted,
 }
 
-impl Role {
-    const ALL: [Self; 4] = [Self::Collective, Self::Send, Self::Recv, Self::Posted];
-}
-
 /// Names a call on this rank. Its peers have the same stream and number for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallKey {
@@ -32,7 +30,6 @@ pub struct CallKey {
 }
 
 impl CallKey {
-    #[inline]
     pub fn collective(stream: u64, number: u64) -> Self {
         Self { stream, number, lane: 0 }
     }
@@ -42,9 +39,8 @@ impl CallKey {
         Self { stream, number, lane: (peer as u32) << 2 | role as u32 }
     }
 
-    #[inline]
     pub fn role(self) -> Role {
-        Role::ALL[self.lane as usize & 3]
+        [Role::Collective, Role::Send, Role::Recv, Role::Posted][self.lane as usize & 3]
     }
 
     /// The job rank at the other end, if the call is a send or a recv.
@@ -57,7 +53,9 @@ impl CallKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFrom)]
+#[try_from(repr)]
+#[repr(u8)]
 pub enum Kind {
     /// The next bytes of a message.
     Piece,
@@ -109,8 +107,7 @@ impl Header {
             | (role as u64) << ROLE_SHIFT
             | u64::from(source) << 8
             | u64::from(ordinal) << 32;
-        let [fields, sizes] = print.words();
-        Self([key.stream, key.number, fields, sizes, route])
+        Self::of_piece(key, print, route)
     }
 
     /// That of a piece. `route` is from [`route_of_pieces`](Self::route_of_pieces).
@@ -171,51 +168,31 @@ impl Header {
         self
     }
 
-    #[inline]
     pub fn is_piece(&self) -> bool {
         self.0[4] & KIND == Kind::Piece as u64
     }
 
     pub fn kind(&self) -> Kind {
-        use Kind::*;
-        const ALL: [Kind; 11] = [
-            Piece,
-            RequestToSend,
-            Reference,
-            ClearToSend,
-            Taken,
-            Credit,
-            Abort,
-            Announcement,
-            Question,
-            Answer,
-            Leaving,
-        ];
-        ALL.get((self.0[4] & KIND) as usize).copied().unwrap_or(Lost)
+        Kind::try_from((self.0[4] & KIND) as u8).unwrap_or(Kind::Lost)
     }
 
-    #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::from_words([self.0[2], self.0[3]])
     }
 
-    #[inline]
     pub fn is_last(&self) -> bool {
         self.0[4] & LAST != 0
     }
 
     /// Whether the sender spent credit on this frame.
-    #[inline]
     pub fn costs_credit(&self) -> bool {
         self.0[4] & (KIND | CLEARED) == Kind::Piece as u64
     }
 
-    #[inline]
     pub fn source(&self) -> u32 {
         self.0[4] as u32 >> 8
     }
 
-    #[inline]
     pub fn ordinal(&self) -> u32 {
         (self.0[4] >> 32) as u32
     }
@@ -259,12 +236,10 @@ impl Frame<'_> {
         CallKey { stream, number, lane: if role == 0 { 0 } else { (self.peer as u32) << 2 | role } }
     }
 
-    #[inline]
     pub fn payload(&self) -> *const u8 {
         self.payload.cast()
     }
 
-    #[inline]
     pub fn len(&self) -> usize {
         self.payload.len()
     }
@@ -301,11 +276,9 @@ impl Frame<'_> {
 
     /// What it means for its call, if it is an abort or was lost.
     pub fn cause(&self) -> Option<Cause> {
+        let peer = self.header.source() as usize;
         match self.header.kind() {
-            Kind::Abort => Some(Cause::PeerFailed {
-                peer: self.header.source() as usize,
-                cause: self.summary(),
-            }),
+            Kind::Abort => Some(Cause::PeerFailed { peer, cause: self.summary() }),
             Kind::Lost => Some(Cause::OutOfMemory(self.header.fingerprint().size())),
             _ => None,
         }

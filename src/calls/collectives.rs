@@ -100,8 +100,7 @@ unsafe impl<B: Buffers, O: Operator<B::Element>, const NUMBER: usize> Arguments<
 
     #[inline(always)]
     fn locate(&self, buffers: &mut B) -> Operands {
-        let [input, output] = buffers.memory();
-        Operands { input, output, operator: self.1.code(), sequel: None }
+        Operands { operator: self.1.code(), ..self.0.locate(buffers) }
     }
 }
 

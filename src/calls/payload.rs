@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use rondel_progress::OperatorKind;
 use rondel_progress::{
-    CallKind, Context, Description, Invalid, Operands, Pair, View, check_shape, moved_type,
+    CallKind, Context, Description, Invalid, Operands, OperatorKind, Pair, View, check_shape,
+    moved_type,
 };
 use rondel_schedule::{Placement, Staged};
 
@@ -17,8 +17,9 @@ use crate::{Borrowed, Buffer, BufferMut};
 pub(crate) mod sealed {
     use super::{Arc, Context, Description, Invalid, Operands, Transfer};
 
-    /// These two keep the promise of `Arguments` for a rank that sends.
-    pub trait Payload {
+    /// These two keep the promise of `Arguments` for a rank that sends and, if it `MAY_RECEIVE`, for
+    /// one that receives.
+    pub trait Payload<const MAY_RECEIVE: bool> {
         fn describe(
             &mut self,
             context: &Arc<Context>,
@@ -26,24 +27,14 @@ pub(crate) mod sealed {
         ) -> Result<Description, Invalid>;
         fn locate(&mut self) -> Operands;
     }
-
-    /// And these for one that sends or receives.
-    pub trait PayloadMut {
-        fn describe_mut(
-            &mut self,
-            context: &Arc<Context>,
-            transfer: Transfer,
-        ) -> Result<Description, Invalid>;
-        fn locate_mut(&mut self) -> Operands;
-    }
 }
 
 /// What [`send`](crate::Comm::send) takes: a [`Buffer`] or a [`Described`](crate::Described) value.
-pub trait Payload: sealed::Payload + Send {}
+pub trait Payload: sealed::Payload<false> + Send {}
 
 /// What [`bcast`](crate::Comm::bcast) and [`recv`](crate::Comm::recv) take: a [`BufferMut`] or a
 /// [`Described`](crate::Described) value.
-pub trait PayloadMut: sealed::PayloadMut + Send {}
+pub trait PayloadMut: sealed::Payload<true> + Send {}
 
 /// This rank's part in moving a payload.
 #[derive(Clone, Copy)]
@@ -54,11 +45,6 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    #[inline(always)]
-    fn of_pair(pair: Pair) -> Self {
-        Self { route: Err(pair), is_sender: pair.is_sender }
-    }
-
     /// This rank of `context`, and the one that sends.
     pub(crate) fn ranks(self, context: &Context) -> [usize; 2] {
         [context.group().rank(), self.route.map_or_else(|pair| pair.peer, |root| root as usize)]
@@ -79,6 +65,7 @@ impl Transfer {
             output_bytes: bytes,
             shared_bytes: bytes,
             layouts: [None, layout],
+            // Taking these from an empty one would leave that to be dropped, which takes a call.
             collective: Bcast,
             placement: Placement::Apart,
             operator: OperatorKind::None,
@@ -91,7 +78,7 @@ impl Transfer {
 impl<B: Buffer> Payload for B {}
 impl<B: BufferMut> PayloadMut for B {}
 
-impl<B: Buffer> sealed::Payload for B {
+impl<B: Buffer> sealed::Payload<false> for B {
     #[inline(always)]
     fn describe(&mut self, _: &Arc<Context>, transfer: Transfer) -> Result<Description, Invalid> {
         Ok(transfer.description(self.view().map_err(|cause| bad_buffer("buffer", cause))?))
@@ -103,19 +90,15 @@ impl<B: Buffer> sealed::Payload for B {
     }
 }
 
-impl<B: BufferMut> sealed::PayloadMut for B {
+impl<B: BufferMut> sealed::Payload<true> for B {
     #[inline(always)]
-    fn describe_mut(
-        &mut self,
-        _: &Arc<Context>,
-        transfer: Transfer,
-    ) -> Result<Description, Invalid> {
+    fn describe(&mut self, _: &Arc<Context>, transfer: Transfer) -> Result<Description, Invalid> {
         let view = if transfer.is_sender { self.view() } else { self.view_to_write() };
         Ok(transfer.description(view.map_err(|cause| bad_buffer("buffer", cause))?))
     }
 
     #[inline(always)]
-    fn locate_mut(&mut self) -> Operands {
+    fn locate(&mut self) -> Operands {
         Operands { output: self.writable(), ..Operands::default() }
     }
 }
@@ -123,7 +106,7 @@ impl<B: BufferMut> sealed::PayloadMut for B {
 /// A broadcast from this root.
 struct Broadcasting(usize);
 
-// SAFETY: the promise of `PayloadMut`; a broadcast uses only an output.
+// SAFETY: the promise of `sealed::Payload`; a broadcast uses only an output.
 unsafe impl<B: PayloadMut> Arguments<B> for Broadcasting {
     fn kind(&self) -> CallKind {
         CallKind::Collective(Bcast)
@@ -133,48 +116,28 @@ unsafe impl<B: PayloadMut> Arguments<B> for Broadcasting {
     fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
         let shape = context.shape(Bcast, self.0);
         check_shape(&shape)?;
-        buffer.describe_mut(
-            context,
-            Transfer { route: Ok(self.0 as u32), is_sender: self.0 == shape.rank },
-        )
+        let transfer = Transfer { route: Ok(self.0 as u32), is_sender: self.0 == shape.rank };
+        buffer.describe(context, transfer)
     }
 
     #[inline(always)]
     fn locate(&self, buffer: &mut B) -> Operands {
-        buffer.locate_mut()
+        buffer.locate()
     }
 }
 
-struct Receiving(Pair);
+/// A recv, or a send.
+struct End<const RECEIVES: bool>(Pair);
 
-// SAFETY: as for a broadcast.
-unsafe impl<B: PayloadMut> Arguments<B> for Receiving {
+// SAFETY: as for a broadcast, and the program of a send may not write its output.
+unsafe impl<B: sealed::Payload<RECEIVES>, const RECEIVES: bool> Arguments<B> for End<RECEIVES> {
     fn kind(&self) -> CallKind {
         CallKind::Pair(self.0)
     }
 
     #[inline(always)]
     fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
-        buffer.describe_mut(context, Transfer::of_pair(self.0))
-    }
-
-    #[inline(always)]
-    fn locate(&self, buffer: &mut B) -> Operands {
-        buffer.locate_mut()
-    }
-}
-
-struct Sending(Pair);
-
-// SAFETY: the promise of `Payload`; the program of a send may not write its output.
-unsafe impl<B: Payload> Arguments<B> for Sending {
-    fn kind(&self) -> CallKind {
-        CallKind::Pair(self.0)
-    }
-
-    #[inline(always)]
-    fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
-        buffer.describe(context, Transfer::of_pair(self.0))
+        buffer.describe(context, Transfer { route: Err(self.0), is_sender: self.0.is_sender })
     }
 
     #[inline(always)]
@@ -193,8 +156,8 @@ pair_forms! {
     /// [`recv`](Self::recv) from this rank with that tag, and both have the same packed size.
     ///
     /// It may wait for that recv to start.
-    send, isend, send_init <B: Payload>, is_sender: true => Sending;
+    send, isend, send_init <B: Payload>, is_sender: true => End::<false>;
 
     /// Receives what `peer` [`send`](Self::send)s with `tag`. There are no wildcards.
-    recv, irecv, recv_init <B: PayloadMut, borrowed: Borrowed>, is_sender: false => Receiving;
+    recv, irecv, recv_init <B: PayloadMut, borrowed: Borrowed>, is_sender: false => End::<true>;
 }

@@ -41,8 +41,8 @@ trait Restartable<B>: Send + Sync {
     fn is_started(&self) -> bool;
     /// The ticket of a call that the engine has, and whose that is.
     fn pending(&self) -> Option<(&Engine, Ticket)>;
-    fn buffers(&mut self) -> Option<&mut B>;
-    fn into_buffers(self: Box<Self>) -> Option<B>;
+    /// It must have been waited for.
+    fn into_buffers(self: Box<Self>) -> B;
 }
 
 struct Call<B: Send + 'static, A: Send + 'static> {
@@ -110,12 +110,9 @@ impl<B: Send + 'static, A: Arguments<B> + 'static> Restartable<B> for Call<B, A>
         self.ticket.map(|ticket| (self.bound.channel().engine(), ticket))
     }
 
-    fn buffers(&mut self) -> Option<&mut B> {
-        (!self.is_started).then(|| &mut self.cargo[0].0)
-    }
-
-    fn into_buffers(mut self: Box<Self>) -> Option<B> {
-        (!self.is_started).then(|| self.cargo.remove(0).0)
+    fn into_buffers(mut self: Box<Self>) -> B {
+        assert!(!self.is_started);
+        self.cargo.remove(0).0
     }
 }
 
@@ -123,7 +120,7 @@ impl<B: Send, A: Send> Drop for Call<B, A> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
             let (engine, cargo) = (self.bound.channel().engine(), std::mem::take(&mut self.cargo));
-            // SAFETY: the call has no cargo, and is uncollected.
+            // SAFETY: the call has no cargo.
             clean_up(|| unsafe { engine.detach_with(ticket, cargo) });
         }
     }
@@ -179,13 +176,13 @@ impl<B> Persistent<B> {
     /// The buffers. It is an error to ask between a start and its wait.
     #[inline]
     pub fn buffers_mut(&mut self) -> Result<&mut B> {
-        self.0.buffers().ok_or_else(still_running)
+        if self.0.is_started() { Err(still_running()) } else { self.0.wait() }
     }
 
     /// Waits for the call if it has been started, and gives the buffers back for good.
     pub fn into_buffers(mut self) -> Result<B, Failed<B>> {
         let outcome = self.0.wait().map(drop);
-        let buffers = self.0.into_buffers().expect("a call that is not running has its buffers");
+        let buffers = self.0.into_buffers();
         match outcome {
             Ok(()) => Ok(buffers),
             Err(error) => Err(Failed { error, buffers }),

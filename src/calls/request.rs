@@ -2,7 +2,6 @@
 //!
 //! The engine owns the buffers, so forgetting a request only leaks them.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -23,6 +22,8 @@ pub(crate) type Finish<B> = unsafe fn(&Engine, Ticket) -> (B, Outcome);
 /// If it is dropped, the call still runs to its end, since other ranks need it, and a failure goes to
 /// the log and to [`finalize`](crate::Comm::finalize). `S` says whether it
 /// was started on a [`Comm`](crate::Comm) or in a [`Scope`](crate::Scope).
+#[derive(derive_more::Debug)]
+#[debug("Request {{ .. }}")]
 #[must_use = "the result, and any error, come from waiting"]
 pub struct Request<B, S = Owned> {
     engine: Engine,
@@ -115,12 +116,6 @@ impl<B, S> Drop for Request<B, S> {
         if let Some(ticket) = self.ticket.filter(|_| !self.is_scoped) {
             clean_up(|| self.engine.detach(ticket));
         }
-    }
-}
-
-impl<B, S> fmt::Debug for Request<B, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").finish_non_exhaustive()
     }
 }
 

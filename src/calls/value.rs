@@ -117,14 +117,8 @@ impl<V: Value> Chain<V> {
 impl<V: Value> Described<V> {
     /// Wraps `value`, or a `&mut` to it.
     pub fn new(value: V) -> Self {
-        let chain = Chain {
-            value,
-            header: 0,
-            packed: Vec::new(),
-            described: None,
-            route: None,
-            has_data: false,
-        };
+        let (header, packed, described, route, has_data) = Default::default();
+        let chain = Chain { value, header, packed, described, route, has_data };
         Self { chain: Box::leak(Box::new(chain)).into() }
     }
 
@@ -174,7 +168,7 @@ fn memory_at<T>(start: *mut T) -> Memory {
     Memory { base: start.cast(), ..Memory::default() }
 }
 
-impl<V: Value> sealed::Payload for Described<V> {
+impl<V: Value, const MAY_RECEIVE: bool> sealed::Payload<MAY_RECEIVE> for Described<V> {
     fn describe(
         &mut self,
         context: &Arc<Context>,
@@ -193,20 +187,6 @@ impl<V: Value> sealed::Payload for Described<V> {
         // SAFETY: the projection stays within the chain.
         let header = memory_at(unsafe { &raw mut (*self.chain.as_ptr()).header });
         operands(self.chain, header)
-    }
-}
-
-impl<V: Value> sealed::PayloadMut for Described<V> {
-    fn describe_mut(
-        &mut self,
-        context: &Arc<Context>,
-        transfer: Transfer,
-    ) -> Result<Description, Invalid> {
-        sealed::Payload::describe(self, context, transfer)
-    }
-
-    fn locate_mut(&mut self) -> Operands {
-        sealed::Payload::locate(self)
     }
 }
 

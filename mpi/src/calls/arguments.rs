@@ -11,22 +11,10 @@ use crate::host::{Handle, Handles};
 use crate::types::{CallTypes, Type};
 
 /// An array of counts or displacements: `int`s, or the wide ones of the `_c` forms.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::From)]
 pub enum Numbers {
     Narrow(*const c_int),
     Wide(*const i64),
-}
-
-impl From<*const c_int> for Numbers {
-    fn from(numbers: *const c_int) -> Self {
-        Self::Narrow(numbers)
-    }
-}
-
-impl From<*const i64> for Numbers {
-    fn from(numbers: *const i64) -> Self {
-        Self::Wide(numbers)
-    }
 }
 
 impl Numbers {
@@ -252,10 +240,8 @@ unsafe fn contents_of_any(
         // SAFETY: the caller's promise.
         let (count, displacement) =
             (count_of(block), displacements.map_or(next, |it| unsafe { it.get(block) }));
-        let (elements, origin) = (
-            usize::try_from(count).map_err(|_| bad_count(types, count))?,
-            (displacement as isize).saturating_mul(unit),
-        );
+        let elements = usize::try_from(count).map_err(|_| bad_count(types, count))?;
+        let origin = (displacement as isize).saturating_mul(unit);
         next = displacement.saturating_add(count);
         match (shared, datatypes) {
             (Some(of), _) => layout.push(elements, origin, &of.datatype).map_err(too_large)?,
@@ -267,8 +253,6 @@ unsafe fn contents_of_any(
             _ => layout.push_empty(),
         }
     }
-    Ok((
-        made.insert(layout.finish().map_err(too_large)?).bytes(),
-        shared.and_then(|of| of.moved_as),
-    ))
+    let bytes = made.insert(layout.finish().map_err(too_large)?).bytes();
+    Ok((bytes, shared.and_then(|of| of.moved_as)))
 }

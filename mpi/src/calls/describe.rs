@@ -29,16 +29,15 @@ pub struct Call {
 impl Call {
     #[inline(always)]
     pub fn new(collective: Collective) -> Self {
-        Self {
-            description: Description::empty(collective),
-            operands: Operands::default(),
-            kept: Kept::default(),
-        }
+        let (operands, kept) = Default::default();
+        Self { description: Description::empty(collective), operands, kept }
     }
 
     #[inline(always)]
     pub fn owns_nothing(&self) -> bool {
-        matches!(self.description.layouts, [None, None]) && self.kept.is_empty()
+        matches!(self.description.layouts, [None, None])
+            && matches!(self.kept, Kept { by_host: None, relay: None, snapshot: None, .. })
+            && !devices::are_in_use()
     }
 }
 
@@ -62,10 +61,8 @@ pub unsafe fn describe(
     if let Err(cause) = check_shape(&shape) {
         // MPI's roots are signed.
         let cause = cause.replace(&root.to_string(), &arguments.root.to_string());
-        return Err(Invalid::new(
-            if root < shape.ranks { host.err_topology } else { host.err_root },
-            cause,
-        ));
+        let class = if root < shape.ranks { host.err_topology } else { host.err_root };
+        return Err(Invalid::new(class, cause));
     }
     let ((send, recv), placement) = buffers_in_use(host, &shape, arguments);
     let ([sent_layout, received_layout], mut sent, mut received) = (&mut [None, None], None, None);
@@ -86,20 +83,17 @@ pub unsafe fn describe(
             check_own_types(&shape_anew(), [received_as, sent_as], sent_layout.as_ref());
         }
         if is_roomy_allgather(&shape, sent, room) {
-            received = Some((
-                shorten_blocks(host, &shape_anew(), [sent, room], received_layout)?,
-                received_as,
-            ));
+            let bytes = shorten_blocks(host, &shape_anew(), [sent, room], received_layout)?;
+            received = Some((bytes, received_as));
         }
     }
     *operands = operands_at(send, recv);
     let (mut input, mut output) = (view_of(sent, sent_layout), view_of(received, received_layout));
     if devices::are_in_use() {
-        (input, output) = find_devices(host, [input, output], operands, &mut kept.sites)
-            .map_err(|cause| {
-                Invalid::new(host.err_arg, format!("a buffer cannot be used: {cause}"))
-            })?
-            .into();
+        let unusable =
+            |cause| Invalid::new(host.err_arg, format!("a buffer cannot be used: {cause}"));
+        [input, output] =
+            find_devices(host, [input, output], operands, &mut kept.sites).map_err(unusable)?;
     }
     let (has_both, elements) = (send.is_some() && recv.is_some(), elements(collective, reduction));
     let views = (input, output);
@@ -222,17 +216,12 @@ fn buffers_in_use(host: &Host, shape: &Shape, arguments: &Arguments) -> ((Base, 
     let (input, output, reduces) =
         (arguments.input.base, arguments.output.base, shape.collective.reduces());
     // The buffer that lies inside the other is the one to be marked, but a reduction marks its input.
-    let marked = if !reduces && matches!(shape.aliasing(), Some(Aliasing::OutputInInput { .. })) {
-        output
-    } else {
-        input
-    };
+    let is_output_inside = matches!(shape.aliasing(), Some(Aliasing::OutputInInput { .. }));
+    let marked = if !reduces && is_output_inside { output } else { input };
     // MPI forbids passing one vector twice, but programs do, and mean this.
     let ([reads, writes], placement) =
         accesses(shape, marked.addr() == host.in_place || (reduces && input == output));
     let input = if reads == Access::Write { output } else { input };
-    (
-        ((reads != Access::None).then_some(input), (writes != Access::None).then_some(output)),
-        placement,
-    )
+    let used = |access, base| (access != Access::None).then_some(base);
+    ((used(reads, input), used(writes, output)), placement)
 }

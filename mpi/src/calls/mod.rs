@@ -42,21 +42,22 @@ macro_rules! three_forms {
     };
 }
 
-/// In the parameters, `Count` and `Counts` stand for what the `_c` forms widen.
+/// The collectives in one pair of brackets take the same parameters, in which `Count` and `Counts`
+/// stand for what the `_c` forms widen.
 macro_rules! collectives {
-    ($($collective:ident $blocking:literal $nonblocking:literal $parameters:tt => $arguments:expr;)*) => {
+    ($([$($collective:ident $blocking:literal $nonblocking:literal),+] $parameters:tt => $arguments:expr;)*) => {
         mod narrow {
             use super::*;
             type Count = c_int;
             type Counts = *const c_int;
-            $(three_forms!($collective, $blocking, $nonblocking, "", $parameters, $arguments);)*
+            $($(three_forms!($collective, $blocking, $nonblocking, "", $parameters, $arguments);)+)*
         }
 
         mod wide {
             use super::*;
             type Count = i64;
             type Counts = *const i64;
-            $(three_forms!($collective, $blocking, $nonblocking, "_c", $parameters, $arguments);)*
+            $($(three_forms!($collective, $blocking, $nonblocking, "_c", $parameters, $arguments);)+)*
         }
     };
 }
@@ -64,21 +65,15 @@ macro_rules! collectives {
 three_forms!(Barrier, "Barrier", "Ibarrier", "", (), Arguments::moving(Buffer::NONE, Buffer::NONE));
 
 collectives! {
-    Bcast "Bcast" "Ibcast" (buffer: Base, count: Count, datatype: Handle, root: c_int)
+    [Bcast "Bcast" "Ibcast"] (buffer: Base, count: Count, datatype: Handle, root: c_int)
         => Arguments::moving(Buffer::NONE, Buffer::equal(buffer, count, datatype)).rooted(root);
-
-    Reduce "Reduce" "Ireduce" (send: Base, recv: Base, count: Count, datatype: Handle, op: Handle, root: c_int)
+    [Reduce "Reduce" "Ireduce"] (send: Base, recv: Base, count: Count, datatype: Handle, op: Handle, root: c_int)
         => Arguments::reducing(send, recv, count, datatype, op).rooted(root);
-    Allreduce "Allreduce" "Iallreduce" (send: Base, recv: Base, count: Count, datatype: Handle, op: Handle)
-        => Arguments::reducing(send, recv, count, datatype, op);
-    Scan "Scan" "Iscan" (send: Base, recv: Base, count: Count, datatype: Handle, op: Handle)
-        => Arguments::reducing(send, recv, count, datatype, op);
-    Exscan "Exscan" "Iexscan" (send: Base, recv: Base, count: Count, datatype: Handle, op: Handle)
-        => Arguments::reducing(send, recv, count, datatype, op);
-    ReduceScatterBlock "Reduce_scatter_block" "Ireduce_scatter_block"
+    [Allreduce "Allreduce" "Iallreduce", Scan "Scan" "Iscan",
+     Exscan "Exscan" "Iexscan", ReduceScatterBlock "Reduce_scatter_block" "Ireduce_scatter_block"]
         (send: Base, recv: Base, count: Count, datatype: Handle, op: Handle)
         => Arguments::reducing(send, recv, count, datatype, op);
-    ReduceScatter "Reduce_scatter" "Ireduce_scatter"
+    [ReduceScatter "Reduce_scatter" "Ireduce_scatter"]
         (send: Base, recv: Base, counts: Counts, datatype: Handle, op: Handle)
         => Arguments {
             input: Buffer { base: send, blocks: Blocks::Varying(counts.into(), None, datatype) },
@@ -86,50 +81,30 @@ collectives! {
             root: 0,
             operator: (op, datatype),
         };
-
-    Gather "Gather" "Igather"
+    [Gather "Gather" "Igather", Scatter "Scatter" "Iscatter"]
         (send: Base, sent: Count, send_type: Handle, recv: Base, got: Count, recv_type: Handle, root: c_int)
         => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::equal(recv, got, recv_type)).rooted(root);
-    Gatherv "Gatherv" "Igatherv"
+    [Gatherv "Gatherv" "Igatherv"]
         (send: Base, sent: Count, send_type: Handle, recv: Base, got: Counts, to: Counts, recv_type: Handle, root: c_int)
         => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::varying(recv, got, to, recv_type)).rooted(root);
-    Scatter "Scatter" "Iscatter"
-        (send: Base, sent: Count, send_type: Handle, recv: Base, got: Count, recv_type: Handle, root: c_int)
-        => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::equal(recv, got, recv_type)).rooted(root);
-    Scatterv "Scatterv" "Iscatterv"
+    [Scatterv "Scatterv" "Iscatterv"]
         (send: Base, sent: Counts, from: Counts, send_type: Handle, recv: Base, got: Count, recv_type: Handle, root: c_int)
         => Arguments::moving(Buffer::varying(send, sent, from, send_type), Buffer::equal(recv, got, recv_type)).rooted(root);
-
-    Allgather "Allgather" "Iallgather"
+    [Allgather "Allgather" "Iallgather", Alltoall "Alltoall" "Ialltoall",
+     NeighborAllgather "Neighbor_allgather" "Ineighbor_allgather", NeighborAlltoall "Neighbor_alltoall" "Ineighbor_alltoall"]
         (send: Base, sent: Count, send_type: Handle, recv: Base, got: Count, recv_type: Handle)
         => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::equal(recv, got, recv_type));
-    Allgatherv "Allgatherv" "Iallgatherv"
+    [Allgatherv "Allgatherv" "Iallgatherv", NeighborAllgatherv "Neighbor_allgatherv" "Ineighbor_allgatherv"]
         (send: Base, sent: Count, send_type: Handle, recv: Base, got: Counts, to: Counts, recv_type: Handle)
         => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::varying(recv, got, to, recv_type));
-    Alltoall "Alltoall" "Ialltoall"
-        (send: Base, sent: Count, send_type: Handle, recv: Base, got: Count, recv_type: Handle)
-        => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::equal(recv, got, recv_type));
-    Alltoallv "Alltoallv" "Ialltoallv"
+    [Alltoallv "Alltoallv" "Ialltoallv", NeighborAlltoallv "Neighbor_alltoallv" "Ineighbor_alltoallv"]
         (send: Base, sent: Counts, from: Counts, send_type: Handle, recv: Base, got: Counts, to: Counts, recv_type: Handle)
         => Arguments::moving(Buffer::varying(send, sent, from, send_type), Buffer::varying(recv, got, to, recv_type));
-    Alltoallw "Alltoallw" "Ialltoallw"
+    [Alltoallw "Alltoallw" "Ialltoallw"]
         (send: Base, sent: Counts, from: Counts, send_types: Handles, recv: Base, got: Counts, to: Counts, recv_types: Handles)
         => Arguments::moving(Buffer::mixed(send, sent, from, send_types), Buffer::mixed(recv, got, to, recv_types));
-
-    NeighborAllgather "Neighbor_allgather" "Ineighbor_allgather"
-        (send: Base, sent: Count, send_type: Handle, recv: Base, got: Count, recv_type: Handle)
-        => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::equal(recv, got, recv_type));
-    NeighborAllgatherv "Neighbor_allgatherv" "Ineighbor_allgatherv"
-        (send: Base, sent: Count, send_type: Handle, recv: Base, got: Counts, to: Counts, recv_type: Handle)
-        => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::varying(recv, got, to, recv_type));
-    NeighborAlltoall "Neighbor_alltoall" "Ineighbor_alltoall"
-        (send: Base, sent: Count, send_type: Handle, recv: Base, got: Count, recv_type: Handle)
-        => Arguments::moving(Buffer::equal(send, sent, send_type), Buffer::equal(recv, got, recv_type));
-    NeighborAlltoallv "Neighbor_alltoallv" "Ineighbor_alltoallv"
-        (send: Base, sent: Counts, from: Counts, send_type: Handle, recv: Base, got: Counts, to: Counts, recv_type: Handle)
-        => Arguments::moving(Buffer::varying(send, sent, from, send_type), Buffer::varying(recv, got, to, recv_type));
     // Its displacements are addresses in both forms.
-    NeighborAlltoallw "Neighbor_alltoallw" "Ineighbor_alltoallw"
+    [NeighborAlltoallw "Neighbor_alltoallw" "Ineighbor_alltoallw"]
         (send: Base, sent: Counts, from: *const i64, send_types: Handles, recv: Base, got: Counts, to: *const i64, recv_types: Handles)
         => Arguments::moving(Buffer::mixed(send, sent, from, send_types), Buffer::mixed(recv, got, to, recv_types));
 }

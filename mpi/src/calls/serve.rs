@@ -279,13 +279,8 @@ unsafe fn persist(
         Err(error) => return unsafe { fail(job, Some(handle), on, error) },
     };
     let (snapshot, sites) = (kept.snapshot.take(), std::mem::take(&mut kept.sites));
-    let persistent = Persistent {
-        bound,
-        description: description.clone(),
-        operands: *operands,
-        snapshot,
-        sites,
-    };
+    let (description, operands) = (description.clone(), *operands);
+    let persistent = Persistent { bound, description, operands, snapshot, sites };
     let (persistent, _kept) = (Some(Box::new(persistent)), std::mem::take(kept));
     let request = Request { communicator: on.clone(), state: State::Inactive, persistent, _kept };
     // SAFETY: the caller's promise.

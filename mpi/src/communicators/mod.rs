@@ -41,16 +41,6 @@ impl Communicator {
     pub fn last_handler(&self) -> Option<usize> {
         self.last_handler.get().copied()
     }
-
-    /// Keeps the error handler of the host's communicator, which is about to be freed.
-    fn keep_handler(&self) {
-        self.last_handler.get_or_init(|| {
-            let mut handler = 0usize;
-            // SAFETY: the communicator is still alive.
-            unsafe { pmpi!(Comm_get_errhandler(self.handle, &raw mut handler)) };
-            handler
-        });
-    }
 }
 
 impl Drop for Communicator {
@@ -149,9 +139,14 @@ impl Communicators {
     /// taken within the host's.
     pub fn prepare_to_free(&self, id: usize) -> Option<Twin> {
         let twin = self.find_other(id).ok()?;
-        // The table is one holder, so any third is a call.
+        // The table is one holder, so any third is a call, which will need the error handler.
         if twin.holders() > 2 {
-            twin.keep_handler();
+            twin.last_handler.get_or_init(|| {
+                let mut handler = 0usize;
+                // SAFETY: the communicator is still alive.
+                unsafe { pmpi!(Comm_get_errhandler(id, &raw mut handler)) };
+                handler
+            });
         }
         Some(twin)
     }

@@ -12,9 +12,10 @@ pub struct Failed(pub Twin, pub c_int);
 
 /// Drops the freed requests whose calls have ended.
 pub fn release_orphans(job: &Job) {
-    for index in job.requests.take_orphans() {
+    let orphans = std::mem::take(&mut *job.requests.orphans());
+    for index in orphans {
         if matches!(job.requests.state(index), State::Awaited(_)) || !has_ended(job, index) {
-            job.requests.add_orphan(index);
+            job.requests.orphans().push(index);
         // Nobody is left to hear of an error. Unless it lives on, its place may be another's by now.
         } else if index != ENDED && complete(job, index).0 {
             job.requests.remove(index);
@@ -127,7 +128,7 @@ pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
         job.engine.start_unless_quick(&bound.prepare_again(description), *operands)
     };
     let pending = started.map_err(|it| Failed(communicator_of(job, index), job.code_of(&it)))?;
-    job.requests.activate(index, State::of_start(pending));
+    job.requests.activate(index, pending.map_or(State::Succeeded, State::Started));
     job.note_call();
     Ok(())
 }
@@ -161,7 +162,7 @@ intercept! {
     fn Request_free(request: Handles) |job, pass_on| {
         if_own!(job, request, pass_on, |index| {
             job.host.write(request, 0, job.host.request_null);
-            job.requests.add_orphan(index);
+            job.requests.orphans().push(index);
             release_orphans(job);
             SUCCESS
         })

@@ -46,10 +46,8 @@ impl Arguments<'_> {
         let len = self.count();
         let lengths =
             if is_one_length { vec![self.count(); len] } else { self.list(len, Self::count) };
-        lengths
-            .into_iter()
-            .map(|length| (length, if in_bytes { self.address() } else { self.offset() }))
-            .collect()
+        let read = if in_bytes { Self::address } else { Self::offset };
+        lengths.into_iter().map(|length| (length, read(self))).collect()
     }
 }
 
@@ -63,10 +61,8 @@ pub fn construct(
     let is = |other: c_int| combiner == other;
     if is(host.structure) {
         let blocks = arguments.blocks(false, true).into_iter().zip(parts);
-        return Datatype::structure(
-            blocks.map(|((length, at), part)| (length, at, &part.datatype)),
-        )
-        .map(Some);
+        let blocks = blocks.map(|((length, at), part)| (length, at, &part.datatype));
+        return Datatype::structure(blocks).map(Some);
     }
     let [part] = parts else { return Ok(None) };
     let element = &part.datatype;
@@ -117,7 +113,6 @@ fn distributed_array(
         let coordinate =
             rank / processes[dimension + 1..].iter().product::<c_int>() as usize % owners;
         let block = match (distributions[dimension], blocks[dimension] == host.default_darg) {
-            (kind, true) if kind == host.distribute_block => size.div_ceil(owners),
             (kind, true) if kind == host.distribute_cyclic => 1,
             (kind, false) if kind == host.distribute_block || kind == host.distribute_cyclic => {
                 blocks[dimension] as usize

@@ -28,13 +28,10 @@ impl Scalar {
     /// Bytes match anything, and so do pairs: `MPI_2INT` matches two `MPI_INT`s.
     pub fn moved_as(self) -> Option<Basic> {
         use Basic::*;
-        match self {
-            Self::Basic(U8 | IndexedI16 | IndexedI32 | IndexedI64 | IndexedF32 | IndexedF64) => {
-                None
-            }
-            Self::Basic(basic) => Some(basic),
-            _ => None,
-        }
+        let Self::Basic(basic) = self else { return None };
+        let matches_any =
+            matches!(basic, U8 | IndexedI16 | IndexedI32 | IndexedI64 | IndexedF32 | IndexedF64);
+        (!matches_any).then_some(basic)
     }
 
     fn signed(bytes: usize) -> Self {
@@ -50,10 +47,8 @@ impl Scalar {
     }
 
     fn of_size(bytes: usize, basics: &[Basic]) -> Self {
-        basics
-            .iter()
-            .find(|basic| basic.size() == bytes)
-            .map_or(Self::Foreign(bytes), |&basic| Self::Basic(basic))
+        let basic = basics.iter().copied().find(|basic| basic.size() == bytes);
+        basic.map_or(Self::Foreign(bytes), Self::Basic)
     }
 }
 

@@ -10,7 +10,8 @@ const NAMES: [&str; 2] = ["input", "output"];
 
 /// What is wrong with a call's arguments. It is one pointer that is never null, so that the compiler
 /// keeps the paths of errors apart from the checks, which then fold away.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
+#[deref(forward)]
 #[expect(clippy::box_collection, reason = "see above")]
 pub struct Invalid(Box<String>);
 
@@ -19,14 +20,6 @@ impl<T: Into<String>> From<T> for Invalid {
     #[inline(never)]
     fn from(why: T) -> Self {
         Self(Box::new(why.into()))
-    }
-}
-
-impl std::ops::Deref for Invalid {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
     }
 }
 
@@ -199,13 +192,9 @@ fn given_block_bytes(
     own: usize,
     grain: usize,
 ) -> Result<usize, Invalid> {
-    let given = layout.blocks();
-    if given.len() != blocks {
-        return Err(format!(
-            "the {name} needs {blocks} blocks, but its layout has {}",
-            given.len()
-        )
-        .into());
+    let (given, count) = (layout.blocks(), layout.blocks().len());
+    if count != blocks {
+        return Err(format!("the {name} needs {blocks} blocks, but its layout has {count}").into());
     }
     if grain > 1
         && let Some(odd) = given.iter().position(|it| !divides(grain, it.packed.len()))

@@ -1,6 +1,6 @@
 //! Writes the schedules that a communicator builds to the folder of `RONDEL_DUMP`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, slice};
 
 use rondel_algorithms::Choice;
@@ -11,37 +11,24 @@ pub fn communicator_name(id: u64) -> String {
     if id == 0 { "world".to_owned() } else { format!("comm-{id:016x}") }
 }
 
-/// Where one communicator's schedules go.
-#[derive(Clone)]
-pub struct Dumps {
-    folder: PathBuf,
-    /// The same on all of its ranks, and in every run of a program.
-    communicator: String,
-}
+/// Writes one of the communicator `id`, which is the same on all of its ranks and in every run of a
+/// program. A file that cannot be written is logged, and does not fail the call.
+#[cold]
+pub fn write(folder: &Path, id: u64, choice: Choice, schedule: &Schedule) {
+    let Shape { collective, rank, root, stage, ref nodes, .. } = schedule.shape;
+    let algorithm = choice.to_string();
+    let is_interleaved = nodes.as_deref().is_some_and(Nodes::is_interleaved);
+    let reorders = choice.algorithm().requirements.reorders(is_interleaved);
+    let text = dump::ron(&algorithm, reorders, slice::from_ref(schedule));
+    let text = text.expect("one schedule is of one call");
 
-impl Dumps {
-    pub fn new(folder: &Path, id: u64) -> Self {
-        Self { folder: folder.to_owned(), communicator: communicator_name(id) }
-    }
-
-    /// A file that cannot be written is logged, and does not fail the call.
-    #[cold]
-    pub fn write(&self, choice: Choice, schedule: &Schedule) {
-        let Shape { collective, rank, root, stage, ref nodes, .. } = schedule.shape;
-        let algorithm = choice.to_string();
-        let is_interleaved = nodes.as_deref().is_some_and(Nodes::is_interleaved);
-        let reorders = choice.algorithm().requirements.reorders(is_interleaved);
-        let text = dump::ron(&algorithm, reorders, slice::from_ref(schedule));
-        let text = text.expect("one schedule is of one call");
-
-        let algorithm = algorithm.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
-        let root = if collective.has_root() { format!(".root-{root}") } else { String::new() };
-        let stage = if stage == Stage::Sizes { ".sizes" } else { "" };
-        let communicator = &self.communicator;
-        let name = format!("{communicator}.{collective}.{algorithm}{root}{stage}.rank-{rank}.ron");
-        let path = self.folder.join(name);
-        if let Err(cause) = fs::write(&path, text) {
-            tracing::warn!("RONDEL_DUMP: cannot write {}: {cause}", path.display());
-        }
+    let algorithm = algorithm.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
+    let root = if collective.has_root() { format!(".root-{root}") } else { String::new() };
+    let stage = if stage == Stage::Sizes { ".sizes" } else { "" };
+    let communicator = communicator_name(id);
+    let name = format!("{communicator}.{collective}.{algorithm}{root}{stage}.rank-{rank}.ron");
+    let path = folder.join(name);
+    if let Err(cause) = fs::write(&path, text) {
+        tracing::warn!("RONDEL_DUMP: cannot write {}: {cause}", path.display());
     }
 }

@@ -10,7 +10,7 @@ mod dumps;
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -28,7 +28,7 @@ use crate::program::Program;
 use crate::user_code::in_call_unlocked;
 use cache::Cache;
 pub use describe::{Access, Elements, Invalid, View, accesses, check_shape, describe, moved_type};
-use dumps::Dumps;
+
 pub use dumps::communicator_name;
 
 /// [`Description::stage`] for the two programs of a [relayed](crate::Relay) call.
@@ -45,15 +45,22 @@ pub struct Context {
     selector: Arc<Selector>,
     neighbors: Option<Arc<Neighbors>>,
     nodes: Option<Arc<Nodes>>,
-    dumps: Option<Dumps>,
+    /// The folder for its schedules, and the identity that they go under.
+    dumps: Option<(PathBuf, u64)>,
     /// Whether the selector names an opaque algorithm.
     may_hand_over: bool,
+    kept: Kept,
+}
+
+/// What a context has worked out so far.
+#[derive(Default)]
+struct Kept {
     programs: Cache<Arc<Program>>,
     choices: Cache<Option<Choice>>,
     binds: AtomicUsize,
     plans: Mutex<FxHashMap<PlanKey, Arc<Plan>>>,
     /// The same communicator's with algorithms forced, by the text that forces them.
-    variants: Mutex<FxHashMap<String, Arc<Self>>>,
+    variants: Mutex<FxHashMap<String, Arc<Context>>>,
 }
 
 fn unplanned(cause: impl ToString) -> Cause {
@@ -70,26 +77,13 @@ impl Context {
     ) -> Self {
         let members = (0..group.ranks()).filter_map(|rank| group.member(rank));
         let nodes = job_nodes.and_then(|nodes| Nodes::of(members.map(|member| nodes[member])));
-        let (dumps, programs, choices, binds, plans, variants) = Default::default();
-        let may_hand_over = selector.names_opaque();
-        Self {
-            group,
-            selector,
-            neighbors,
-            nodes,
-            dumps,
-            may_hand_over,
-            programs,
-            choices,
-            binds,
-            plans,
-            variants,
-        }
+        let (may_hand_over, kept) = (selector.names_opaque(), Kept::default());
+        Self { group, selector, neighbors, nodes, dumps: None, may_hand_over, kept }
     }
 
     /// The same, writing the schedules that it builds to `folder` as those of the communicator `id`.
     pub fn dumping_to(self, folder: Option<&Path>, id: u64) -> Self {
-        Self { dumps: folder.map(|folder| Dumps::new(folder, id)), ..self }
+        Self { dumps: folder.map(|folder| (folder.to_owned(), id)), ..self }
     }
 
     /// A new one for the same ranks, under other rules.
@@ -100,7 +94,7 @@ impl Context {
 
     /// The one with the algorithms that `text` names forced, which is kept for the next time.
     pub fn forcing(&self, text: &str) -> Result<Arc<Self>, ParseError> {
-        let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut variants = self.kept.variants.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(variant) = variants.get(text) {
             return Ok(variant.clone());
         }
@@ -110,7 +104,6 @@ impl Context {
     }
 
     /// Its ranks.
-    #[inline]
     pub fn group(&self) -> &Group {
         &self.group
     }
@@ -126,14 +119,13 @@ impl Context {
     }
 
     /// `None` if the group is on one node.
-    #[inline]
     pub fn nodes(&self) -> Option<&Arc<Nodes>> {
         self.nodes.as_ref()
     }
 
     /// How many programs it has bound.
     pub fn binds(&self) -> usize {
-        self.binds.load(Relaxed)
+        self.kept.binds.load(Relaxed)
     }
 
     /// What checking a call needs of its shape, which leaves out the nodes.
@@ -176,23 +168,18 @@ impl Context {
     /// The algorithm for a call, which may be opaque, unless none can run it.
     #[inline]
     fn choice(&self, description: &Description) -> Option<Choice> {
-        *self.choices.get(description).unwrap_or_else(|| {
+        *self.kept.choices.get(description).unwrap_or_else(|| {
             let facts = Facts { may_hand_over: true, ..self.facts(description) };
-            self.choices.insert(
-                description,
-                self.selector.sizes_like(&facts),
-                self.selector.choose(&facts).ok(),
-            )
+            let (sizes, choice) = (self.selector.sizes_like(&facts), self.selector.choose(&facts));
+            self.kept.choices.insert(description, sizes, choice.ok())
         })
     }
 
     /// The number of the opaque algorithm that the rules give a call to, if they do.
     #[inline(always)]
     pub fn opaque_algorithm(&self, description: &Description) -> Option<u32> {
-        self.may_hand_over
-            .then(|| self.choice(description))?
-            .filter(Choice::is_opaque)
-            .map(|it| it.id())
+        let choice = self.may_hand_over.then(|| self.choice(description))?;
+        choice.filter(Choice::is_opaque).map(|it| it.id())
     }
 
     /// Whether a gatherv or scatterv that rondel runs has its sizes passed on before its data.
@@ -205,7 +192,7 @@ impl Context {
     /// The program for a call, if an earlier one has had it bound.
     #[inline(always)]
     pub fn known_program(&self, description: &Description) -> Option<&Arc<Program>> {
-        self.programs.get(description)
+        self.kept.programs.get(description)
     }
 
     /// The program for a call. It never unwinds: a user's algorithm may panic on more ranks than it was
@@ -226,8 +213,8 @@ impl Context {
         };
         let (plan, algorithm) = (self.plan(choice, description)?, choice.map_or(0, |it| it.id()));
         let program = Program::bind(&plan, algorithm, &self.group, description, sizes.clone());
-        self.binds.fetch_add(1, Relaxed);
-        Ok(self.programs.insert(description, sizes, Arc::new(program.map_err(|it| *it)?)))
+        self.kept.binds.fetch_add(1, Relaxed);
+        Ok(self.kept.programs.insert(description, sizes, Arc::new(program.map_err(|it| *it)?)))
     }
 
     fn choose(&self, facts: &Facts) -> Result<Choice, Cause> {
@@ -257,7 +244,7 @@ impl Context {
             (Collective::Gatherv | Collective::Scatterv, DATA_STAGE) => Stage::Data,
             _ => Stage::Only,
         };
-        let plans = || self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let plans = || self.kept.plans.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (choice, stage, root, placement, staged);
         if let Some(plan) = plans().get(&key) {
             return Ok(plan.clone());
@@ -271,7 +258,7 @@ impl Context {
                 };
                 choice.prove_call(&shape).map_err(unplanned)?;
                 let schedule = choice.schedule(shape);
-                self.dumps.iter().for_each(|dumps| dumps.write(choice, &schedule));
+                self.dumps.iter().for_each(|(to, id)| dumps::write(to, *id, choice, &schedule));
                 schedule
             }
             Err(true) => Builder::build(Shape::new(collective, 2, 0), |s| s.send(1, s.output())),

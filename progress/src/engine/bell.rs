@@ -1,5 +1,6 @@
 //! What callers and the helper know of each other, and calling the helper in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::alarm::Alarm;
@@ -26,6 +27,7 @@ pub enum Helper {
 
 /// It is under the engine's lock, which the helper takes whenever its alarm rings.
 pub struct Bell {
+    alarm: Arc<Alarm>,
     helper: Helper,
     progress: Progress,
     /// Whether the last large start that called the helper was in vain, its caller having waited.
@@ -34,44 +36,43 @@ pub struct Bell {
 }
 
 impl Bell {
-    pub fn new(progress: Progress, alarm: &Alarm) -> Self {
-        let mut bell =
-            Self { helper: Helper::Absent, progress, was_rung_in_vain: false, must_stop: false };
+    pub fn new(progress: Progress, alarm: Arc<Alarm>) -> Self {
+        let helper = Helper::Absent;
+        let mut bell = Self { alarm, helper, progress, was_rung_in_vain: false, must_stop: false };
         if progress != Progress::Poll {
-            bell.park(alarm);
+            bell.park();
         }
         bell
     }
 
-    #[inline]
     pub fn helper(&self) -> Helper {
         self.helper
     }
 
     /// Has the helper look in after `delay`, and regularly from then on.
     #[cold]
-    pub fn ring(&mut self, alarm: &Alarm, delay: Duration) {
+    pub fn ring(&mut self, delay: Duration) {
         if matches!(self.helper, Helper::Parked | Helper::Looking) {
             self.helper = Helper::Looking;
-            alarm.set(delay, self.progress.period());
+            self.alarm.set(delay, self.progress.period());
         }
     }
 
     /// The same, unless it was in vain the last time. So it stands until the helper has to drive.
-    pub fn ring_hopefully(&mut self, alarm: &Alarm) {
+    pub fn ring_hopefully(&mut self) {
         if !std::mem::replace(&mut self.was_rung_in_vain, true) {
-            self.ring(alarm, SOON);
+            self.ring(SOON);
         }
     }
 
-    pub fn park(&mut self, alarm: &Alarm) {
+    pub fn park(&mut self) {
         self.helper = Helper::Parked;
-        alarm.park(PARKED_PERIOD);
+        self.alarm.park(PARKED_PERIOD);
     }
 
-    pub fn begin_driving(&mut self, alarm: &Alarm) {
+    pub fn begin_driving(&mut self) {
         if self.helper == Helper::Parked {
-            self.ring(alarm, self.progress.period());
+            self.ring(self.progress.period());
         }
         (self.helper, self.was_rung_in_vain) = (Helper::Driving, false);
     }
@@ -80,9 +81,9 @@ impl Bell {
         self.helper = Helper::Looking;
     }
 
-    pub fn stop(&mut self, alarm: &Alarm) {
+    pub fn stop(&mut self) {
         self.must_stop = true;
-        self.ring(alarm, PROMPTLY);
+        self.ring(PROMPTLY);
     }
 
     pub fn must_stop(&self) -> bool {

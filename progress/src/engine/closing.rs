@@ -116,8 +116,7 @@ pub fn close<T: Sleep>(
         engine.take_log();
     }
     engine.transport().interrupt_sleep();
-    let (bell, alarm) = engine.bell();
-    bell.stop(alarm);
+    engine.bell().stop();
     engine.farewell()
 }
 

@@ -71,8 +71,7 @@ fn help<T: Sleep>(shared: &Shared<T>, pace: Pace) {
         }
         idle_looks += 1;
         if idle_looks >= LOOKS_BEFORE_PARKING {
-            let (bell, alarm) = engine.bell();
-            bell.park(alarm);
+            engine.bell().park();
             idle_looks = 0;
         }
         engine.exit();
@@ -85,9 +84,9 @@ fn look<T: Sleep>(engine: &mut Entered<'_, T>, progress: Progress, pace: Pace) -
     if has_traffic {
         // A caller that comes meanwhile takes over, since only its thread may run its operator.
         visit(engine, |it| it.has_waiters());
-        let (bell, alarm) = engine.bell();
+        let bell = engine.bell();
         if bell.helper() == Helper::Parked {
-            bell.ring(alarm, progress.period());
+            bell.ring(progress.period());
         }
     }
     if !engine.has_waiters() {
@@ -95,10 +94,9 @@ fn look<T: Sleep>(engine: &mut Entered<'_, T>, progress: Progress, pace: Pace) -
     }
     let is_unattended = engine.is_unattended();
     if is_unattended {
-        let (bell, alarm) = engine.bell();
-        bell.begin_driving(alarm);
+        engine.bell().begin_driving();
         drive(engine, Some(pace), None, |it| it.must_stop() || !it.is_unattended());
-        engine.bell().0.end_driving();
+        engine.bell().end_driving();
     }
     engine.transport().flush();
     has_traffic || is_unattended

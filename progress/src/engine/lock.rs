@@ -6,7 +6,7 @@ use std::cell::UnsafeCell;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::sync::{PoisonError, TryLockError};
+use std::sync::{Arc, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 use rondel_transport::process::{Origin, return_free_pages};
@@ -50,7 +50,8 @@ struct State<T: Sleep> {
     next_tick: Instant,
 }
 
-/// What the threads of a rank share.
+/// What the threads of a rank share. The mutex comes first, so that its address takes no work to find.
+#[repr(C)]
 pub struct Shared<T: Sleep> {
     /// It guards the state, which lies apart so that a forked child can read it (rule 7).
     mutex: Mutex<()>,
@@ -58,7 +59,7 @@ pub struct Shared<T: Sleep> {
     /// Threads that wait for the lock, which a driving thread otherwise keeps.
     contenders: AtomicUsize,
     sleeper_returned: Condvar,
-    alarm: Alarm,
+    alarm: Arc<Alarm>,
     helper_thread: std::sync::Mutex<Option<thread::JoinHandle<()>>>,
     origin: Origin,
     rank: usize,
@@ -71,11 +72,11 @@ impl<T: Sleep> std::panic::RefUnwindSafe for Shared<T> {}
 
 impl<T: Sleep> Shared<T> {
     pub fn new((transport, sleeper): (T, T::Sleeper), progress: Progress) -> io::Result<Self> {
-        let (alarm, rank) = (Alarm::new()?, transport.rank());
+        let (alarm, rank) = (Arc::new(Alarm::new()?), transport.rank());
         let state = State {
             pace: if transport.is_crowded() { Pace::CROWDED } else { Pace::OWN_CORE },
             endpoint: Endpoint::new(transport),
-            bell: Bell::new(progress, &alarm),
+            bell: Bell::new(progress, alarm.clone()),
             waiters: 0,
             sleeper: Some(sleeper),
             ended_before_sleep: 0,
@@ -107,7 +108,6 @@ impl<T: Sleep> Shared<T> {
         self.rank
     }
 
-    #[inline]
     pub fn progress(&self) -> Progress {
         self.progress
     }
@@ -170,10 +170,8 @@ impl<T: Sleep> Shared<T> {
     /// Takes the lock for a call in flight, so it must not panic (rule 5). An operator gets this far
     /// only on another engine than its own.
     pub fn reenter(&self) -> Entered<'_, T> {
-        Entered {
-            shared: self,
-            guard: Some(self.try_lock().unwrap_or_else(|| self.contend(false))),
-        }
+        let guard = self.try_lock().unwrap_or_else(|| self.contend(false));
+        Entered { shared: self, guard: Some(guard) }
     }
 }
 
@@ -222,8 +220,7 @@ impl<T: Sleep> Drop for Entered<'_, T> {
             self.relock();
         }
         // Those that sleep notice within a tick's time, and the helper tells the futures as it stops.
-        let (bell, alarm) = self.bell();
-        bell.stop(alarm);
+        self.bell().stop();
         drop(catching(|| self.halt()));
         // This thread may be about to free what another's sequel works on (rule 5).
         while self.calls_mut().has_sequels_out() {
@@ -234,7 +231,7 @@ impl<T: Sleep> Drop for Entered<'_, T> {
     }
 }
 
-impl<'a, T: Sleep> Entered<'a, T> {
+impl<T: Sleep> Entered<'_, T> {
     #[inline(always)]
     fn state(&self) -> &State<T> {
         // SAFETY: this holds the mutex.
@@ -248,9 +245,8 @@ impl<'a, T: Sleep> Entered<'a, T> {
     }
 
     #[inline(always)]
-    pub fn bell(&mut self) -> (&mut Bell, &'a Alarm) {
-        let alarm = &self.shared.alarm;
-        (&mut self.state_mut().bell, alarm)
+    pub fn bell(&mut self) -> &mut Bell {
+        &mut self.state_mut().bell
     }
 
     pub fn must_stop(&self) -> bool {
@@ -329,8 +325,7 @@ impl<'a, T: Sleep> Entered<'a, T> {
                 self.transport().flush();
                 self.interrupt_outdated_sleep();
                 if self.state().bell.helper() == Helper::Parked && self.is_unattended() {
-                    let (bell, alarm) = self.bell();
-                    bell.ring(alarm, SOON);
+                    self.bell().ring(SOON);
                 }
             }
             if !self.has_notices() {

@@ -9,6 +9,7 @@
 //! 6. A thread that leaves flushes the transport, unless the helper's next look is near. Each look does.
 //! 7. A forked child never takes the lock, and never drops the state.
 
+#[cfg_attr(loom, path = "../../tests/doubles/alarm.rs")]
 mod alarm;
 mod bell;
 mod closing;
@@ -78,8 +79,7 @@ fn note_start<T: Sleep>(engine: &mut Entered<'_, T>, description: &Description) 
     let is_large = description.input_bytes | description.output_bytes >= LARGE_START_BYTES;
     // Beside a network's own system calls, one more is little.
     if (is_large || engine.transport().has_network()) && engine.is_unattended() {
-        let (bell, alarm) = engine.bell();
-        bell.ring_hopefully(alarm);
+        engine.bell().ring_hopefully();
     }
 }
 
@@ -269,7 +269,7 @@ impl<T: Sleep> Engine<T> {
         let mut waker = Some(waker.clone());
         let has_ended = self.entered(|engine| {
             if !visit(engine, |it| it.has_ended(ticket))
-                && engine.bell().0.helper() != Helper::Driving
+                && engine.bell().helper() != Helper::Driving
                 && !cfg!(loom)
             {
                 let began = Instant::now();
@@ -280,8 +280,7 @@ impl<T: Sleep> Engine<T> {
             let has_ended = engine.has_ended(ticket);
             if let Some(waker) = waker.take_if(|_| !has_ended) {
                 engine.calls_mut().wake_at_end(ticket, waker);
-                let (bell, alarm) = engine.bell();
-                bell.ring(alarm, bell::PROMPTLY);
+                engine.bell().ring(bell::PROMPTLY);
             }
             has_ended
         });
@@ -300,21 +299,19 @@ impl<T: Sleep> Engine<T> {
 
     /// Lets a call run to its end with nobody to collect it. Its cargo is dropped then.
     pub fn detach(&self, ticket: Ticket) {
-        let _ = self.with(|endpoint| endpoint.calls_mut().detach(ticket));
+        let _ = self.with(|endpoint| endpoint.calls_mut().detach(ticket, |_| ()));
     }
 
     /// The same for a call that has no cargo, and gets `cargo` now.
     ///
     /// # Safety
-    /// The call was started here with none, and is uncollected.
+    /// The call was started here with none.
     pub unsafe fn detach_with<C: Send + 'static>(&self, ticket: Ticket, cargo: C) {
         // If the engine cannot be entered, the call may be using it yet.
         let cargo = ManuallyDrop::new(cargo);
-        let _ = self.with(|endpoint| {
-            // SAFETY: the caller's promise.
-            unsafe { endpoint.calls_mut().give_cargo(ticket, ManuallyDrop::into_inner(cargo)) };
-            endpoint.calls_mut().detach(ticket);
-        });
+        // SAFETY: the caller's promise, and it borrows nothing.
+        let load = |room: &mut Cargo| _ = unsafe { room.load(ManuallyDrop::into_inner(cargo)) };
+        let _ = self.with(|endpoint| endpoint.calls_mut().detach(ticket, load));
     }
 
     /// Finishes the pending calls, which peers may need, then leaves the job and stops the helper.

@@ -12,7 +12,7 @@ pub struct Disagreement {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum What {
+pub(crate) enum What {
     Calls(Subject, [Fingerprint; 2]),
     /// The bytes that the first has room for, and the more that the second sends.
     Room([usize; 2]),
@@ -20,12 +20,17 @@ enum What {
     Unexpected(u32),
     /// The same, after the call has succeeded, with the peer's call.
     Surplus(u32, Fingerprint),
+    /// The peer has ended a call in which this rank still has a message with it.
     Forsaken,
     Undescribed,
     Buffers(String),
 }
 
 impl Disagreement {
+    pub(crate) fn new(ranks: [usize; 2], what: What) -> Self {
+        Self { ranks, what }
+    }
+
     /// That of two ranks with these fingerprints for one message, if they cannot meet.
     #[cold]
     pub(crate) fn of_message(ranks: [usize; 2], prints: [Fingerprint; 2]) -> Option<Self> {
@@ -35,23 +40,6 @@ impl Disagreement {
     /// The same for fingerprints of any two messages of one call.
     pub(crate) fn of_call(ranks: [usize; 2], [ours, theirs]: [Fingerprint; 2]) -> Option<Self> {
         Self::of_message(ranks, ours.comparable_with(theirs))
-    }
-
-    pub(crate) fn of_room(ranks: [usize; 2], sizes: [usize; 2]) -> Self {
-        Self { ranks, what: What::Room(sizes) }
-    }
-
-    pub(crate) fn unexpected(ranks: [usize; 2], ordinal: u32) -> Self {
-        Self { ranks, what: What::Unexpected(ordinal) }
-    }
-
-    pub(crate) fn surplus(ranks: [usize; 2], ordinal: u32, theirs: Fingerprint) -> Self {
-        Self { ranks, what: What::Surplus(ordinal, theirs) }
-    }
-
-    /// The peer has ended a call in which this rank still has a message with it.
-    pub(crate) fn forsaken(ranks: [usize; 2]) -> Self {
-        Self { ranks, what: What::Forsaken }
     }
 
     /// The sender, which is the second rank, has described its value, and the receiver has not.
@@ -77,10 +65,8 @@ impl fmt::Display for Disagreement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [rank, peer] = self.ranks;
         let mut values = |name: &str, ours: &str, theirs: &str| {
-            write!(
-                f,
-                "ranks disagree on the {name}: rank {rank} has {ours}, but rank {peer} has {theirs}"
-            )
+            write!(f, "ranks disagree on the {name}: ")?;
+            write!(f, "rank {rank} has {ours}, but rank {peer} has {theirs}")
         };
         match &self.what {
             What::Calls(subject, prints) => {

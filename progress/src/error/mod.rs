@@ -11,6 +11,7 @@ use rondel_schedule::Collective;
 use crate::description::CallKind;
 use crate::device::DeviceError;
 pub use disagreement::Disagreement;
+pub(crate) use disagreement::What;
 pub use kind::ErrorKind;
 pub(crate) use stall::Awaited;
 pub use stall::Stall;

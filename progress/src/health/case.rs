@@ -43,13 +43,8 @@ pub enum Finding {
 
 impl Case {
     pub fn new(now: Instant) -> Self {
-        Self {
-            opened: now,
-            last_asking: None,
-            survey: None,
-            has_warned: false,
-            peers: BTreeMap::new(),
-        }
+        let (last_asking, survey, has_warned, peers) = Default::default();
+        Self { opened: now, last_asking, survey, has_warned, peers }
     }
 
     pub fn hear(&mut self, peer: usize, standing: Standing, last_calls: String) {

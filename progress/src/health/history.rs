@@ -24,11 +24,8 @@ pub struct Entry {
 pub fn kind_of(key: CallKey, print: Fingerprint, streams: &Streams) -> CallKind {
     let Some(member) = key.peer() else { return CallKind::Collective(print.collective()) };
     let peer = streams.find(key.stream).and_then(|it| it.group().rank_of(member));
-    CallKind::Pair(Pair {
-        peer: peer.unwrap_or(member),
-        tag: key.tag(),
-        is_sender: key.role() == Role::Send,
-    })
+    let (peer, is_sender) = (peer.unwrap_or(member), key.role() == Role::Send);
+    CallKind::Pair(Pair { peer, tag: key.tag(), is_sender })
 }
 
 pub struct History {
@@ -54,11 +51,8 @@ impl History {
     pub fn note_failure(&mut self, key: CallKey, serial: u64, cause: Cause) {
         self.causes.truncate(CAUSES_KEPT - 1);
         self.causes.push_front((key, cause));
-        if let Some(entry) =
-            self.entries.iter_mut().flatten().find(|it| it.ticket.serial() == serial)
-        {
-            entry.has_failed = true;
-        }
+        let entry = self.entries.iter_mut().flatten().find(|it| it.ticket.serial() == serial);
+        entry.into_iter().for_each(|it| it.has_failed = true);
     }
 
     /// Why the call has failed, if it is among the last that have.

@@ -7,7 +7,7 @@
 use rondel_transport::Transport;
 
 use super::history::{History, kind_of};
-use crate::error::{CallError, Cause, Disagreement, ErrorKind};
+use crate::error::{CallError, Cause, Disagreement, ErrorKind, What};
 use crate::fingerprint::Fingerprint;
 use crate::run::{CallKey, Calls, Failing, Frame, Role};
 
@@ -16,7 +16,6 @@ use crate::run::{CallKey, Calls, Failing, Frame, Role};
 pub struct Unheard(Vec<(u64, Box<CallError>)>);
 
 impl Unheard {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -84,7 +83,7 @@ pub fn judge_stale<T: Transport>(
     let ranks = [record.group().rank(), frame.header.source() as usize];
     let cause = frame.cause().unwrap_or_else(|| {
         let difference = entry.and_then(|it| Disagreement::of_call(ranks, [it.print, theirs]));
-        let surplus = || Disagreement::surplus(ranks, frame.header.ordinal(), theirs);
+        let surplus = || Disagreement::new(ranks, What::Surplus(frame.header.ordinal(), theirs));
         Cause::Disagreement(difference.unwrap_or_else(surplus))
     });
     if key.role() == Role::Collective {

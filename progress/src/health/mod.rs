@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use rondel_transport::Transport;
 
-use crate::error::{CallError, Cause, Disagreement, ErrorKind, Summary};
+use crate::error::{CallError, Cause, Disagreement, ErrorKind, Summary, What};
 use crate::fingerprint::Fingerprint;
 use crate::run::{CallKey, Calls, Event, Frame, Kind, Role, Run, Ticket};
 use history::History;
@@ -72,7 +72,6 @@ impl Health {
         self.watchdog.is_overdue(run)
     }
 
-    #[inline]
     pub fn has_unheard(&self) -> bool {
         !self.unheard.is_empty()
     }
@@ -162,21 +161,14 @@ impl Health {
             leftovers::hear_leaving(calls, &self.history, &mut self.parting, (peer, key, standing));
             standing = Standing::Finished;
         }
-        self.watchdog.hear(
-            key,
-            peer,
-            standing,
-            String::from_utf8_lossy(answer.control_bytes()).into_owned(),
-        );
+        self.watchdog.hear(answer, standing);
         // All frames of a peer that has ended the call came before its answer.
         if let Some(run) =
             calls.find(key).filter(|it| it.is_running() && standing == Standing::Finished)
             && let Some([_, rank]) = calls.needed_by(run, |it| it == peer)
         {
-            calls.fail(
-                run.ticket(),
-                Cause::Disagreement(Disagreement::forsaken([run.rank(), rank])),
-            );
+            let forsaken = Disagreement::new([run.rank(), rank], What::Forsaken);
+            calls.fail(run.ticket(), Cause::Disagreement(forsaken));
         }
     }
 

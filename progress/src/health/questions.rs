@@ -6,8 +6,8 @@ use super::history::History;
 use super::standing::Standing;
 use super::watchdog::Watchdog;
 use crate::error::{Cause, Disagreement};
-use crate::fingerprint::Fingerprint;
-use crate::run::{Calls, Frame, Header, Kind, Role};
+
+use crate::run::{Calls, Frame, Role};
 
 /// Gives a disagreement in place of an answer, if the question shows one in a call that has succeeded.
 pub fn answer<T: Transport>(
@@ -38,7 +38,8 @@ pub fn answer<T: Transport>(
             let rank = record.group().rank();
             // Its abort may be slower than this answer, which would then hide the cause.
             if let Some(cause) = history.cause_of(key) {
-                return abort(calls, question, rank, cause);
+                calls.links_mut().abort(question, rank, cause);
+                return None;
             }
             let entry = history.find(key).filter(|it| !it.has_failed);
             if let Some(cause) = entry.and_then(|it| differs(rank, it.print)) {
@@ -56,25 +57,14 @@ pub fn answer<T: Transport>(
                 if let Some(cause) =
                     dead.or_else(|| streams.loss_of(record.communicator()).cloned())
                 {
-                    return abort(calls, question, record.group().rank(), &cause);
+                    let rank = record.group().rank();
+                    calls.links_mut().abort(question, rank, &cause);
+                    return None;
                 }
             }
             (Standing::Absent, history.last_calls(key.stream, streams))
         }
     };
     standing.tell(calls.links_mut(), question.peer, key, &last_calls);
-    None
-}
-
-/// Fails the asker's call for a cause that `rank` has.
-fn abort<T: Transport>(
-    calls: &mut Calls<T>,
-    question: &Frame<'_>,
-    rank: usize,
-    cause: &Cause,
-) -> Option<Cause> {
-    let bare = Fingerprint::bare(question.header.fingerprint().collective());
-    let (abort, text) = Header::of_error(Kind::Abort, question.key(), bare, &cause.origin(rank));
-    calls.links_mut().tell(question.peer, abort, &text);
     None
 }

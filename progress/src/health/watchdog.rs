@@ -14,7 +14,7 @@ use super::case::{ANSWERING_TIME, Case, FIRST_ASKING, Finding};
 use super::history::History;
 use super::standing::{Standing, question_about};
 use crate::error::{CallError, Cause, Stall};
-use crate::run::{CallKey, Calls, Notice, Run, Ticket};
+use crate::run::{CallKey, Calls, Frame, Notice, Run, Ticket};
 
 /// The time that a call has to finish without a rank that has died, which may have done its part.
 const GRACE_AFTER_DEATH: Duration = Duration::from_millis(300);
@@ -56,9 +56,13 @@ impl Watchdog {
         &mut self.limits
     }
 
-    pub fn hear(&mut self, key: CallKey, peer: usize, standing: Standing, last_calls: String) {
-        if let Some(case) = self.cases.get_mut(&key) {
-            case.hear(peer, standing, last_calls);
+    pub fn hear(&mut self, answer: &Frame<'_>, standing: Standing) {
+        if let Some(case) = self.cases.get_mut(&answer.key()) {
+            case.hear(
+                answer.peer,
+                standing,
+                String::from_utf8_lossy(answer.control_bytes()).into(),
+            );
         }
     }
 
@@ -119,10 +123,8 @@ impl Watchdog {
         now: Instant,
     ) {
         let Some(run) = calls.get(queue[0].ticket) else { return };
-        let long_dead = self
-            .dead
-            .iter()
-            .filter(|it| it.1.is_some_and(|since| now - since >= GRACE_AFTER_DEATH));
+        let is_long_ago = |since| now - since >= GRACE_AFTER_DEATH;
+        let long_dead = self.dead.iter().filter(|it| it.1.is_some_and(is_long_ago));
         let dead = long_dead.map(|it| it.0).find(|&dead| run.others().any(|it| it == dead));
         if let Some(rank) = dead.and_then(|it| run.program().group().rank_of(it)) {
             let doomed = queue.iter().filter(|it| it.age >= GRACE_AFTER_DEATH);

@@ -4,11 +4,11 @@
 //! the same memory on both sides. Operands that are not like that already are unpacked into bounce
 //! buffers, whose gaps are initialised.
 
-use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ops::Range;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
+use bytemuck::allocation::try_zeroed_vec;
 use rondel_schedule::Datatype;
 
 use super::{pack, unpack};
@@ -21,7 +21,7 @@ const BATCH_BYTES: usize = 8 << 10;
 const KEPT_BYTES: usize = 64 << 20;
 
 thread_local! {
-    static KEPT: Cell<Option<Zeroed>> = const { Cell::new(None) };
+    static KEPT: Cell<Option<Vec<u8>>> = const { Cell::new(None) };
 }
 
 /// Sets `to` to `left ∘ right`, where all three are `bytes` packed bytes of `datatype`.
@@ -88,7 +88,7 @@ pub unsafe fn reduce_laid_out(
         }
     }
     if let Some(Bounce { memory, .. }) = bounce
-        && memory.layout.size() <= KEPT_BYTES
+        && memory.len() <= KEPT_BYTES
     {
         // A thread that is ending has nowhere to keep it, and frees it.
         _ = KEPT.try_with(|kept| kept.set(Some(memory)));
@@ -97,7 +97,8 @@ pub unsafe fn reduce_laid_out(
 
 /// Room for a batch of elements at each of two aligned origins.
 struct Bounce {
-    memory: Zeroed,
+    /// It began as zeros, and so is untouched until used.
+    memory: Vec<u8>,
     origins: [*mut u8; 2],
     elements: usize,
 }
@@ -115,19 +116,17 @@ impl Bounce {
         let align_down = |offset: i128| offset & -(alignment as i128);
         let low = align_down(one.start + last.min(0));
         let side = -align_down(low - one.end - last.max(0));
-        let layout = usize::try_from(2 * side.max(BATCH_BYTES as i128))
-            .ok()
-            .and_then(|size| Layout::from_size_align(size.checked_add(alignment)?, 1).ok());
+        let bytes = usize::try_from(2 * side.max(BATCH_BYTES as i128) + alignment as i128).ok();
 
         // Taken out, so that an operator that reduces in its turn gets other memory.
         let kept = KEPT.try_with(Cell::take).ok().flatten();
-        let memory = layout.and_then(|layout| {
-            kept.filter(|kept| kept.layout.size() >= layout.size()).or_else(|| Zeroed::new(layout))
+        let memory = bytes.and_then(|bytes| {
+            kept.filter(|kept| kept.len() >= bytes).or_else(|| try_zeroed_vec(bytes).ok())
         });
-        let Some(memory) = memory else {
+        let Some(mut memory) = memory else {
             panic!("no memory to lay out two elements of {side} bytes for an operator");
         };
-        let start = memory.start.as_ptr().map_addr(|address| address.next_multiple_of(alignment));
+        let start = memory.as_mut_ptr().map_addr(|address| address.next_multiple_of(alignment));
         let origins = [0, side].map(|at| start.wrapping_offset((at - low) as isize));
         Self { memory, origins, elements }
     }
@@ -142,26 +141,5 @@ fn footprint(datatype: &Datatype) -> Range<i128> {
         data.start.min(lower) as i128..data.end.max(upper) as i128
     } else {
         data.start as i128..data.end as i128
-    }
-}
-
-/// Memory that began as zeros. Unlike a `Vec`'s, it can be both fallible and untouched until used.
-struct Zeroed {
-    start: NonNull<u8>,
-    layout: Layout,
-}
-
-impl Zeroed {
-    fn new(layout: Layout) -> Option<Self> {
-        assert!(layout.size() > 0);
-        // SAFETY: the size is not zero.
-        Some(Self { start: NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, layout })
-    }
-}
-
-impl Drop for Zeroed {
-    fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
     }
 }

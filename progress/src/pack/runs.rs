@@ -20,7 +20,12 @@ pub(super) trait Direction {
     /// # Safety
     ///
     /// The module's contract.
-    unsafe fn copy(len: usize, laid: *mut u8, packed: *mut u8);
+    #[inline(always)]
+    unsafe fn copy(len: usize, laid: *mut u8, packed: *mut u8) {
+        let (to, from) = if Self::PACKS { (packed, laid) } else { (laid, packed) };
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy_nonoverlapping(from, to, len) }
+    }
 }
 
 pub(super) struct Pack;
@@ -28,22 +33,10 @@ pub(super) struct Unpack;
 
 impl Direction for Pack {
     const PACKS: bool = true;
-
-    #[inline(always)]
-    unsafe fn copy(len: usize, laid: *mut u8, packed: *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { ptr::copy_nonoverlapping(laid, packed, len) }
-    }
 }
 
 impl Direction for Unpack {
     const PACKS: bool = false;
-
-    #[inline(always)]
-    unsafe fn copy(len: usize, laid: *mut u8, packed: *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { ptr::copy_nonoverlapping(packed, laid, len) }
-    }
 }
 
 /// Bytes from one copy to the next, on each side.

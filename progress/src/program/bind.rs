@@ -13,6 +13,11 @@ use crate::kernels::{Kernel, kernel};
 /// Stands for "none" among the indices of ops.
 pub const NO_OP: u32 = u32::MAX;
 
+const COUNTERS_AT_ONCE: usize = 8;
+
+/// Counters come in groups, so that a start copies those of a short program with no loop.
+pub type Counters = [i32; COUNTERS_AT_ONCE];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Send,
@@ -82,11 +87,14 @@ impl Op {
 }
 
 /// The parts of a program that follow from its plan.
+#[derive(Debug)]
 pub struct Bound {
-    pub ops: Vec<Op>,
-    pub counters: Vec<i32>,
+    pub ops: Box<[Op]>,
+    /// Each chain's counter at the start.
+    pub counters: Box<[Counters]>,
     pub first_root: u32,
     pub first_recv: u32,
+    /// The recv for each source and ordinal.
     pub recvs: FxHashMap<(u32, u32), u32>,
     pub ports: Ports,
 }
@@ -169,6 +177,8 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
     roots.sort_by_key(|&op| ops[op as usize].action != Action::Send);
     roots.windows(2).for_each(|it| ops[it[0] as usize].next_root = it[1]);
     let first_root = roots.first().copied().unwrap_or(NO_OP);
+    counters.resize(counters.len().max(1).next_multiple_of(COUNTERS_AT_ONCE), 0);
+    let (ops, counters) = (ops.into(), counters.as_chunks().0.into());
     Ok(Bound { ops, counters, first_root, first_recv, recvs, ports: ports.finish() })
 }
 

@@ -13,21 +13,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rondel_schedule::Plan;
-use rustc_hash::FxHashMap;
 
 use crate::description::{CallKind, Description, Pair};
 use crate::error::Cause;
 use crate::fingerprint::Fingerprint;
 use crate::group::Group;
-pub use bind::{Action, NO_OP, Neighbor, Op};
-pub use ports::{Port, Ports, Reason};
+use bind::Bound;
+pub use bind::{Action, Counters, NO_OP, Neighbor, Op};
+pub use ports::{Port, Ports, Reason, out_of_bounds};
 
 static BOUND: AtomicUsize = AtomicUsize::new(0);
-
-const COUNTERS_AT_ONCE: usize = 8;
-
-/// Counters come in groups, so that a start copies those of a short program with no loop.
-pub type Counters = [i32; COUNTERS_AT_ONCE];
 
 /// An immutable recipe for this rank's part in a call. Counts and addresses are no part of it.
 #[derive(Debug)]
@@ -39,14 +34,7 @@ pub struct Program {
     print: Fingerprint,
     /// Whether the shared size is all that a call adds to that.
     is_print_plain: bool,
-    ops: Box<[Op]>,
-    /// Each chain's counter at the start.
-    counters: Box<[Counters]>,
-    first_root: u32,
-    first_recv: u32,
-    /// The recv for each source and ordinal.
-    recvs: FxHashMap<(u32, u32), u32>,
-    ports: Ports,
+    bound: Bound,
     kind: CallKind,
     group: Group,
 }
@@ -61,21 +49,13 @@ impl Program {
         description: &Description,
         sizes: RangeInclusive<usize>,
     ) -> Result<Self, Box<Cause>> {
-        let bind::Bound { ops, mut counters, first_root, first_recv, recvs, ports } =
-            bind::bind(plan, group, description)?;
-        counters.resize(counters.len().next_multiple_of(COUNTERS_AT_ONCE).max(COUNTERS_AT_ONCE), 0);
         Ok(Self {
+            bound: bind::bind(plan, group, description)?,
             number: BOUND.fetch_add(1, Relaxed),
             is_print_plain: Fingerprint::is_plain(description),
             signature: description.signature(),
             sizes: sizes.into_inner().into(),
             print: Fingerprint::of_signature(description, algorithm),
-            ops: ops.into(),
-            counters: counters.as_chunks().0.into(),
-            first_root,
-            first_recv,
-            recvs,
-            ports,
             kind: description.kind(),
             group: group.clone(),
         })
@@ -89,7 +69,6 @@ impl Program {
     }
 
     /// Counts the programs of the process.
-    #[inline]
     pub(crate) fn number(&self) -> usize {
         self.number
     }
@@ -111,33 +90,28 @@ impl Program {
         }
     }
 
-    #[inline]
     pub(crate) fn ops(&self) -> &[Op] {
-        &self.ops
+        &self.bound.ops
     }
 
-    #[inline]
     pub(crate) fn counters(&self) -> &[Counters] {
-        &self.counters
+        &self.bound.counters
     }
 
-    #[inline]
     pub(crate) fn first_root(&self) -> u32 {
-        self.first_root
+        self.bound.first_root
     }
 
-    #[inline]
     pub(crate) fn first_recv(&self) -> u32 {
-        self.first_recv
+        self.bound.first_recv
     }
 
     #[inline(never)]
     pub(crate) fn recv(&self, source: u32, ordinal: u32) -> Option<usize> {
-        self.recvs.get(&(source, ordinal)).map(|&op| op as usize)
+        self.bound.recvs.get(&(source, ordinal)).map(|&op| op as usize)
     }
 
-    #[inline]
     pub(crate) fn ports(&self) -> &Ports {
-        &self.ports
+        &self.bound.ports
     }
 }

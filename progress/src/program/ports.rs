@@ -82,7 +82,6 @@ pub struct Ports {
 }
 
 impl Ports {
-    #[inline]
     pub fn all(&self) -> &[Port] {
         &self.ports
     }
@@ -95,18 +94,15 @@ impl Ports {
         self.has_parts
     }
 
-    #[inline]
     pub fn checks(&self) -> &[SizeCheck] {
         &self.checks
     }
 
-    #[inline]
     pub fn blocks(&self, side: usize) -> usize {
         self.blocks[side]
     }
 
     /// Whether an op or a scratch buffer names all of the input (`side` 0) or the output (1).
-    #[inline]
     pub fn is_used_whole(&self, side: usize) -> bool {
         self.used_whole[side]
     }
@@ -129,7 +125,7 @@ pub struct PortsBuilder<'a> {
     checks: Vec<SizeCheck>,
 }
 
-fn out_of_bounds() -> Box<Cause> {
+pub fn out_of_bounds() -> Box<Cause> {
     Cause::misfit("a region leaves its buffer")
 }
 

@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use rondel_transport::Transport;
 
+use super::cargo::Cargo;
 use super::links::Links;
 use super::matcher::Matcher;
 use super::notice::{Event, Notice};
@@ -61,27 +62,22 @@ impl<T: Transport> Calls<T> {
         (&mut self.table, &mut self.matcher, &mut self.with)
     }
 
-    #[inline]
     pub fn resources(&self) -> &Resources<T> {
         &self.with
     }
 
-    #[inline]
     pub fn links(&self) -> &Links<T> {
         &self.with.links
     }
 
-    #[inline]
     pub fn links_mut(&mut self) -> &mut Links<T> {
         &mut self.with.links
     }
 
-    #[inline]
     pub fn matcher(&self) -> &Matcher {
         &self.matcher
     }
 
-    #[inline]
     pub fn streams_mut(&mut self) -> &mut Streams {
         self.matcher.streams_mut()
     }
@@ -105,12 +101,10 @@ impl<T: Transport> Calls<T> {
     }
 
     /// How many calls have ended.
-    #[inline]
     pub fn ended(&self) -> u64 {
         self.ended
     }
 
-    #[inline]
     pub fn refusal(&self) -> Option<&Cause> {
         self.refusal.as_deref()
     }
@@ -134,7 +128,7 @@ impl<T: Transport> Calls<T> {
     /// `locate` is called once the cargo has moved for the last time.
     ///
     /// # Safety
-    /// As for [`Cargo::load`](super::Cargo::load).
+    /// As for [`Cargo::load`].
     #[inline(always)]
     pub unsafe fn load<C: Send>(
         &mut self,
@@ -150,13 +144,6 @@ impl<T: Transport> Calls<T> {
         run.set_operands(operands);
         run.note_float_mode(description);
         ticket
-    }
-
-    /// # Safety
-    /// The call has no cargo, and is uncollected.
-    pub unsafe fn give_cargo<C: Send + 'static>(&mut self, ticket: Ticket, cargo: C) {
-        // SAFETY: it borrows nothing.
-        unsafe { self.table[ticket.slot()].cargo().load(cargo) };
     }
 
     /// The run with this key, unless it has ended.
@@ -199,7 +186,7 @@ impl<T: Transport> Calls<T> {
         let Some(result) = work(run, &mut self.with) else { return false };
         match result {
             Err(cause) => self.fail_slot(slot, cause),
-            Ok(()) if !run.are_ops_finished() => {}
+            Ok(()) if !run.cursors().are_finished() => {}
             Ok(()) if run.has_sequel() => self.hand_out_sequel(slot),
             Ok(()) => {
                 if Self::close(run, &mut self.matcher, &mut self.with, &mut self.ended) {
@@ -356,9 +343,10 @@ impl<T: Transport> Calls<T> {
         &self.table[ticket.slot()]
     }
 
-    /// Lets a call run to its end with nobody to collect it.
-    pub fn detach(&mut self, ticket: Ticket) {
+    /// Lets a call run to its end with nobody to collect it. `load` may give it cargo first.
+    pub fn detach(&mut self, ticket: Ticket, load: impl FnOnce(&mut Cargo)) {
         if let Some(run) = self.table.get_mut(ticket) {
+            load(run.cargo());
             run.swap_detached(true);
             if run.has_ended() {
                 self.give_notice(ticket.slot());

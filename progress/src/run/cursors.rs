@@ -84,7 +84,6 @@ impl Cursors {
         self.cursors.iter_mut().map(|it| std::mem::take(it).unexpected)
     }
 
-    #[inline]
     pub fn are_finished(&self) -> bool {
         self.unfinished == 0
     }
@@ -111,6 +110,12 @@ impl Cursors {
     #[inline(always)]
     pub fn lead(&self, op: u32, chain: u32) -> i32 {
         self.counters[chain as usize] - op as i32
+    }
+
+    /// Whether `op`, of `size` bytes, may work up to the byte `end` once its predecessor `ignored` has.
+    pub fn may_reach(&self, op: &Op, [end, size]: [usize; 2], ignored: Option<&Op>) -> bool {
+        let reach = self.reach(op, size, ignored);
+        reach == UNBOUNDED || (end <= reach && end < size)
     }
 
     /// The byte up to which `op`, of `size` bytes, may work, leaving aside its unfinished predecessor

@@ -28,18 +28,12 @@ impl<'a> Cut<'a> {
             }
             return Ok(Self::Given(layout.blocks(), bytes));
         }
-        let is_laid_out = layout.is_some();
-        if blocks <= 1 {
-            return Ok(Self::Even {
-                block_bytes: bytes,
-                longer_blocks: 0,
-                element_bytes: 0,
-                is_laid_out,
-            });
+        let (is_laid_out, element_bytes) = (layout.is_some(), description.element_bytes);
+        let (mut block_bytes, mut longer_blocks) = (bytes, 0);
+        if blocks > 1 {
+            let elements = if element_bytes == 1 { bytes } else { bytes / element_bytes };
+            (block_bytes, longer_blocks) = (elements / blocks * element_bytes, elements % blocks);
         }
-        let element_bytes = description.element_bytes;
-        let elements = if element_bytes == 1 { bytes } else { bytes / element_bytes };
-        let (block_bytes, longer_blocks) = (elements / blocks * element_bytes, elements % blocks);
         Ok(Self::Even { block_bytes, longer_blocks, element_bytes, is_laid_out })
     }
 

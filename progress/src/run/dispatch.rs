@@ -9,8 +9,8 @@ use super::resources::Resources;
 use super::state::Run;
 use super::unexpected::{Kept, Queue};
 use crate::error::{Cause, Fallible};
-use crate::fingerprint::Fingerprint;
-use crate::header::{CallKey, Frame, Header, Kind, Role};
+
+use crate::header::{CallKey, Frame, Kind, Role};
 
 /// Takes `frame` if it is all of the message that the newest call expects next, and says whether it was.
 #[inline(always)]
@@ -72,9 +72,7 @@ fn meet<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) {
         }
         Some(Meeting::Failed(cause)) => {
             let rank = matcher.streams().find(key.stream).map_or(0, |it| it.group().rank());
-            let bare = Fingerprint::bare(frame.header.fingerprint().collective());
-            let (abort, text) = Header::of_error(Kind::Abort, key, bare, &cause.origin(rank));
-            with.links.tell(frame.peer, abort, &text);
+            with.links.abort(frame, rank, &cause);
         }
     }
 }

@@ -28,12 +28,8 @@ unsafe impl Send for Flight {}
 impl Flight {
     /// One for `bytes` of an op, if `staging` has a piece to spare.
     pub fn new(of: OpRef, bytes: Range<usize>, staging: &Arc<Staging>) -> Option<Self> {
-        Some(Self {
-            of,
-            bytes,
-            piece: staging.take()?,
-            staging: ManuallyDrop::new(staging.clone()),
-        })
+        let piece = staging.take()?;
+        Some(Self { of, bytes, piece, staging: ManuallyDrop::new(staging.clone()) })
     }
 
     pub fn bytes(&self) -> Range<usize> {
@@ -69,7 +65,6 @@ pub struct Flights {
 
 impl Flights {
     /// Whether something moves on only if it is polled.
-    #[inline]
     pub fn is_active(&self) -> bool {
         self.is_active
     }

@@ -71,7 +71,7 @@ pub fn launch<T: Transport>(
     let is_alone =
         !matcher.has_any_early() && !with.links.is_any_gone() && with.ready.len() == others;
     match result {
-        Ok(()) if is_usual && is_alone && !run.has_sequel() => match run.are_ops_finished() {
+        Ok(()) if is_usual && is_alone && !run.has_sequel() => match run.cursors().are_finished() {
             true => _ = with.end(run),
             false => matcher.insert(run),
         },
@@ -108,11 +108,8 @@ fn next_key(matcher: &mut Matcher, stream: Stream, kind: CallKind, ticket: Ticke
     let CallKind::Pair(pair) = kind else { return record.next_call() };
     let lane =
         (record.id(), record.group().member(pair.peer).expect("it is in the group"), pair.tag);
-    if pair.is_sender {
-        matcher.pairs().send(lane)
-    } else {
-        matcher.pairs().recv(lane, ticket.serial())
-    }
+    let pairs = matcher.pairs();
+    if pair.is_sender { pairs.send(lane) } else { pairs.recv(lane, ticket.serial()) }
 }
 
 /// Does the first piece of each op that waits for nothing.
@@ -159,7 +156,7 @@ fn go_on<T: Transport>(
     if is_new {
         matcher.insert(&table[slot]);
     }
-    if is_new && key.role() == Role::Send && !table[slot].are_ops_finished() {
+    if is_new && key.role() == Role::Send && !table[slot].cursors().are_finished() {
         let peer = key.peer().expect("a send has one");
         with.links.tell(peer, Header::control(Kind::Announcement, key, 0), &[]);
     }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::cursors::OpRef;
 use crate::error::Cause;
+use crate::fingerprint::Fingerprint;
 use crate::header::{CallKey, Frame, Header, Kind};
 
 /// More than a full ring and the credit not yet returned, so that a receiver that keeps up never
@@ -69,23 +70,19 @@ impl<T: Transport> Links<T> {
         Self { peers: peers.collect(), transport, congested, is_any_gone: false }
     }
 
-    #[inline]
     pub fn transport(&self) -> &T {
         &self.transport
     }
 
-    #[inline]
     pub fn transport_mut(&mut self) -> &mut T {
         &mut self.transport
     }
 
-    #[inline]
     pub fn is_congested(&self, peer: usize) -> bool {
         self.peers[peer].is_congested
     }
 
     /// For how many peers frames wait.
-    #[inline]
     pub fn congested(&self) -> usize {
         self.congested.len()
     }
@@ -94,7 +91,6 @@ impl<T: Transport> Links<T> {
         self.peers[peer].is_gone
     }
 
-    #[inline]
     pub fn is_any_gone(&self) -> bool {
         self.is_any_gone
     }
@@ -250,6 +246,13 @@ impl<T: Transport> Links<T> {
         let [op] = frame.words();
         let header = Header::new(kind, frame.key(), frame.header.fingerprint(), 0, op as u32);
         self.tell(frame.peer, header, &taken.to_ne_bytes());
+    }
+
+    /// Fails the call of the sender of `frame`, for a cause that `rank` has.
+    pub fn abort(&mut self, frame: &Frame<'_>, rank: usize, cause: &Cause) {
+        let bare = Fingerprint::bare(frame.header.fingerprint().collective());
+        let (abort, text) = Header::of_error(Kind::Abort, frame.key(), bare, &cause.origin(rank));
+        self.tell(frame.peer, abort, &text);
     }
 
     /// Whether a reply to `peer` would go without waiting.

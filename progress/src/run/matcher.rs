@@ -37,7 +37,6 @@ impl Matcher {
         &self.streams
     }
 
-    #[inline]
     pub(super) fn streams_mut(&mut self) -> &mut Streams {
         &mut self.streams
     }

@@ -14,9 +14,9 @@ use super::operands::Memory;
 use super::pool::{Chunk, Pool};
 use crate::description::Description;
 use crate::device::{Rows, Site, rows_of};
-use crate::error::{Cause, Fallible};
+use crate::error::Fallible;
 use crate::pack::{pack, unpack};
-use crate::program::{Port, Ports};
+use crate::program::{Port, Ports, out_of_bounds};
 
 #[derive(Clone, Copy)]
 enum Base {
@@ -64,10 +64,6 @@ enum Span<'a> {
     Typed(&'a Datatype, *mut u8, Range<usize>),
 }
 
-fn too_long() -> Box<Cause> {
-    Cause::misfit("a region leaves its buffer")
-}
-
 #[derive(Default)]
 pub struct Places {
     memory: [Memory; 2],
@@ -82,7 +78,6 @@ pub struct Places {
 }
 
 impl Places {
-    #[inline]
     pub fn set_memory(&mut self, memory: [Memory; 2]) {
         self.memory = memory;
     }
@@ -94,12 +89,8 @@ impl Places {
         self.lies.clear();
         self.lies.extend((0..ports.all().len() as u32).map(|port| Lies::InScratch(port, 0)));
         self.likes.clear();
-        self.likes.extend(
-            ports
-                .all()
-                .iter()
-                .map(|it| if let Port::Scratch { like, .. } = it { *like } else { 0 }),
-        );
+        let like_of = |port: &Port| if let Port::Scratch { like, .. } = *port { like } else { 0 };
+        self.likes.extend(ports.all().iter().map(like_of));
     }
 
     /// Finds the places of `ports`, which it has adopted, in a call with these sizes and layouts.
@@ -174,7 +165,7 @@ impl Places {
             }
             _ => run.into_iter().try_for_each(add).map(|()| base),
         };
-        let (base, first, bytes) = (base.ok_or_else(too_long)?, list.first, list.bytes());
+        let (base, first, bytes) = (base.ok_or_else(out_of_bounds)?, list.first, list.bytes());
         let offset = match &self.stretches[first..] {
             [] => Some(0),
             [Stretch { offset, datatype: None, .. }] => Some(*offset),
@@ -197,7 +188,6 @@ impl Places {
     }
 
     /// The size of any port but a whole scratch buffer.
-    #[inline]
     pub fn bytes(&self, port: u32) -> usize {
         self.places[port as usize].bytes
     }
@@ -317,11 +307,8 @@ impl Places {
             let Some(start) = self.start(port) else {
                 return self.unpack(port, bytes, from, pool);
             };
-            copy_unless_there(
-                start.as_ptr().wrapping_add(bytes.start),
-                from,
-                bytes.end - bytes.start,
-            );
+            let to = start.as_ptr().wrapping_add(bytes.start);
+            copy_unless_there(to, from, bytes.end - bytes.start);
         }
         Ok(())
     }

@@ -87,7 +87,6 @@ impl Notices {
         self.is_any_due = true;
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         !self.is_any_due
     }

@@ -3,7 +3,7 @@
 use super::resources::Notices;
 use super::state::Run;
 use crate::description::Description;
-use crate::error::{Cause, Disagreement, Fallible};
+use crate::error::{Cause, Disagreement, Fallible, What};
 use crate::mistake::{Difference, Mistake};
 use crate::program::Reason;
 
@@ -24,7 +24,9 @@ pub fn measure(run: &mut Run, description: &Description, notices: &mut Notices) 
 fn judge(run: &Run, reason: Reason, sizes: [usize; 2], notices: &mut Notices) -> Fallible {
     let (collective, ranks) = (run.fingerprint().collective(), [run.rank(); 2]);
     match reason {
-        Reason::Room if sizes[0] < sizes[1] => Err(Disagreement::of_room(ranks, sizes).into()),
+        Reason::Room if sizes[0] < sizes[1] => {
+            Err(Disagreement::new(ranks, What::Room(sizes)).into())
+        }
         Reason::Room if notices.are_mistakes_tolerated() => {
             notices.report(Mistake { collective, ranks, difference: Difference::Sizes(sizes) });
             Ok(())

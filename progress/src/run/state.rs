@@ -9,7 +9,7 @@ use rondel_schedule::{Collective, Wait};
 use rondel_transport::Reference;
 
 use super::cargo::Cargo;
-use super::cursors::{Cursor, Cursors, Flow, OpRef, UNBOUNDED};
+use super::cursors::{Cursor, Cursors, Flow, OpRef};
 use super::operands::{Operands, Operator, Sequel};
 use super::places::Places;
 use super::unexpected::Queue;
@@ -43,13 +43,11 @@ impl Ticket {
         Self { slot: op.slot, serial: op.serial }
     }
 
-    #[inline]
     pub(crate) fn slot(self) -> u32 {
         self.slot
     }
 
     /// Counts the rank's calls.
-    #[inline]
     pub(crate) fn serial(self) -> u64 {
         self.serial
     }
@@ -77,6 +75,12 @@ pub struct Run {
     program: Arc<Program>,
     ticket: Ticket,
     phase: Phase,
+    call: Call,
+}
+
+/// The part of a run that starts out blank.
+#[derive(Default)]
+struct Call {
     key: CallKey,
     communicator: u64,
     print: Fingerprint,
@@ -110,29 +114,24 @@ unsafe impl Send for Run {}
 
 /// What anything may ask of a run.
 impl Run {
-    #[inline]
     pub fn program(&self) -> &Arc<Program> {
         &self.program
     }
 
-    #[inline]
     pub fn ticket(&self) -> Ticket {
         self.ticket
     }
 
-    #[inline]
     pub fn key(&self) -> CallKey {
-        self.key
+        self.call.key
     }
 
-    #[inline]
     pub fn communicator(&self) -> u64 {
-        self.communicator
+        self.call.communicator
     }
 
-    #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
-        self.print
+        self.call.print
     }
 
     /// This rank's number in the call's group.
@@ -141,32 +140,29 @@ impl Run {
     }
 
     pub fn kind(&self) -> CallKind {
-        self.program.kind(self.key.tag())
+        self.program.kind(self.call.key.tag())
     }
 
     /// The job ranks that make the call with this one.
     pub fn others(&self) -> impl Iterator<Item = usize> {
-        let all = self.key.peer().is_none().then(|| self.program.group().others());
-        all.into_iter().flatten().chain(self.key.peer())
+        let all = self.call.key.peer().is_none().then(|| self.program.group().others());
+        all.into_iter().flatten().chain(self.call.key.peer())
     }
 
     pub fn timeout_ms(&self) -> u32 {
-        self.timeout_ms
+        self.call.timeout_ms
     }
 
-    #[inline]
     pub fn is_running(&self) -> bool {
         self.phase == Phase::Running
     }
 
-    #[inline]
     pub fn has_ended(&self) -> bool {
         self.phase == Phase::Ended
     }
 
-    #[inline]
     pub fn error(&self) -> Option<&CallError> {
-        self.error.as_deref()
+        self.call.error.as_deref()
     }
 
     /// The sends and recvs that have not finished.
@@ -188,52 +184,22 @@ impl Run {
 
     /// When the watchdog first saw this call, if it has.
     pub fn first_seen(&self) -> Option<Instant> {
-        self.first_seen.filter(|it| it.0 == self.ticket.serial).map(|it| it.1)
+        self.call.first_seen.filter(|it| it.0 == self.ticket.serial).map(|it| it.1)
     }
 }
 
 /// Its life, from one call to the next.
 impl Run {
     pub(super) fn new(slot: u32, program: Arc<Program>) -> Self {
-        let (key, communicator, print, element_bytes, timeout_ms, expected) = Default::default();
-        let (cursors, places, loans, operator, sequel, is_in_sequel) = Default::default();
-        let (float_mode, cargo, waker, is_detached, error, first_seen) = Default::default();
-        let mut run = Self {
-            program: program.clone(),
-            ticket: Ticket { slot, serial: 0 },
-            phase: Phase::Free,
-            key,
-            communicator,
-            print,
-            element_bytes,
-            timeout_ms,
-            expected,
-            cursors,
-            places,
-            loans,
-            operator,
-            sequel,
-            is_in_sequel,
-            float_mode,
-            cargo,
-            waker,
-            is_introduced: false,
-            is_detached,
-            error,
-            first_seen,
-        };
+        let ticket = Ticket { slot, serial: 0 };
+        let mut run =
+            Self { program: program.clone(), ticket, phase: Phase::Free, call: Call::default() };
         run.adopt(&program);
         run
     }
 
-    #[inline]
     pub(super) fn claim(&mut self, serial: u64) {
         (self.ticket.serial, self.phase) = (serial, Phase::Running);
-    }
-
-    #[inline]
-    pub(super) fn is(&self, ticket: Ticket) -> bool {
-        self.ticket.serial == ticket.serial
     }
 
     /// That of its last call, if it is free.
@@ -243,84 +209,89 @@ impl Run {
 
     #[inline(never)]
     pub(super) fn adopt(&mut self, program: &Arc<Program>) {
-        self.cursors.adopt(program);
-        self.places.adopt(program.ports());
-        (self.program, self.is_introduced) = (program.clone(), false);
+        self.call.cursors.adopt(program);
+        self.call.places.adopt(program.ports());
+        (self.program, self.call.is_introduced) = (program.clone(), false);
     }
 
     /// Says whether the transport has yet to be told of its peers, as it is about to be.
     pub(super) fn introduce(&mut self) -> bool {
-        !std::mem::replace(&mut self.is_introduced, true)
+        !std::mem::replace(&mut self.call.is_introduced, true)
     }
 
     /// Leaves a call that is refused with the fingerprint of any call of `collective`.
     pub(super) fn forget_sizes(&mut self, collective: Collective) {
-        (self.print, self.expected) = (Fingerprint::bare(collective), NO_OP);
+        (self.call.print, self.call.expected) = (Fingerprint::bare(collective), NO_OP);
     }
 
     #[inline]
     pub fn cargo(&mut self) -> &mut Cargo {
-        &mut self.cargo
+        &mut self.call.cargo
     }
 
     pub fn loaded_cargo(&self) -> &Cargo {
-        &self.cargo
+        &self.call.cargo
+    }
+
+    #[inline]
+    pub(super) fn is(&self, ticket: Ticket) -> bool {
+        self.ticket.serial == ticket.serial
     }
 
     #[inline(always)]
     pub(super) fn set_operands(&mut self, Operands { input, output, operator, sequel }: Operands) {
-        self.places.set_memory([input, output]);
-        (self.operator, self.sequel) = (operator, sequel);
+        self.call.places.set_memory([input, output]);
+        (self.call.operator, self.call.sequel) = (operator, sequel);
     }
 
     /// Notes this thread's floating-point mode, if the call runs a user's code.
     #[inline(always)]
     pub(super) fn note_float_mode(&mut self, description: &Description) {
-        if matches!(self.operator, Operator::Closure(..)) || self.sequel.is_some() {
+        if matches!(self.call.operator, Operator::Closure(..)) || self.call.sequel.is_some() {
             // An MPI may run a built-in operator for the preloaded library.
             let is_builtin = description.operator.builtin().is_some();
-            self.float_mode = if is_builtin { FloatMode::default() } else { FloatMode::current() };
+            self.call.float_mode =
+                if is_builtin { FloatMode::default() } else { FloatMode::current() };
         }
     }
 
-    #[inline]
     pub(super) fn name(&mut self, key: CallKey, communicator: u64, timeout_ms: u32) {
-        (self.key, self.communicator, self.timeout_ms) = (key, communicator, timeout_ms);
+        (self.call.key, self.call.communicator, self.call.timeout_ms) =
+            (key, communicator, timeout_ms);
     }
 
     /// Puts every op at its start, in a call with these sizes and layouts.
     #[inline(always)]
     pub(super) fn begin(&mut self, description: &Description) -> Fallible {
-        self.print = self.program.fingerprint(description);
-        self.element_bytes = description.element_bytes;
-        self.cursors.reset(&self.program);
-        self.expected = self.program.first_recv();
-        self.places.resolve(self.program.ports(), description)
+        self.call.print = self.program.fingerprint(description);
+        self.call.element_bytes = description.element_bytes;
+        self.call.cursors.reset(&self.program);
+        self.call.expected = self.program.first_recv();
+        self.call.places.resolve(self.program.ports(), description)
     }
 
-    #[inline]
     pub(super) fn has_sequel(&self) -> bool {
-        self.sequel.is_some()
+        self.call.sequel.is_some()
     }
 
     /// Hands out the sequel, unless it is out already.
     pub(super) fn enter_sequel(&mut self) -> Option<(Sequel, FloatMode)> {
-        let was_out = std::mem::replace(&mut self.is_in_sequel, true);
-        self.sequel.filter(|_| !was_out).map(|it| (it, self.float_mode))
+        let was_out = std::mem::replace(&mut self.call.is_in_sequel, true);
+        self.call.sequel.filter(|_| !was_out).map(|it| (it, self.call.float_mode))
     }
 
     pub(super) fn leave_sequel(&mut self) {
-        (self.is_in_sequel, self.sequel) = (false, None);
+        (self.call.is_in_sequel, self.call.sequel) = (false, None);
     }
 
     pub(super) fn is_in_sequel(&self) -> bool {
-        self.is_in_sequel
+        self.call.is_in_sequel
     }
 
     /// Stops all ops, and gives the queues of frames that they had.
     pub(super) fn stop(&mut self) -> impl Iterator<Item = Queue> {
-        (self.phase, self.expected) = (Phase::Draining, NO_OP);
-        self.cursors.abandon()
+        (self.phase, self.call.expected) = (Phase::Draining, NO_OP);
+        self.call.cursors.abandon()
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -328,27 +299,27 @@ impl Run {
     }
 
     pub(super) fn set_error(&mut self, error: Box<CallError>) {
-        self.error = Some(error);
+        self.call.error = Some(error);
     }
 
     /// Says whether anybody has to be told.
     #[inline]
     pub(super) fn end(&mut self) -> bool {
         self.phase = Phase::Ended;
-        self.waker.is_some() || self.is_detached
+        self.call.waker.is_some() || self.call.is_detached
     }
 
     pub(super) fn swap_waker(&mut self, waker: Option<Waker>) -> Option<Waker> {
-        std::mem::replace(&mut self.waker, waker)
+        std::mem::replace(&mut self.call.waker, waker)
     }
 
     pub(super) fn swap_detached(&mut self, is_detached: bool) -> bool {
-        std::mem::replace(&mut self.is_detached, is_detached)
+        std::mem::replace(&mut self.call.is_detached, is_detached)
     }
 
     #[inline]
     pub fn take_outcome(&mut self) -> Outcome {
-        self.error.take().map_or(Ok(()), Err)
+        self.call.error.take().map_or(Ok(()), Err)
     }
 
     #[inline]
@@ -358,11 +329,7 @@ impl Run {
     }
 
     pub fn see(&mut self, now: Instant) {
-        self.first_seen = Some((self.ticket.serial, self.first_seen().unwrap_or(now)));
-    }
-
-    pub fn headway(&self) -> (usize, usize) {
-        self.cursors.headway()
+        self.call.first_seen = Some((self.ticket.serial, self.first_seen().unwrap_or(now)));
     }
 }
 
@@ -378,76 +345,71 @@ impl Run {
         unsafe { &*std::ptr::from_ref(self.program.ops()) }
     }
 
-    #[inline]
     pub(super) fn refer_to(&self, op: &Op) -> OpRef {
         OpRef { slot: self.ticket.slot, op: op.index, serial: self.ticket.serial }
     }
 
     #[inline(always)]
     pub(super) fn size(&self, op: &Op) -> usize {
-        self.places.bytes(op.size_port)
+        self.call.places.bytes(op.size_port)
     }
 
-    #[inline]
     pub(super) fn element_bytes(&self) -> usize {
-        self.element_bytes
+        self.call.element_bytes
     }
 
-    #[inline]
     pub(super) fn operator(&self) -> (Operator, &FloatMode) {
-        (self.operator, &self.float_mode)
+        (self.call.operator, &self.call.float_mode)
     }
 
-    #[inline]
     pub(super) fn places(&self) -> &Places {
-        &self.places
+        &self.call.places
     }
 
-    #[inline]
     pub(super) fn places_mut(&mut self) -> &mut Places {
-        &mut self.places
+        &mut self.call.places
     }
 
     pub(super) fn loans(&mut self) -> &mut Vec<Loan> {
-        &mut self.loans
+        &mut self.call.loans
+    }
+
+    pub fn cursors(&self) -> &Cursors {
+        &self.call.cursors
     }
 
     #[inline(always)]
     pub(super) fn cursor(&self, op: &Op) -> &Cursor {
-        self.cursors.get(op.index)
+        self.call.cursors.get(op.index)
     }
 
     #[inline(always)]
-    pub(super) fn cursor_mut(&mut self, op: &Op) -> &mut Cursor {
-        self.cursors.get_mut(op.index)
-    }
-
-    /// Notes that `op` has been taken off the ready ops, or those that wait for room.
-    pub(super) fn unqueue(&mut self, op: u32) {
-        self.cursors.get_mut(op).is_queued = false;
-    }
-
-    /// Notes that `op` has been taken off those that wait for a device.
-    pub(super) fn note_polled(&mut self, op: u32) {
-        self.cursors.get_mut(op).awaits_device = false;
+    pub(super) fn cursor_mut(&mut self, op: u32) -> &mut Cursor {
+        self.call.cursors.get_mut(op)
     }
 
     /// That of the message of `op`, if it has `size` bytes.
     #[inline(always)]
     pub(super) fn fingerprint_for(&self, op: &Op, size: usize) -> Fingerprint {
-        if op.sizes_itself { self.print.with_size(size) } else { self.print }
+        if op.sizes_itself { self.call.print.with_size(size) } else { self.call.print }
     }
 
     /// That of a frame of the send `op` other than a piece.
     pub(super) fn header(&self, kind: Kind, op: &Op) -> Header {
-        Header::new(kind, self.key, self.fingerprint_for(op, self.size(op)), op.source, op.ordinal)
+        Header::new(
+            kind,
+            self.call.key,
+            self.fingerprint_for(op, self.size(op)),
+            op.source,
+            op.ordinal,
+        )
     }
 
     /// The recv whose message is likely to come next, unless the run has stopped. Messages tend to come
     /// in the order in which their recvs are written.
     #[inline(always)]
     pub(super) fn expected<'a>(&self, ops: &'a [Op]) -> Option<&'a Op> {
-        ops.get(self.expected as usize)
+        ops.get(self.call.expected as usize)
     }
 
     /// The recv that a frame from `peer` is for.
@@ -461,31 +423,10 @@ impl Run {
         (op.peer as usize == peer).then_some(op)
     }
 
-    #[inline]
-    pub(super) fn are_ops_finished(&self) -> bool {
-        self.cursors.are_finished()
-    }
-
     /// See [`Cursors::lead`].
     #[inline(always)]
     pub(super) fn lead(&self, op: &Op) -> i32 {
-        self.cursors.lead(op.index, op.chain)
-    }
-
-    #[inline(always)]
-    pub(super) fn may_begin(&self, op: &Op) -> bool {
-        self.cursors.may_begin(op)
-    }
-
-    /// See [`Cursors::reach`].
-    pub(super) fn reach(&self, op: &Op, size: usize) -> usize {
-        self.cursors.reach(op, size, None)
-    }
-
-    /// Whether `op`, of `size` bytes, may work up to the byte `end` once its predecessor `ignored` has.
-    pub(super) fn may_reach(&self, op: &Op, [end, size]: [usize; 2], ignored: Option<&Op>) -> bool {
-        let reach = self.cursors.reach(op, size, ignored);
-        reach == UNBOUNDED || (end <= reach && end < size)
+        self.call.cursors.lead(op.index, op.chain)
     }
 
     /// Records that `op` has come to the byte `end` of `size`, and queues the ops that this lets on.
@@ -500,9 +441,9 @@ impl Run {
         if end < size {
             return self.stream_on(op, end, ready);
         }
-        self.cursors.finish(op);
+        self.call.cursors.finish(op);
         for join in &op.joins {
-            if self.cursors.count(join) || size > PIECE_BYTES {
+            if self.call.cursors.count(join) || size > PIECE_BYTES {
                 self.let_on(join.op, ready);
             }
         }
@@ -517,19 +458,19 @@ impl Run {
         bytes @ [end, size]: [usize; 2],
         ready: &mut VecDeque<OpRef>,
     ) {
-        self.expected = op.next_recv;
+        self.call.expected = op.next_recv;
         // The reduce is the recv's only successor, and needs no queueing.
         match reduce {
             None => return self.advance(op, bytes, ready),
-            Some(_) if end < size => self.cursor_mut(op).done = end,
-            Some(_) => self.cursors.finish(op),
+            Some(_) if end < size => self.cursor_mut(op.index).done = end,
+            Some(_) => self.call.cursors.finish(op),
         }
         self.advance(reduce.unwrap_or(op), bytes, ready);
     }
 
     #[inline(never)]
     fn stream_on(&mut self, op: &Op, done: usize, ready: &mut VecDeque<OpRef>) {
-        self.cursor_mut(op).done = done;
+        self.cursor_mut(op.index).done = done;
         let joins = op.joins.iter().filter(|it| it.wait == Wait::Stream).map(|it| it.op);
         let next = (op.next == Some(Wait::Stream)).then_some(op.index + 1);
         next.into_iter().chain(joins).for_each(|it| self.let_on(it, ready));
@@ -538,24 +479,25 @@ impl Run {
     /// Queues `op` if it is free, or long enough to be worth starting early.
     #[inline(never)]
     fn let_on(&mut self, op: u32, ready: &mut VecDeque<OpRef>) {
-        let (op, cursor) = (&self.program.ops()[op as usize], self.cursors.get(op));
+        let (op, cursor) = (&self.program.ops()[op as usize], self.call.cursors.get(op));
         let has_work = op.action != Action::Recv || !cursor.unexpected.is_empty();
         if has_work && !cursor.is_queued && (self.lead(op) == 0 || self.size(op) > PIECE_BYTES) {
             ready.push_back(self.refer_to(op));
-            self.cursors.get_mut(op.index).is_queued = true;
+            self.cursor_mut(op.index).is_queued = true;
         }
     }
 
     /// The longest pieces in which `size` bytes still pipeline through all ranks, in whole pages.
     pub(super) fn affordable_piece(&self, size: usize) -> usize {
-        let ranks = if self.key.peer().is_some() { 2 } else { self.program.group().ranks().max(2) };
+        let ranks =
+            if self.call.key.peer().is_some() { 2 } else { self.program.group().ranks().max(2) };
         (size / (2 * (ranks - 1))).next_multiple_of(4096)
     }
 
     /// At most `most` bytes from `done` on, ending with an element if any ends among them, since only
     /// such a piece can be reduced as it arrives.
     pub(super) fn whole_elements(&self, done: usize, most: usize) -> usize {
-        let excess = (done + most) % self.element_bytes;
+        let excess = (done + most) % self.call.element_bytes;
         if excess < most { most - excess } else { most }
     }
 }
@@ -564,7 +506,7 @@ impl Drop for Run {
     fn drop(&mut self) {
         if self.phase == Phase::Draining {
             // A device may be using it yet.
-            std::mem::forget(std::mem::take(&mut self.cargo));
+            std::mem::forget(std::mem::take(&mut self.call.cargo));
         }
     }
 }

@@ -34,13 +34,11 @@ pub struct Record {
 }
 
 impl Record {
-    #[inline]
     pub fn id(&self) -> u64 {
         self.id
     }
 
     /// The identity of its communicator, which is its own unless it is a persistent call's.
-    #[inline]
     pub fn communicator(&self) -> u64 {
         self.communicator
     }
@@ -55,7 +53,6 @@ impl Record {
         CallKey::collective(self.id, self.made - 1)
     }
 
-    #[inline]
     pub fn occupy(&mut self, is_occupied: bool) {
         self.is_occupied = is_occupied;
     }

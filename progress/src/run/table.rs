@@ -39,13 +39,8 @@ pub struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        Self {
-            slots: Vec::new(),
-            vacant: Vec::new(),
-            free: [NO_SLOT; BUCKETS],
-            serial: 0,
-            serial_at_trim: 0,
-        }
+        let (slots, vacant, serial, serial_at_trim) = Default::default();
+        Self { slots, vacant, free: [NO_SLOT; BUCKETS], serial, serial_at_trim }
     }
 }
 

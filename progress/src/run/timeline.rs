@@ -140,10 +140,6 @@ impl Recorder {
         self.timeline
     }
 
-    fn now(&self) -> u64 {
-        (self.clock)()
-    }
-
     fn is_full(&self) -> bool {
         self.timeline.calls.len() + self.timeline.steps.len() >= self.limit
     }
@@ -163,14 +159,14 @@ impl Recorder {
             self.timeline.dropped += 1;
             return None;
         }
-        let start = (self.now(), self.this_thread());
+        let start = ((self.clock)(), self.this_thread());
         self.timeline.calls.push(TimedCall { facts, start, end: None, error: None });
         Some(self.timeline.calls.len() as u32 - 1)
     }
 
     fn close_call(&mut self, call: Option<u32>, cause: Option<&Cause>) {
         let Some(call) = call else { return };
-        let end = Some((self.now(), self.this_thread()));
+        let end = Some(((self.clock)(), self.this_thread()));
         let call = &mut self.timeline.calls[call as usize];
         call.end = end;
         call.error = cause.map(Cause::to_string).map(|text| {
@@ -217,12 +213,13 @@ impl Recorder {
     #[cold]
     pub(super) fn begin_work(&mut self, run: &Run, op: &Op) {
         let ops = [Some(op), run.program().ops().get(op.fused_with as usize)];
-        self.work = (self.now(), ops.map(|op| Some((op?.index as usize, progress_of(run, op?)))));
+        self.work =
+            ((self.clock)(), ops.map(|op| Some((op?.index as usize, progress_of(run, op?)))));
     }
 
     #[cold]
     pub(super) fn end_work(&mut self, run: &Run) {
-        let ((start, ops), end) = (self.work, self.now());
+        let ((start, ops), end) = (self.work, (self.clock)());
         for (op, before) in ops.into_iter().flatten() {
             let op = &run.program().ops()[op];
             let now @ (done, is_last) = progress_of(run, op);

@@ -60,7 +60,6 @@ impl Default for Queue {
 }
 
 impl Queue {
-    #[inline]
     pub fn is_empty(self) -> bool {
         self.0 == NONE
     }

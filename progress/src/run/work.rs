@@ -33,7 +33,7 @@ fn run<T: Transport>(calls: &mut Calls<T>, op: OpRef, is_first: bool, was_queued
         return;
     };
     if was_queued {
-        run.unqueue(op.op);
+        run.cursor_mut(op.op).is_queued = false;
     }
     let result = run_chain(run, with, op.op, is_first);
     calls.settle(op.slot, result);
@@ -65,7 +65,7 @@ fn poll_devices<T: Transport>(calls: &mut Calls<T>) -> bool {
             }
             Some(it) if it.is_running() && (op.op as usize) < it.program().ops().len() => {
                 if had_asked {
-                    it.note_polled(op.op);
+                    it.cursor_mut(op.op).awaits_device = false;
                 }
                 run(calls, op, false, false);
             }

@@ -36,7 +36,7 @@ pub fn lend<T: Transport>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Op
     let start = run.places_mut().address(port, 0..size, &mut with.pool).ok()??;
     let bytes = std::ptr::slice_from_raw_parts(start.as_ptr().cast_const(), size);
     let reference = with.links.transport_mut().refer(peer, bytes)?;
-    run.cursor_mut(op).flow = Flow::Lent;
+    run.cursor_mut(op.index).flow = Flow::Lent;
     run.loans().push(Loan { op: op.index, reference, told: None });
     Some(())
 }
@@ -105,27 +105,25 @@ pub fn take_lent<T: Transport>(
     let piece = with.links.transport_mut().piece_bytes(frame.peer);
     let most =
         part.next_multiple_of(piece).clamp(PIECES_PER_REFERENCE * piece, PIECES_PER_TURN * piece);
-    let reach = run.reach(op, size);
+    let reach = run.cursors().reach(op, size, None);
     let len = ready.min(reach).saturating_sub(done).min(most);
     let end = done + if done + len < ready { run.whole_elements(done, len) } else { len };
-    if (end == done && end < ready) || !run.may_reach(op, [end, size], None) {
+    if (end == done && end < ready) || !run.cursors().may_reach(op, [end, size], None) {
         return Ok(Err(Stepped::Rests));
     }
     // The call must not end with its reply unsent, since nothing might send it then.
     if (end < size || with.links.can_reply_at_once(frame.peer))
         && let Some(last) = read_lent(run, with, recv, (frame.peer, readable.reference), end)?
     {
-        return Ok(if end == ready {
-            Ok(Stepped::at(last, [end, size], 0))
-        } else {
-            Err(Stepped::HasMore)
-        });
+        return Ok((end == ready)
+            .then(|| Stepped::at(last, [end, size], 0))
+            .ok_or(Stepped::HasMore));
     }
     // As with a request, pieces that need no credit must not pile up.
     if reach != UNBOUNDED {
         return Ok(Err(Stepped::Rests));
     }
-    run.cursor_mut(op).flow = Flow::Cleared;
+    run.cursor_mut(op.index).flow = Flow::Cleared;
     with.links.reply(frame, Kind::ClearToSend, run.cursor(op).done);
     Ok(Ok(Stepped::Rests))
 }

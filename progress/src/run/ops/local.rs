@@ -25,7 +25,7 @@ fn piece_bytes(most: usize, element_bytes: usize) -> usize {
 #[inline(never)]
 pub fn work<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<Stepped> {
     let (done, size) = (run.cursor(op).done, run.size(op));
-    let reach = run.reach(op, size);
+    let reach = run.cursors().reach(op, size, None);
     if reach <= done {
         return Ok(Stepped::Rests);
     }
@@ -61,12 +61,10 @@ pub unsafe fn do_piece<T>(
     unsafe {
         match (op.action, run.places().start(op.ports[1])) {
             (Action::Reduce, _) => reduce(run, &mut with.pool, op, bytes, None)?,
-            (_, Some(from)) => run.places_mut().write(
-                op.ports[0],
-                bytes.clone(),
-                from.as_ptr().wrapping_add(bytes.start),
-                &mut with.pool,
-            )?,
+            (_, Some(from)) => {
+                let from = from.as_ptr().wrapping_add(bytes.start);
+                run.places_mut().write(op.ports[0], bytes, from, &mut with.pool)?
+            }
             _ => copy_scattered(run, &mut with.pool, op, bytes)?,
         }
     }
@@ -113,7 +111,7 @@ impl<'a> Recv<'a> {
         self.fused.filter(|reduce| {
             run.cursor(reduce).done == run.cursor(self.op).done
                 && (end == size || end.is_multiple_of(run.element_bytes()))
-                && run.may_reach(reduce, bytes, Some(self.op))
+                && run.cursors().may_reach(reduce, bytes, Some(self.op))
         })
     }
 }
@@ -190,14 +188,11 @@ unsafe fn reduce_scattered(
     if bytes.is_empty() {
         return Ok(());
     }
-    let mut addresses = [None; 3];
+    let (mut addresses, places) = ([None; 3], run.places_mut());
     for (operand, address) in addresses.iter_mut().enumerate() {
         *address = match arriving.filter(|it| operand == if it.1 { 1 } else { 2 }) {
             Some((from, _)) => Some(from.cast_mut()),
-            None => run
-                .places_mut()
-                .address(op.ports[operand], bytes.clone(), pool)?
-                .map(NonNull::as_ptr),
+            None => places.address(op.ports[operand], bytes.clone(), pool)?.map(NonNull::as_ptr),
         };
     }
     if let [Some(to), Some(left), Some(right)] = addresses {

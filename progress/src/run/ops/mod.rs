@@ -16,6 +16,7 @@ use crate::header::Frame;
 use crate::program::{Action, Op};
 pub use loans::withdraw_loans;
 use local::Recv;
+pub use recv::land;
 use stepped::Stepped;
 
 /// Does a piece of `op`, and goes down its chain for as long as ops finish. With `is_first`, a send
@@ -31,7 +32,7 @@ pub fn run_chain<T: Transport>(
     let (ops, mut is_first) = (unsafe { run.ops() }, is_first);
     let mut op = &ops[op as usize];
     loop {
-        let (size, may_begin) = (run.size(op), run.may_begin(op));
+        let (size, may_begin) = (run.size(op), run.cursors().may_begin(op));
         let last = match op.action {
             Action::Send if may_begin && send_if_short(run, with, op) => op,
             Action::Copy | Action::Reduce
@@ -127,7 +128,7 @@ fn deliver_if_short<T: Transport>(
     let is_short = frame.header.ends(op.route)
         && frame.header.fingerprint() == run.fingerprint_for(op, size)
         && size == run.size(op)
-        && run.may_begin(op)
+        && run.cursors().may_begin(op)
         && with.recorder.is_none();
     if !is_short {
         return None;
@@ -192,18 +193,6 @@ pub fn take_reply<T: Transport>(
         .map_or(Ok(()), |_| go_on_after(run, with, op))
 }
 
-/// Has the `len` bytes that follow `heading` written straight to their place, if they can be.
-pub fn land<T: Transport>(run: &mut Run, with: &mut Resources<T>, heading: &Frame<'_>, len: usize) {
-    // SAFETY: no op changes the run's program.
-    let ops = unsafe { run.ops() };
-    if run.is_running()
-        && heading.header.is_piece()
-        && let Some(op) = run.recv_of(ops, heading.peer, &heading.header)
-    {
-        recv::land(run, with, Recv::new(ops, op), heading, len);
-    }
-}
-
 /// Gives an op what it wants, and names the one that has finished, if any.
 fn follow<T: Transport>(
     run: &mut Run,
@@ -215,7 +204,7 @@ fn follow<T: Transport>(
     match stepped {
         Stepped::Finished(last) => return Some(last),
         Stepped::Rests => {}
-        _ if std::mem::replace(&mut run.cursor_mut(op).is_queued, true) => {}
+        _ if std::mem::replace(&mut run.cursor_mut(op.index).is_queued, true) => {}
         Stepped::HasMore => with.ready.push_back(run.refer_to(op)),
         Stepped::Blocked => with.links.wait_for_room(op.peer as usize, run.refer_to(op), is_first),
     }

@@ -26,17 +26,11 @@ pub fn deliver<T: Transport>(
         true => take(run, with, recv, frame),
         false => Ok(Err(Stepped::Rests)),
     });
-    match taken {
-        Ok(Err(stepped)) => keep(run, with, op, *frame).map(|()| stepped),
-        Ok(Ok(stepped)) => {
-            with.links.let_go(frame);
-            Ok(stepped)
-        }
-        Err(cause) => {
-            with.links.let_go(frame);
-            Err(cause)
-        }
+    if let Ok(Err(stepped)) = taken {
+        return keep(run, with, op, *frame).map(|()| stepped);
     }
+    with.links.let_go(frame);
+    taken.map(|(Ok(stepped) | Err(stepped))| stepped)
 }
 
 #[inline(never)]
@@ -47,7 +41,7 @@ fn keep<T: Transport>(
     frame: Frame<'_>,
 ) -> Fallible {
     let kept = Kept::copy_of(&frame, &mut with.pool).inspect_err(|_| with.links.let_go(&frame))?;
-    with.queues.push_back(&mut run.cursor_mut(op).unexpected, kept);
+    with.queues.push_back(&mut run.cursor_mut(op.index).unexpected, kept);
     Ok(())
 }
 
@@ -107,18 +101,20 @@ fn reconcile<T>(
 pub fn land<T: Transport>(
     run: &mut Run,
     with: &mut Resources<T>,
-    recv @ Recv { op, .. }: Recv<'_>,
     heading: &Frame<'_>,
     len: usize,
 ) -> Option<()> {
+    // SAFETY: no op changes the run's program.
+    let ops = (run.is_running() && heading.header.is_piece()).then(|| unsafe { run.ops() })?;
+    let op = run.recv_of(ops, heading.peer, &heading.header)?;
     let (port, size, done) = (op.ports[0], run.size(op), run.cursor(op).done);
     let bytes @ [end, _] = [done + len, size];
     let is_awaited = heading.header.fingerprint() == run.fingerprint_for(op, size)
         && run.cursor(op).unexpected.is_empty()
         && end <= size
         && heading.header.is_last() == (end == size)
-        && run.may_reach(op, bytes, None);
-    if !is_awaited || recv.ready_reduce(run, bytes).is_some() {
+        && run.cursors().may_reach(op, bytes, None);
+    if !is_awaited || Recv::new(ops, op).ready_reduce(run, bytes).is_some() {
         return None;
     }
     let to = run.places_mut().address(port, done..end, &mut with.pool).ok()??;
@@ -134,12 +130,12 @@ pub fn resume<T: Transport>(
     with: &mut Resources<T>,
     recv @ Recv { op, .. }: Recv<'_>,
 ) -> Fallible<Stepped> {
-    let Some(kept) = with.queues.pop_front(&mut run.cursor_mut(op).unexpected) else {
+    let Some(kept) = with.queues.pop_front(&mut run.cursor_mut(op.index).unexpected) else {
         return Ok(Stepped::Rests);
     };
     let taken = take(run, with, recv, &kept.frame());
     if let Ok(Err(stepped)) = taken {
-        with.queues.push_front(&mut run.cursor_mut(op).unexpected, kept);
+        with.queues.push_front(&mut run.cursor_mut(op.index).unexpected, kept);
         return Ok(stepped);
     }
     with.discard(kept);
@@ -159,29 +155,21 @@ fn take<T: Transport>(
     frame: &Frame<'_>,
 ) -> Fallible<Took> {
     match frame.header.kind() {
-        Kind::Piece => take_piece(run, with, recv, frame),
-        _ if run.lead(op) > 0 => Err(unexpected(run, *frame)),
-        Kind::Reference => loans::take_lent(run, with, recv, frame),
+        _ if run.lead(op) > 0 => return Err(unexpected(run, *frame)),
+        Kind::Piece => {}
+        Kind::Reference => return loans::take_lent(run, with, recv, frame),
         // A request is cleared once the recv can take all of the message.
         _ if run.lead(op) == 0 => {
             with.links.reply(frame, Kind::ClearToSend, 0);
-            Ok(Ok(Stepped::Rests))
+            return Ok(Ok(Stepped::Rests));
         }
-        _ => Ok(Err(Stepped::Rests)),
+        _ => return Ok(Err(Stepped::Rests)),
     }
-}
-
-fn take_piece<T: Transport>(
-    run: &mut Run,
-    with: &mut Resources<T>,
-    recv @ Recv { op, .. }: Recv<'_>,
-    frame: &Frame<'_>,
-) -> Fallible<Took> {
     let bytes @ [end, size] = [run.cursor(op).done + frame.len(), run.size(op)];
-    if end > size || frame.header.is_last() != (end == size) || run.lead(op) > 0 {
+    if end > size || frame.header.is_last() != (end == size) {
         return Err(unexpected(run, *frame));
     }
-    if !run.may_reach(op, bytes, None) {
+    if !run.cursors().may_reach(op, bytes, None) {
         return Ok(Err(Stepped::Rests));
     }
     let reduce = recv.ready_reduce(run, bytes);

@@ -22,7 +22,7 @@ pub fn send<T: Transport>(
     is_first: bool,
 ) -> Fallible<Stepped> {
     let (peer, size, Cursor { done, flow, .. }) = (op.peer as usize, run.size(op), *run.cursor(op));
-    let reach = run.reach(op, size);
+    let reach = run.cursors().reach(op, size, None);
     let is_cleared = match flow {
         Flow::Open => false,
         Flow::Cleared => true,
@@ -98,7 +98,7 @@ pub unsafe fn post<T: Transport>(
 
 #[cold]
 fn request<T: Transport>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Stepped {
-    run.cursor_mut(op).flow = Flow::Requested;
+    run.cursor_mut(op.index).flow = Flow::Requested;
     let header = run.header(Kind::RequestToSend, op);
     with.links.tell(op.peer as usize, header, &u64::from(op.index).to_ne_bytes());
     Stepped::Rests
@@ -117,7 +117,7 @@ pub fn take_reply<T: Transport>(
         (Kind::ClearToSend, Flow::Lent) => {
             let taken = reply.words::<1>()[0] as usize;
             (taken < size.max(1)).then(|| loans::end_loan(run, with, op, taken))??;
-            run.cursor_mut(op).done = taken;
+            run.cursor_mut(op.index).done = taken;
         }
         (Kind::Taken, Flow::Lent) => {
             loans::end_loan(run, with, op, size)?;
@@ -126,6 +126,6 @@ pub fn take_reply<T: Transport>(
         }
         _ => return None,
     }
-    run.cursor_mut(op).flow = Flow::Cleared;
+    run.cursor_mut(op.index).flow = Flow::Cleared;
     Some(Stepped::HasMore)
 }

@@ -1,6 +1,6 @@
 //! What an op says when it has done a piece of work.
 
-use crate::error::{Cause, Disagreement};
+use crate::error::{Cause, Disagreement, What};
 use crate::header::Frame;
 use crate::program::Op;
 use crate::run::state::Run;
@@ -36,5 +36,5 @@ pub type Took = Result<Stepped, Stepped>;
 #[cold]
 pub fn unexpected(run: &Run, frame: Frame<'_>) -> Box<Cause> {
     let ranks = [run.rank(), frame.header.source() as usize];
-    Disagreement::unexpected(ranks, frame.header.ordinal()).into()
+    Disagreement::new(ranks, What::Unexpected(frame.header.ordinal())).into()
 }

@@ -36,7 +36,7 @@ pub fn transfer<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<
         return Ok(Stepped::Finished(op.index));
     }
     if start_pieces(run, with, op)?
-        && !std::mem::replace(&mut run.cursor_mut(op).awaits_device, true)
+        && !std::mem::replace(&mut run.cursor_mut(op.index).awaits_device, true)
     {
         with.flights.poll_later(run.refer_to(op));
     }
@@ -54,7 +54,10 @@ fn start_pieces<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<
         let (flights, start) = (with.flights.of(own))
             .fold((0, run.cursor(op).done), |(count, _), it| (count + 1, it.bytes().end));
         let bytes = start..size.min(start + PINNED_PIECE_BYTES);
-        if bytes.is_empty() || bytes.end > run.reach(op, size) || flights >= MOST_FLIGHTS_OF_AN_OP {
+        if bytes.is_empty()
+            || bytes.end > run.cursors().reach(op, size, None)
+            || flights >= MOST_FLIGHTS_OF_AN_OP
+        {
             return Ok(false);
         }
         let site = run.places().site(run.program().ports().all()[on_device as usize].side());
@@ -65,7 +68,7 @@ fn start_pieces<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<
         if run.cursor(op).flow == Flow::Open && !unsafe { staging.device.has_passed(*gate) }? {
             return Ok(true);
         }
-        run.cursor_mut(op).flow = Flow::Cleared;
+        run.cursor_mut(op.index).flow = Flow::Cleared;
         let Some(flight) = Flight::new(own, bytes.clone(), staging) else { return Ok(true) };
         let (rows, pool, places) = (with.flights.rows(), &mut with.pool, run.places_mut());
         let Piece { start, event } = flight.piece();
