@@ -55,7 +55,9 @@ fn try_post(end: &mut Router, peer: usize, number: u8) -> Option<()> {
 
 fn try_hear(end: &mut Router) -> Option<Heard> {
     Some(match end.receive()? {
-        Arrival::Heading(_) | Arrival::Movement => unreachable!("rings deliver whole frames"),
+        Arrival::Heading(_) => unreachable!("rings deliver whole frames"),
+        // A peer that has left still has frames to be taken.
+        Arrival::Movement => return try_hear(end),
         Arrival::Departure(peer) => Heard::Departure(peer),
         // SAFETY: the payload is read before the frame is released.
         Arrival::Frame(frame) => unsafe {
