@@ -119,6 +119,28 @@ fn a_peer_that_reads_nothing_for_longer_than_the_link_timeout_is_only_slow() {
     });
 }
 
+/// The socket fills while the peer sleeps, and in `poll` mode nothing else would send the rest.
+#[test]
+#[ignore = "needs root and iproute2, for network namespaces"]
+fn a_call_that_ends_as_it_starts_has_left_by_the_end_of_its_wait() {
+    on_hosts("0,1", &[("RONDEL_PROGRESS", "poll")], || {
+        shell("cd /proc/sys/net/ipv4 && echo 4096 4096 4096 | tee tcp_rmem tcp_wmem");
+        let (comm, away) = (rondel::init().unwrap(), Duration::from_secs(6));
+        let mut bcast = comm.bcast_init(vec![comm.rank() + 7; 4096], 0).unwrap();
+        comm.barrier().unwrap();
+        let began = Instant::now();
+        if comm.rank() == 1 {
+            std::thread::sleep(Duration::from_millis(300));
+        }
+        bcast.start().unwrap();
+        assert!(*bcast.wait().unwrap() == [7; 4096]);
+        match comm.rank() {
+            0 => std::thread::sleep(away),
+            _ => assert!(began.elapsed() < away / 2, "the rest came only when the root was back"),
+        }
+    });
+}
+
 #[test]
 #[ignore = "needs root and iproute2, for network namespaces"]
 fn survivors_name_a_rank_that_is_cut_off_at_a_random_point_and_go_on() {
