@@ -1,7 +1,7 @@
 //! Text, pictures, graphs, and the account of what each pass changed.
 
 #[path = "../../schedule/tests/compile/generate.rs"]
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the compiler's tests use the rest")]
 mod generate;
 
 use std::io::Write;

@@ -87,13 +87,8 @@ pub unsafe trait Frames {
     /// # Safety
     /// `len` bytes can be read at `from`, and are no more than [`reserve`](Self::reserve) allows.
     unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
-        let Some(room) = self.reserve(peer, len) else { return false };
-        // SAFETY: the caller's promise, and the room was just reserved.
-        unsafe {
-            self.fill(peer, room, from, len);
-            self.post(peer, &header, len);
-        }
-        true
+        // SAFETY: the caller's promise.
+        unsafe { send_in_steps(self, peer, header, from, len) }
     }
 
     /// Makes sure that peers learn of every post and release so far, even if they sleep.
@@ -152,4 +147,25 @@ impl Frame {
         let Self { peer, header: [a, b, c, d, e], payload, len } = *self;
         Self { peer, header: [a, b, c, d, e], payload, len }
     }
+}
+
+/// [`Frames::send`], for any frame of any transport.
+///
+/// # Safety
+/// As for that.
+#[inline(never)]
+pub(crate) unsafe fn send_in_steps(
+    frames: &mut (impl Frames + ?Sized),
+    peer: usize,
+    header: Header,
+    from: *const u8,
+    len: usize,
+) -> bool {
+    let Some(room) = frames.reserve(peer, len) else { return false };
+    // SAFETY: the caller's promise, and the room was just reserved.
+    unsafe {
+        frames.fill(peer, room, from, len);
+        frames.post(peer, &header, len);
+    }
+    true
 }

@@ -1,11 +1,14 @@
 //! How a call stands with a peer, and the frames that ask and tell.
 
+use derive_more::TryFrom;
 use rondel_transport::Transport;
 
 use crate::run::{CallKey, Frame, Header, Kind, Links, Run};
 
 /// In an answer it is the ordinal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFrom)]
+#[try_from(repr)]
+#[repr(u32)]
 pub enum Standing {
     /// It has been asked, and has not answered.
     Silent,
@@ -21,9 +24,7 @@ pub enum Standing {
 
 impl Standing {
     pub fn of(answer: &Frame<'_>) -> Self {
-        let all =
-            [Self::Silent, Self::Absent, Self::Running, Self::Finished, Self::Never, Self::Unknown];
-        all.get(answer.header.ordinal() as usize).copied().unwrap_or(Self::Silent)
+        Self::try_from(answer.header.ordinal()).unwrap_or(Self::Silent)
     }
 
     /// Tells `peer` that the call with this rank's `key` stands so.

@@ -166,8 +166,8 @@ impl<'a> PortsBuilder<'a> {
         Ok(builder)
     }
 
-    /// The ports of `step`, with the last one repeated up to three, and the one that has its size. A recv that `may_fall_short` gets a
-    /// port of its own, which a run may shorten.
+    /// The ports of `step`, with the last one repeated up to three, and the one that has its size. A
+    /// recv that `may_fall_short` gets a port of its own, which a run may shorten.
     pub fn of_step(
         &mut self,
         step: &Step,

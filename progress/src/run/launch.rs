@@ -75,6 +75,7 @@ pub fn launch<T: Transport>(
             true => _ = with.end(run),
             false => matcher.insert(run),
         },
+        // One arm for these two would lengthen the one above.
         Ok(()) => go_on(calls, slot, others, Ok(()), true),
         Err(cause) => go_on(calls, slot, others, Err(cause), true),
     }

@@ -21,6 +21,12 @@ const BUDGET: usize = 512 << 10;
 /// What holding a piece takes, beyond its bytes.
 const PIECE_OVERHEAD: usize = 128;
 
+/// The credit that a piece of `len` bytes takes.
+#[inline(always)]
+fn cost_of(len: usize, is_cleared: bool) -> usize {
+    if is_cleared { 0 } else { len + PIECE_OVERHEAD }
+}
+
 /// Kept small, since there is one for every rank of the job.
 #[derive(Default)]
 struct Link {
@@ -97,8 +103,7 @@ impl<T: Transport> Links<T> {
 
     /// Room for a piece of `len` bytes, which is paid for unless it `is_cleared`.
     pub fn reserve(&mut self, peer: usize, len: usize, is_cleared: bool) -> Result<*mut u8, Lack> {
-        let (link, cost) =
-            (&mut self.peers[peer], if is_cleared { 0 } else { len + PIECE_OVERHEAD });
+        let (link, cost) = (&mut self.peers[peer], cost_of(len, is_cleared));
         let left = link.credit.checked_sub(cost).ok_or(Lack::Credit)?;
         let room = self.transport.reserve(peer, len).ok_or(Lack::Room)?;
         link.credit = left;
@@ -118,8 +123,7 @@ impl<T: Transport> Links<T> {
         len: usize,
         is_cleared: bool,
     ) -> Result<(), Lack> {
-        let (link, cost) =
-            (&mut self.peers[peer], if is_cleared { 0 } else { len + PIECE_OVERHEAD });
+        let (link, cost) = (&mut self.peers[peer], cost_of(len, is_cleared));
         link.credit = link.credit.checked_sub(cost).ok_or(Lack::Credit)?;
         // SAFETY: the caller's promise.
         if unsafe { self.transport.send(peer, header.0, from, len) } {
@@ -196,7 +200,7 @@ impl<T: Transport> Links<T> {
     #[inline(always)]
     pub fn owe(&mut self, peer: usize, len: usize) {
         let owed = &mut self.peers[peer].owed;
-        *owed += (len + PIECE_OVERHEAD) as u32;
+        *owed += cost_of(len, false) as u32;
         if *owed as usize >= BUDGET / 4 {
             self.return_credit(peer);
         }

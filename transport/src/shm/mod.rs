@@ -20,6 +20,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::frames::send_in_steps;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicU32, fence};
 use crate::{
@@ -185,25 +186,6 @@ impl SharedMemory {
         self.loans.heap.clone()
     }
 
-    /// # Safety
-    /// As for [`Frames::send`].
-    #[inline(never)]
-    unsafe fn send_long(
-        &mut self,
-        peer: usize,
-        header: Header,
-        from: *const u8,
-        len: usize,
-    ) -> bool {
-        let Some(room) = self.reserve(peer, len) else { return false };
-        // SAFETY: the caller's promise is that of `send`, and the room was just reserved.
-        unsafe {
-            self.fill(peer, room, from, len);
-            self.post(peer, &header, len);
-        }
-        true
-    }
-
     #[inline(always)]
     fn peek(&mut self, peer: usize) -> Option<Arrival> {
         let (header, payload, len) = self.links[peer].reader.peek()?;
@@ -282,7 +264,7 @@ unsafe impl Frames for SharedMemory {
         // SAFETY: the caller's promise, and the room was just reserved.
         unsafe {
             if len > ring::INLINE_BYTES || peer == self.rank {
-                return self.send_long(peer, [a, b, c, d, e], from, len);
+                return send_in_steps(self, peer, [a, b, c, d, e], from, len);
             }
             let Some(room) = link.writer.reserve(len) else { return false };
             crate::copy(room, from, len);
