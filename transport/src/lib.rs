@@ -18,6 +18,7 @@ mod router;
 pub mod shm;
 pub mod sync;
 pub mod tcp;
+pub mod topology;
 
 use std::io;
 use std::time::Duration;

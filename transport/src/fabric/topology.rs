@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::topology::parse_list;
+
 /// A machine, and where on it a rank may run.
 #[derive(Clone, Debug)]
 pub struct Topology {
@@ -46,7 +48,7 @@ impl Topology {
     /// From the NUMA node of `device` to the nearest on which the rank runs.
     fn distance(&self, device: &str) -> Option<u8> {
         let home: usize = self.read(&format!("{device}/numa_node"))?.parse().ok()?;
-        let nodes = numbers(&self.read("devices/system/node/online")?);
+        let nodes = parse_list(&self.read("devices/system/node/online")?)?;
         let distances = self.read(&format!("devices/system/node/node{home}/distance"))?;
         (nodes.into_iter().zip(distances.split_whitespace()))
             .filter(|(node, _)| self.runs_on(&format!("devices/system/node/node{node}/cpulist")))
@@ -55,19 +57,11 @@ impl Topology {
     }
 
     fn runs_on(&self, list: &str) -> bool {
-        self.read(list).is_some_and(|list| numbers(&list).iter().any(|cpu| self.cpus.contains(cpu)))
+        let listed = self.read(list).and_then(|list| parse_list(&list));
+        listed.is_some_and(|listed| self.cpus.iter().any(|cpu| listed.contains(cpu)))
     }
 
     fn read(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.sysfs.join(file)).ok()?.trim().to_owned())
     }
-}
-
-/// Expands a list such as `0-23,48`.
-fn numbers(list: &str) -> Vec<usize> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
-    };
-    list.split(',').filter_map(range).flatten().collect()
 }
