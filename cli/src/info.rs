@@ -8,8 +8,9 @@ use rondel_transport::fabric::{Library, Needs};
 use rondel_transport::filter::Filter;
 use rondel_transport::shm::MOST_RANKS;
 use rondel_transport::tcp::interfaces;
+use rondel_transport::topology::Topology;
 
-/// Show the transports, the choice of libfabric provider, the vector level and the settings in force
+/// Show the transports, the libfabric provider, the vector level, the CPUs and the settings in force
 #[derive(clap::Args)]
 pub struct Args {}
 
@@ -23,6 +24,7 @@ pub fn main(Args {}: Args) -> anyhow::Result<ExitCode> {
     writeln!(out, "transports    shm (up to {MOST_RANKS} ranks), tcp{fabric}")?;
     writeln!(out, "vector level  {} (of {})", Level::best(), levels.join(", "))?;
     writeln!(out, "cores         {}", std::thread::available_parallelism()?)?;
+    write!(out, "{}", Topology::allowed())?;
     writeln!(out, "devices       none: buffers are in host memory")?;
     match library {
         Ok(library) => show_fabric(&mut out, library)?,

@@ -71,6 +71,9 @@ fn a_bad_variable_is_reported_once_and_before_any_rank_starts() {
 fn info_shows_the_machine_and_the_settings_in_force() {
     let variables = [("RONDEL_PROGRESS", "Poll"), ("RONDEL_ALGORITHM", "scan = chain")];
     let info = stdout_of(rondel("info").envs(variables).env("RONDEL_TIMEOUT", ""));
+    for text in ["\nsockets  ", "\nNUMA nodes  ", "\ncache groups  "] {
+        assert!(info.contains(text), "{info}");
+    }
     for text in ["shm", "vector level", "RONDEL_PROGRESS=poll\n", "RONDEL_ALGORITHM=scan=chain\n"] {
         assert!(info.contains(text), "no {text:?} in {info}");
     }
