@@ -1,14 +1,10 @@
 //! Shares the launcher's CPUs out among the ranks.
 //!
 //! No CPU goes to two ranks, and a physical core is split only if there are more ranks than cores.
+//! Ranks get cores in the topology's order, so that consecutive ranks share a cache.
 
-use std::collections::BTreeMap;
-use std::fs;
-
-use rustix::thread::{CpuSet, sched_getaffinity};
-
-/// The allowed hardware threads of one physical core.
-type Core = Vec<usize>;
+use rondel_transport::topology::{Core, Topology};
+use rustix::thread::CpuSet;
 
 /// Each rank's own CPUs, or `None` if there are too few to go round.
 pub fn cpus_by_rank(ranks: usize) -> Option<Vec<CpuSet>> {
@@ -17,40 +13,40 @@ pub fn cpus_by_rank(ranks: usize) -> Option<Vec<CpuSet>> {
         cpus.into_iter().for_each(|cpu| set.set(cpu));
         set
     };
-    Some(share(&allowed_cores()?, ranks)?.into_iter().map(to_set).collect())
-}
-
-/// Ordered by socket, so that a run of cores stays close together.
-fn allowed_cores() -> Option<Vec<Core>> {
-    let allowed = sched_getaffinity(None).ok()?;
-    let mut cores = BTreeMap::<_, Core>::new();
-    for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
-        let socket = first_in_topology(cpu, "physical_package_id").unwrap_or(0);
-        let first_sibling = first_in_topology(cpu, "thread_siblings_list").unwrap_or(cpu);
-        cores.entry((socket, first_sibling)).or_default().push(cpu);
-    }
-    Some(cores.into_values().collect())
-}
-
-/// The first number in a file such as `0-1` or `3,67`. Containers may hide these files.
-fn first_in_topology(cpu: usize, file: &str) -> Option<usize> {
-    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}");
-    fs::read_to_string(path).ok()?.trim().split(['-', ',']).next()?.parse().ok()
+    Some(share(Topology::allowed().cores(), ranks)?.into_iter().map(to_set).collect())
 }
 
 fn share(cores: &[Core], ranks: usize) -> Option<Vec<Vec<usize>>> {
     if ranks <= cores.len() {
-        return Some(split_evenly(cores, ranks).map(<[Core]>::concat).collect());
+        let cpus_of = |run: &[Core]| run.iter().flat_map(|core| &core.cpus).copied().collect();
+        return Some(runs_of_cores(cores, ranks).into_iter().map(cpus_of).collect());
     }
     // Each further rank joins the least crowded core that still has a thread to spare.
     let mut ranks_on = vec![1; cores.len()];
     for _ in cores.len()..ranks {
-        let spare = (0..cores.len()).filter(|&core| ranks_on[core] < cores[core].len());
+        let spare = (0..cores.len()).filter(|&core| ranks_on[core] < cores[core].cpus.len());
         let core = spare.min_by_key(|&core| ranks_on[core])?;
         ranks_on[core] += 1;
     }
-    let shares = cores.iter().zip(ranks_on).flat_map(|(core, ranks)| split_evenly(core, ranks));
+    let shares =
+        cores.iter().zip(ranks_on).flat_map(|(core, ranks)| split_evenly(&core.cpus, ranks));
     Some(shares.map(<[usize]>::to_vec).collect())
+}
+
+/// A rank whose cores span two groups lies in neither, so each group is split on its own.
+/// That would starve the rank on a group that is smaller than an even share.
+fn runs_of_cores(cores: &[Core], ranks: usize) -> Vec<&[Core]> {
+    let groups = cores.chunk_by(|core, next| core.locality == next.locality);
+    if groups.clone().any(|group| group.len() * ranks < cores.len()) {
+        return split_evenly(cores, ranks).collect();
+    }
+    // Rounding the running total spreads the odd ranks over the sockets.
+    let (mut runs, mut cores_given) = (Vec::new(), 0);
+    for group in groups {
+        cores_given += group.len();
+        runs.extend(split_evenly(group, cores_given * ranks / cores.len() - runs.len()));
+    }
+    runs
 }
 
 fn split_evenly<T>(items: &[T], parts: usize) -> impl Iterator<Item = &[T]> {
@@ -60,10 +56,23 @@ fn split_evenly<T>(items: &[T], parts: usize) -> impl Iterator<Item = &[T]> {
 
 #[cfg(test)]
 mod tests {
+    use rondel_transport::topology::Locality;
+
     use super::*;
 
+    fn core(cpus: Vec<usize>) -> Core {
+        Core { locality: Locality::default(), cpus }
+    }
+
+    /// Cores of one thread, numbered in order.
+    fn cache_groups(sizes: &[usize]) -> Vec<Core> {
+        let caches = (0..).zip(sizes).flat_map(|(id, &size)| vec![Some(id); size]);
+        let localities = caches.map(|cache| Locality { cache, ..Locality::default() });
+        localities.zip(0..).map(|(locality, cpu)| Core { locality, cpus: vec![cpu] }).collect()
+    }
+
     fn four_cores_of_two_threads() -> Vec<Core> {
-        (0..4).map(|core| vec![core, core + 4]).collect()
+        (0..4).map(|cpu| core(vec![cpu, cpu + 4])).collect()
     }
 
     #[test]
@@ -71,7 +80,32 @@ mod tests {
         let cores = four_cores_of_two_threads();
         assert_eq!(share(&cores, 2).unwrap(), [[0, 4, 1, 5], [2, 6, 3, 7]]);
         assert_eq!(share(&cores, 3).unwrap(), [&[0, 4][..], &[1, 5], &[2, 6, 3, 7]]);
-        assert_eq!(share(&cores, 4).unwrap(), cores);
+        assert_eq!(share(&cores, 4).unwrap(), [[0, 4], [1, 5], [2, 6], [3, 7]]);
+    }
+
+    #[test]
+    fn no_rank_spans_cache_groups_once_each_group_has_a_rank() {
+        let cores = cache_groups(&[8; 24]);
+        for ranks in 24..=192 {
+            let shares = share(&cores, ranks).unwrap();
+            assert_eq!(shares.len(), ranks);
+            assert_eq!(shares.concat(), Vec::from_iter(0..192));
+            assert!(shares.iter().all(|cpus| cpus[0] / 8 == cpus[cpus.len() - 1] / 8));
+            assert_eq!(shares.iter().filter(|cpus| cpus[0] < 96).count(), ranks / 2);
+        }
+    }
+
+    #[test]
+    fn groups_of_unequal_size_get_ranks_in_proportion() {
+        let shares = share(&cache_groups(&[3, 5]), 3).unwrap();
+        assert_eq!(shares, [&[0, 1, 2][..], &[3, 4], &[5, 6, 7]]);
+    }
+
+    #[test]
+    fn ranks_span_groups_that_are_smaller_than_an_even_share() {
+        for sizes in [&[2, 2, 2][..], &[5, 1]] {
+            assert_eq!(share(&cache_groups(sizes), 2).unwrap(), [[0, 1, 2], [3, 4, 5]]);
+        }
     }
 
     #[test]
@@ -82,11 +116,11 @@ mod tests {
 
     #[test]
     fn each_cpu_goes_to_one_rank_until_there_are_too_few() {
-        let uneven = [vec![0], vec![1, 2, 3, 4], vec![5, 6]];
+        let uneven = [vec![0], vec![1, 2, 3, 4], vec![5, 6]].map(core);
         for ranks in 1..=7 {
             let shares = share(&uneven, ranks).unwrap();
             assert_eq!(shares.iter().filter(|cpus| !cpus.is_empty()).count(), ranks);
-            assert_eq!(shares.concat(), uneven.concat());
+            assert_eq!(shares.concat(), [0, 1, 2, 3, 4, 5, 6]);
         }
         assert_eq!(share(&uneven, 8), None);
     }
