@@ -59,7 +59,7 @@ pub unsafe fn child(comm: &Comm, id: u64, group: Group, neighbors: Option<Arc<Ne
 
 /// The node of each rank of the job, numbered from 0, unless all are on one.
 pub fn nodes(comm: &Comm) -> Option<&[u32]> {
-    comm.job.nodes.as_deref()
+    comm.job.seating.nodes()
 }
 
 /// The stream of its ordinary calls, with their context and engine.

@@ -20,6 +20,11 @@ pub struct Algorithm {
     pub logarithmic: bool,
     /// Whether it is built in and its schedules follow the nodes, so that it is proved on samples of them.
     pub is_two_level: bool,
+    /// Whether its schedules follow the [groups](rondel_schedule::Groups) within the nodes too.
+    pub follows_groups: bool,
+    /// Whether each of its folds adds 16-bit floats in `f32`, and rounds only what it stores. No two ranks
+    /// may then compute one result with different folds.
+    pub widens_halves: bool,
     /// Whether a call that spans nodes is a [chain](rondel_schedule::Stage) of two plans.
     pub is_chain: bool,
     pub(crate) write: Writer,
@@ -78,6 +83,8 @@ impl Algorithm {
             parameter: None,
             logarithmic: false,
             is_two_level: false,
+            follows_groups: false,
+            widens_halves: false,
             is_chain: false,
             write,
         }
@@ -96,7 +103,15 @@ impl Algorithm {
     }
 
     pub(crate) const fn on_two_levels(self) -> Self {
-        Self { is_two_level: true, ..self }
+        Self { is_two_level: true, ..self.following_groups().widening_halves() }
+    }
+
+    pub(crate) const fn following_groups(self) -> Self {
+        Self { follows_groups: true, ..self }
+    }
+
+    pub(crate) const fn widening_halves(self) -> Self {
+        Self { widens_halves: true, ..self }
     }
 
     /// On two levels, where it writes each [stage](Builder::stage) of a chain.
@@ -155,4 +170,8 @@ impl Parameter {
     /// The number of groups that merge in a round.
     pub(crate) const RADIX: Self =
         Self { name: "radix", default: 2, range: 2..=64, verified: &[2, 3, 4, 8] };
+
+    /// The same within a node, where one write reaches any number of ranks.
+    pub(crate) const WIDE_RADIX: Self =
+        Self { default: 8, range: 2..=1024, verified: &[4, 8, 1024], ..Self::RADIX };
 }

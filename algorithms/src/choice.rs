@@ -81,9 +81,18 @@ impl Choice {
 
     /// Reads `NAME` or `NAME:VALUE`, forgiving spaces, letter case and `-` for `_`.
     pub fn parse(collective: Collective, text: &str) -> Result<Self, ParseError> {
+        Self::parse_among(collective, text, true)
+    }
+
+    /// The same among the built-in algorithms, and first among the program's if it `sees_custom` ones.
+    pub(crate) fn parse_among(
+        collective: Collective,
+        text: &str,
+        sees_custom: bool,
+    ) -> Result<Self, ParseError> {
         let (name, value) = text.split_once(':').map_or((text, None), |(n, v)| (n, Some(v.trim())));
-        let custom = || Custom::named(collective, name).map(Self::of);
-        let Some(choice) = Self::named(collective, &tidy(name)).or_else(custom) else {
+        let custom = Custom::named(collective, name).filter(|_| sees_custom).map(Self::of);
+        let Some(choice) = custom.or_else(|| Self::named(collective, &tidy(name))) else {
             let names: Vec<_> = Self::listed(collective).map(|it| it.algorithm().name).collect();
             let (name, names) = (name.trim(), names.join(", "));
             return Err(ParseError(format!(
@@ -155,6 +164,13 @@ impl Choice {
     pub fn serves_nodes(&self, nodes: Option<&Nodes>) -> bool {
         self.algorithm().requirements.interleaving != Interleaving::Refused
             || !nodes.is_some_and(Nodes::is_interleaved)
+    }
+
+    /// Whether, on this many ranks of one node, each result is one fold that adds 16-bit floats in `f32`.
+    pub fn rounds_once(&self, ranks: usize) -> bool {
+        let Algorithm { widens_halves, is_two_level, parameter, .. } = self.algorithm();
+        let is_flat = parameter.is_none() || usize::from(self.value) >= ranks;
+        ranks <= 2 || (*widens_halves && !is_two_level && is_flat)
     }
 
     /// The plans of a call on `nodes`, in order.

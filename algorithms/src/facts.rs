@@ -2,6 +2,16 @@
 
 use rondel_schedule::{Collective, Nodes, SharedSize};
 
+/// What the ranks of a call run on, if all of them share memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cores {
+    /// Each has a core of its own.
+    Own,
+    /// They outnumber the cores, so every wait costs a turn of the scheduler.
+    Shared,
+}
+
 /// What every rank knows of a call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Facts {
@@ -18,6 +28,10 @@ pub struct Facts {
     pub nodes: usize,
     /// Whether the ranks of some node are not consecutive.
     pub is_interleaved: bool,
+    /// `None` unless all ranks share memory.
+    pub cores: Option<Cores>,
+    /// Whether it adds `f16` or `bf16`.
+    pub is_sum_of_halves: bool,
     /// The root; 0 where there is none.
     pub root: usize,
     /// Whether the caller can run an [opaque](crate::Choice::is_opaque) algorithm.
@@ -25,7 +39,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// A call on one node, whose operator commutes.
+    /// A call on one node with a core for each rank, whose operator commutes.
     #[inline]
     pub fn new(collective: Collective, ranks: usize, bytes: usize) -> Self {
         Self {
@@ -35,6 +49,8 @@ impl Facts {
             commutes: true,
             nodes: 1,
             is_interleaved: false,
+            cores: Some(Cores::Own),
+            is_sum_of_halves: false,
             root: 0,
             may_hand_over: false,
         }
@@ -49,6 +65,12 @@ impl Facts {
     #[inline]
     pub fn on(self, nodes: Option<&Nodes>) -> Self {
         let is_interleaved = nodes.is_some_and(Nodes::is_interleaved);
-        Self { nodes: nodes.map_or(1, Nodes::count), is_interleaved, ..self }
+        let cores = self.cores.filter(|_| nodes.is_none());
+        Self { nodes: nodes.map_or(1, Nodes::count), is_interleaved, cores, ..self }
+    }
+
+    /// Whether its result is to be [rounded once](crate::Choice::rounds_once).
+    pub fn wants_one_rounding(&self) -> bool {
+        self.is_sum_of_halves && self.nodes == 1
     }
 }

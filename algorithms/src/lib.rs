@@ -40,7 +40,7 @@ pub use algorithm::{Algorithm, Interleaving, Parameter, Requirements};
 pub use choice::{Choice, ParseError};
 pub use custom::{HOST, RegisterError, Written};
 pub use explain::{Explanation, Loss};
-pub use facts::Facts;
+pub use facts::{Cores, Facts};
 pub use proof::{ProofError, prove};
 pub use register::{register_files, register_opaque};
 pub use rules::{Rule, Rules, Source};

@@ -19,6 +19,9 @@ const FILES_PROVED_UP_TO: usize = 128;
 /// The most ranks whose schedules go into the digest of a written algorithm.
 const DIGESTED_RANKS: usize = 8;
 
+/// Everyday words, which are free for a program's own algorithms. Such a one hides the built-in one.
+const FREE_NAMES: [&str; 4] = ["flat", "grouped", "shallow", "sliced"];
+
 impl Written {
     /// Proves it on every number of ranks that it serves, up to its limit, and registers it.
     pub fn register(self, collective: Collective, name: &str) -> Result<Choice, RegisterError> {
@@ -118,7 +121,7 @@ fn usable_name(collective: Collective, name: &str) -> Result<&'static str, Regis
         format!("needs a name of 1 to {MAX_NAME_CHARS} characters")
     } else if lower.contains(|c: char| c.is_control() || ",=:".contains(c)) {
         "needs a name on one line, without a comma, a colon or an equals sign".to_owned()
-    } else if is_built_in(collective, &lower) {
+    } else if is_built_in(collective, &lower) && !FREE_NAMES.contains(&&*lower) {
         "has the name of a built-in algorithm".to_owned()
     } else {
         let known = Custom::named(collective, &lower).map(|it| it.algorithm.name);

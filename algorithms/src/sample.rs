@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rondel_schedule::{Collective, Grid, Nodes, Schedule, Shape, Stage};
+use rondel_schedule::{Collective, Grid, Groups, Nodes, Schedule, Shape, Stage};
 
 use crate::Choice;
 
@@ -13,13 +13,13 @@ impl Choice {
     /// # Panics
     /// If `rank` or `root` is not among the ranks.
     pub fn sample(&self, ranks: usize, rank: usize, root: usize) -> Schedule {
-        self.sample_on(None, Stage::Only, ranks, rank, root)
+        self.sample_on((None, None), Stage::Only, ranks, rank, root)
     }
 
-    /// Like [`sample`](Self::sample), for one of the [`stages`](Self::stages) on `nodes`.
+    /// Like [`sample`](Self::sample), for one of the [`stages`](Self::stages) on some nodes and groups.
     pub fn sample_on(
         &self,
-        nodes: Option<&Arc<Nodes>>,
+        (nodes, groups): (Option<&Arc<Nodes>>, Option<&Arc<Groups>>),
         stage: Stage,
         ranks: usize,
         rank: usize,
@@ -27,7 +27,7 @@ impl Choice {
     ) -> Schedule {
         assert!(root < ranks, "no root {root} among {ranks}");
         let plain = shape(self.collective(), ranks, rank, root);
-        self.schedule(Shape { nodes: nodes.cloned(), stage, ..plain })
+        self.schedule(Shape { nodes: nodes.cloned(), groups: groups.cloned(), stage, ..plain })
     }
 }
 

@@ -21,12 +21,15 @@ It keeps rank order unless it requires a commutative operator.
 - **Two-level** algorithms follow the m nodes of a call, and only one rank of each node sends to
   others. A call has **two levels** if it spans nodes and some node has several ranks. Nodes are
   **consecutive** if each holds an unbroken run of ranks.
+- A **level** is a cache group, a NUMA node, a socket or a node, or a further step where one of those has
+  more parts than the radix.
 - **Parameter** is the number after the colon, with its range and its default.
 - **O(log p) plan** marks algorithms for which building and compiling a rank's part takes that time.
 - **Defaults** are tried from the top, and the first that fits a call wins. Their sizes are the packed
   bytes that all ranks share: the vector, or one block, or for allgatherv and reduce_scatter the sum
   of the counts. They are a [rules file](tuning.md#rules-files), and your own rules go before them.
-- **Source** is where a rule comes from: `measured`, `simulated`, or reasoned from the cost `formula`.
+- **Source** is where a rule comes from: `measured`, `counted` in bytes and cache lines, `simulated`, or
+  reasoned from the cost `formula`.
 ";
 
 fn row(algorithm: &Algorithm) -> String {

@@ -18,7 +18,9 @@ fn allgather_and_every_collective_on_a_vector_have_a_logarithmic_algorithm() {
 fn small_parts(ranks: usize) -> Vec<Schedule> {
     let doublings = ranks.next_power_of_two().ilog2() as usize;
     let mut parts = Vec::new();
-    for choice in Choice::all().filter(|choice| choice.algorithm().logarithmic) {
+    // A radix of all the ranks of a node makes one flat level.
+    let is_flat = |choice: &Choice| choice.to_string() == "shallow:1024";
+    for choice in Choice::all().filter(|it| it.algorithm().logarithmic && !is_flat(it)) {
         for rank in [0, 1, ranks / 3, ranks / 2, ranks - 1] {
             for root in [0, ranks / 3] {
                 let part = choice.sample(ranks, rank, root);

@@ -10,7 +10,7 @@ use rondel_schedule::{Nodes, Operands, Placement, Stage, compile, expression_tre
 fn trees(choice: Choice, ranks: usize, root: usize, is_varied: bool) -> Vec<BTreeSet<String>> {
     let nodes = Nodes::of((0..ranks).map(|rank| is_varied && rank % 2 == 1));
     let plan = |rank| {
-        let schedule = choice.sample_on(nodes.as_ref(), Stage::Only, ranks, rank, root);
+        let schedule = choice.sample_on((nodes.as_ref(), None), Stage::Only, ranks, rank, root);
         let is_in_place = is_varied && schedule.shape.aliasing().is_some();
         compile(&schedule, if is_in_place { Placement::InPlace } else { Placement::Apart }).unwrap()
     };

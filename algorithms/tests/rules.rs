@@ -150,7 +150,8 @@ fn a_forced_algorithm_goes_before_the_rules_and_leaves_them_in_place() {
 fn long_messages_on_interleaved_nodes_go_by_two_levels() {
     for collective in [Bcast, Allgather] {
         let chosen = |is_interleaved| {
-            let facts = Facts { nodes: 4, is_interleaved, ..Facts::new(collective, 16, 16 << 20) };
+            let facts =
+                Facts { nodes: 128, is_interleaved, ..Facts::new(collective, 512, 64 << 20) };
             Selector::default().choose(&facts).unwrap().algorithm().is_two_level
         };
         assert_eq!([chosen(false), chosen(true)], [false, true]);

@@ -1,6 +1,6 @@
 //! How much scratch compiled plans take.
 
-use rondel_algorithms::{Choice, Facts, Selector};
+use rondel_algorithms::{Choice, Cores, Facts, Selector};
 use rondel_schedule::Collective::{self, Exscan, Scan};
 use rondel_schedule::Placement::{self, Apart, InPlace};
 use rondel_schedule::{Buffer, Plan, PlanStep, Wait, compile};
@@ -19,10 +19,16 @@ fn large_plans(collective: Collective, mut check: impl FnMut(&Plan, &str)) {
     for (ranks, commutes) in (2..=20).chain([33, 64]).flat_map(|it| [(it, true), (it, false)]) {
         let bytes = if Facts::has_bytes(collective) { LARGE_BYTES } else { 0 };
         let facts = Facts { commutes, ..Facts::new(collective, ranks, bytes) };
-        let choice = Selector::default().choose(&facts).unwrap();
-        for plan in [Apart, InPlace].into_iter().flat_map(|it| plans(choice, ranks, it)) {
-            let (rank, placement) = (plan.shape.rank, plan.placement);
-            check(&plan, &format!("{collective} {choice}, rank {rank} of {ranks}, {placement:?}"));
+        let choices = [Some(Cores::Own), Some(Cores::Shared)]
+            .map(|cores| Selector::default().choose(&Facts { cores, ..facts }).unwrap());
+        for (choice, placement) in choices.into_iter().flat_map(|it| [(it, Apart), (it, InPlace)]) {
+            for plan in plans(choice, ranks, placement) {
+                let rank = plan.shape.rank;
+                check(
+                    &plan,
+                    &format!("{collective} {choice}, rank {rank} of {ranks}, {placement:?}"),
+                );
+            }
         }
     }
 }
@@ -72,7 +78,8 @@ fn a_scan_in_place_stores_one_message_or_no_more_than_it_does_apart() {
         for ranks in 2..=33 {
             let [apart, in_place] = [Apart, InPlace]
                 .map(|it| plans(choice, ranks, it).map(|plan| stored_scratch(&plan)).max());
-            assert!(in_place <= apart.max(Some(1)), "{choice} on {ranks} ranks");
+            let message = plans(choice, ranks, Apart).next().map(|plan| message(&plan));
+            assert!(in_place <= apart.max(message), "{choice} on {ranks} ranks");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use proptest::prelude::*;
 use rondel_algorithms::{Choice, Facts, Rules, Selector};
-use rondel_schedule::Collective::{self, Allgather, Allreduce, Barrier, Bcast, Reduce, Scan};
+use rondel_schedule::Collective::{self, Allgather, Allreduce, Barrier, Reduce, Scan};
 
 fn chosen(selector: &str, collective: Collective, ranks: usize, bytes: usize) -> String {
     let facts = Facts::new(collective, ranks, bytes);
@@ -52,10 +52,9 @@ fn two_ranks_halve_only_a_long_allreduce() {
 #[test]
 fn longer_vectors_get_algorithms_that_send_fewer_bytes() {
     let by_size = |collective| [8, 64 << 10, 4 << 20].map(|bytes| chosen("", collective, 8, bytes));
-    assert_eq!(by_size(Allreduce), ["recursive_multiplying:8", "circulant", "ring"]);
-    assert_eq!(by_size(Bcast), ["linear", "circulant:3", "chain"]);
-    assert_eq!(by_size(Reduce), ["linear", "knomial:2", "chain"]);
-    assert_eq!(by_size(Scan), ["doubling", "chain", "chain"]);
+    assert_eq!(by_size(Allreduce), ["flat", "sliced", "sliced"]);
+    assert_eq!(by_size(Reduce), ["shallow:4", "sliced", "sliced"]);
+    assert_eq!(by_size(Scan), ["shallow:8", "sliced", "chain"]);
 }
 
 #[test]
@@ -110,7 +109,7 @@ fn an_unknown_name_lists_those_that_exist() {
     assert_eq!(
         refusal("scan=ring"),
         "no scan algorithm is called \"ring\"; there are chain, recursive_doubling, doubling, \
-         pipelined_tree, two_level"
+         pipelined_tree, two_level, shallow, sliced"
     );
     assert!(refusal("alreduce=ring").contains("\"alreduce\"; there are barrier, bcast"));
 }

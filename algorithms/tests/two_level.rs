@@ -22,7 +22,7 @@ fn two_level() -> impl Iterator<Item = Choice> {
 
 fn parts(choice: Choice, nodes: &Arc<Nodes>, stage: Stage, root: usize) -> Vec<Schedule> {
     let ranks = nodes.ranks();
-    (0..ranks).map(|rank| choice.sample_on(Some(nodes), stage, ranks, rank, root)).collect()
+    (0..ranks).map(|rank| choice.sample_on((Some(nodes), None), stage, ranks, rank, root)).collect()
 }
 
 fn named(collective: Collective, name: &str) -> Choice {
@@ -33,11 +33,13 @@ fn named(collective: Collective, name: &str) -> Choice {
 fn every_layout_of_up_to_five_ranks_is_right_with_every_root() {
     for nodes in (2..=5).flat_map(layouts) {
         for choice in two_level().filter(|choice| choice.serves_nodes(Some(&nodes))) {
-            let algorithm = choice.algorithm();
-            let operands = algorithm.requirements.operands(Some(&nodes));
             for root in 0..if choice.collective().has_root() { nodes.ranks() } else { 1 } {
                 for &stage in choice.stages(Some(&nodes)) {
-                    let proof = prove(&parts(choice, &nodes, stage, root), operands);
+                    let parts = parts(choice, &nodes, stage, root);
+                    let proof = prove(
+                        &parts,
+                        choice.algorithm().requirements.operands(Some(&parts[0].shape)),
+                    );
                     assert_eq!(proof, Ok(()), "{choice:?} on {nodes}, root {root}, {stage:?}");
                 }
             }

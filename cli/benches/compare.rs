@@ -11,11 +11,12 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 
 const YARDSTICK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/yardstick");
 const FLOOR: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/floor");
+const FLAT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/flat");
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Rival {
@@ -28,6 +29,8 @@ enum Rival {
     Floor,
     /// floor.c's `mapped`, against rondel on buffers from `Comm::alloc`
     Mapped,
+    /// flat.c: allreduce and allgather on any number of ranks
+    Flat,
     /// rondel itself, with RONDEL_PROGRESS=poll
     Poll,
 }
@@ -104,6 +107,14 @@ impl Args {
             Rival::Ompi => self.time_mpi("ompi", size),
             Rival::Mpich => self.time_mpi("mpich", size),
             Rival::Poll => times_of(self.rondel(size).env("RONDEL_PROGRESS", "poll")),
+            Rival::Flat => {
+                let output = output_of(Command::new(FLAT).args([&self.ranks, size]))?;
+                let time = |line: &str| match Vec::from_iter(line.split('\t'))[..] {
+                    [op, bytes, time] => Ok(((op.to_owned(), bytes.parse()?), time.parse()?)),
+                    _ => bail!("unexpected output: {line}"),
+                };
+                output.lines().map(time).collect()
+            }
             Rival::Floor | Rival::Mapped => {
                 let output = output_of(Command::new(FLOOR).arg(size))?;
                 let way = if let Rival::Mapped = self.rival { "mapped" } else { "" };
@@ -127,9 +138,11 @@ fn main() -> Result<()> {
         // `cargo test --all-targets` runs benchmarks too, and must not install an MPI.
         return Ok(());
     }
-    if let Rival::Floor | Rival::Mapped = args.rival {
-        let source = format!("{YARDSTICK}/floor.c");
-        output_of(Command::new("cc").args(["-O3", "-march=native", &source, "-o", FLOOR]))?;
+    if let Rival::Floor | Rival::Mapped | Rival::Flat = args.rival {
+        for (source, program) in [("floor.c", FLOOR), ("flat.c", FLAT)] {
+            let source = format!("{YARDSTICK}/{source}");
+            output_of(Command::new("cc").args(["-O3", "-march=native", &source, "-o", program]))?;
+        }
     }
     let mut pairs = BTreeMap::<_, Vec<(f64, f64)>>::new();
     for _ in 0..args.pairs {

@@ -178,7 +178,7 @@ fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Re
     ensure!(choice.algorithm().logarithmic || ranks <= MAX_STEPS, too_long);
     let mut steps = 0;
     let build_part = |rank| {
-        let schedule = choice.sample_on(nodes.as_ref(), stage, ranks, rank, root);
+        let schedule = choice.sample_on((nodes.as_ref(), None), stage, ranks, rank, root);
         let own = schedule.step_count();
         ensure!(own <= MAX_STEPS, "{too_long}");
         steps += own;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
-use rondel_algorithms::{Explanation, Facts, Reason};
+use rondel_algorithms::{Cores, Explanation, Facts, Reason};
 use rondel_schedule::Collective;
 use rondel_schedule::file::Size;
 use rondel_schedule::words::counted;
@@ -34,6 +34,12 @@ pub struct Args {
     /// The operator does not commute
     #[arg(long)]
     noncommutative: bool,
+    /// The ranks outnumber the cores of their node
+    #[arg(long)]
+    shared_cores: bool,
+    /// The call adds f16 or bf16
+    #[arg(long, conflicts_with = "noncommutative")]
+    halves: bool,
     /// The root, which matters only to schedule files
     #[arg(long, value_name = "R", default_value_t = 0)]
     root: usize,
@@ -48,10 +54,19 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(root == 0 || collective.has_root(), "{collective} has no root");
     let has_size = Facts::has_bytes(collective);
     ensure!(bytes.is_some() || !has_size, "the choice for {collective} needs --bytes");
-    ensure!(!noncommutative || collective.reduces(), "{collective} has no operator");
+    ensure!(
+        !(noncommutative || args.halves) || collective.reduces(),
+        "{collective} has no operator"
+    );
     let nodes = ranks::read_nodes(args.nodes.as_deref(), ranks)?;
     let bytes = bytes.filter(|_| has_size).map_or(0, |size| size.0);
-    let facts = Facts { commutes: !noncommutative, ..Facts::new(collective, ranks, bytes) };
+    let cores = Some(if args.shared_cores { Cores::Shared } else { Cores::Own });
+    let facts = Facts {
+        commutes: !noncommutative,
+        cores,
+        is_sum_of_halves: args.halves,
+        ..Facts::new(collective, ranks, bytes)
+    };
     let facts = Facts { root, may_hand_over: preloaded, ..facts.on(nodes.as_deref()) };
 
     let settings = rondel::Settings::from_env()?;
@@ -87,13 +102,15 @@ fn call(facts: &Facts, has_size: bool) -> String {
     let Facts { collective, ranks, bytes, commutes, nodes, is_interleaved, .. } = *facts;
     let node = if is_interleaved { "interleaved node" } else { "node" };
     let size = if has_size { counted(bytes, "byte") } else { "no shared size".to_owned() };
+    let cores = if facts.cores == Some(Cores::Shared) { " whose cores they share" } else { "" };
     let operator = match (collective.reduces(), commutes) {
         (false, _) => "",
+        _ if facts.is_sum_of_halves => ", a sum of f16 or bf16",
         (true, true) => ", an operator that commutes",
         (true, false) => ", an operator that does not commute",
     };
     format!(
-        "{collective}, {} on {}, {size}{operator}",
+        "{collective}, {} on {}{cores}, {size}{operator}",
         counted(ranks, "rank"),
         counted(nodes, node)
     )

@@ -54,7 +54,7 @@ fn it_follows_the_nodes_and_the_settings() {
         rondel(&format!("explain scan --ranks 4 --bytes 8 --nodes {nodes}"), variables).stdout
     };
     assert_says(&scan("2", &[]), &["algorithm two_level", "simulated", "no rule names it"]);
-    assert_says(&scan("0,1,0,1", &[]), &["algorithm doubling", "two_level cannot apply"]);
+    assert_says(&scan("0,1,0,1", &[]), &["algorithm shallow", "two_level cannot apply"]);
     assert_says(&scan("2", &[("RONDEL_ALGORITHM", "scan=chain")]), &["chain", "forces it"]);
     let reproducible = scan("2", &[("RONDEL_REPRODUCIBLE", "1")]);
     assert_says(&reproducible, &["algorithm doubling", "RONDEL_REPRODUCIBLE allows only"]);

@@ -19,6 +19,8 @@ mod joining;
 mod limits;
 #[path = "jobs/load.rs"]
 mod load;
+#[path = "jobs/nodes.rs"]
+mod nodes;
 #[path = "../../launch/tests/launch/ports.rs"]
 mod ports;
 #[path = "jobs/process.rs"]

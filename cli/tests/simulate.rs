@@ -147,7 +147,7 @@ fn batches_of_pieces_extrapolate_to_the_time_of_single_pieces() {
         (Collective::Allreduce, "rabenseifner", 0.15),
     ] {
         let choice = Choice::parse(collective, name).unwrap();
-        let part = |rank| choice.sample_on(nodes.as_ref(), Default::default(), 64, rank, 0);
+        let part = |rank| choice.sample_on((nodes.as_ref(), None), Default::default(), 64, rank, 0);
         let plans = (0..64).map(|rank| compile(&part(rank), Placement::Apart));
         let stages = [Program::load(plans, 4 << 20).unwrap()];
         let [exact, batched] = [usize::MAX, 8000].map(|it| predict(&machine, &stages, it).unwrap());

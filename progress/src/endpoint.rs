@@ -149,7 +149,8 @@ impl<T: Transport> Endpoint<T> {
             || self.awaits_device()
             || self.is_halted;
         let (has_worked, may_receive) = if has_own_work { self.work() } else { (false, true) };
-        let has_worked = (may_receive && self.receive()) || has_worked;
+        let has_worked =
+            (may_receive && self.receive()) || has_worked || self.calls.note_idle_turn();
         if has_worked {
             self.transport().send_off()
         } else {
@@ -170,7 +171,11 @@ impl<T: Transport> Endpoint<T> {
         let ended = self.calls.ended();
         let has_worked = !self.is_halted && run::work(&mut self.calls);
         // After a call has ended, the next frame is likely for one that is about to start.
-        (has_worked, !self.is_halted && ended == self.calls.ended())
+        let may_receive = |it: &Self| !it.is_halted && ended == it.calls.ended();
+        // A turn tries each congested peer, so it takes as many frames.
+        let more =
+            (1..self.calls.links().congested()).take_while(|_| may_receive(self) && self.glance());
+        (more.count() > 0 || has_worked, may_receive(self))
     }
 
     #[inline(always)]
@@ -207,7 +212,7 @@ impl<T: Transport> Endpoint<T> {
         if !run::dispatch(&mut self.calls, frame) {
             self.health.hear(&mut self.calls, frame);
             // Only now, so that a sender that has its credit back has also been told.
-            self.calls.links_mut().let_go(frame);
+            self.calls.links_mut().turn_down(frame);
         }
     }
 
@@ -218,6 +223,7 @@ impl<T: Transport> Endpoint<T> {
         if self.is_halted {
             return;
         }
+        self.calls.give_up_holds();
         self.health.tick(&mut self.calls, now);
         if now - *self.last_trim.get_or_insert(now) >= TRIM_PERIOD {
             self.last_trim = Some(now);

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Blocks, Buffer, Buffers, Neighbors, Nodes, Region, Schedule, Shape, SharedSize, Stage, Step,
+    Blocks, Buffer, Buffers, Groups, Neighbors, Nodes, Region, Schedule, Shape, SharedSize, Stage,
+    Step,
 };
 
 /// 1, 2, 4, … for as long as they are below `limit`.
@@ -62,6 +63,12 @@ impl Builder {
     /// Which node each rank of the whole communicator is on; `None` if all are on one.
     pub fn nodes(&self) -> Option<Arc<Nodes>> {
         self.schedule.shape.nodes.clone()
+    }
+
+    /// Which ranks of a node lie close together.
+    #[doc(hidden)]
+    pub fn groups(&self) -> Option<Arc<Groups>> {
+        self.schedule.shape.groups.clone()
     }
 
     /// Which plan of the call is being written.

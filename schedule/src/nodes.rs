@@ -97,6 +97,12 @@ impl Nodes {
         self.starts[nodes.start] as usize..self.starts[nodes.end] as usize
     }
 
+    /// The position at which each node starts, and then the end.
+    #[doc(hidden)]
+    pub fn starts(&self) -> &[u32] {
+        &self.starts
+    }
+
     /// The ranks of `node`, rising.
     pub fn members(&self, node: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
         self.listed[self.positions(node..node + 1)].iter().map(|&rank| rank as usize)

@@ -63,6 +63,17 @@ pub struct Edge {
     pub wait: Wait,
 }
 
+/// How a reduce goes on in a fold: a chain of reduces that is done in one pass over all their inputs.
+///
+/// Every step outside the fold that waits for one of its reduces also waits for its last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Folded {
+    /// The next reduce, which has this one's result as exactly one operand.
+    pub into: u32,
+    /// Whether the result is written to its region too, since something else may read it there.
+    pub is_stored: bool,
+}
+
 /// A step and its place in the DAG.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlanStep {
@@ -76,6 +87,11 @@ pub struct PlanStep {
     /// never written. That reduce has the region as exactly one operand and a [`Wait::Stream`] edge
     /// from the recv, and nothing else reads what was received.
     pub fused_with: Option<u32>,
+    /// For a send, the first of those that send the same bytes within the node, so that one write to
+    /// the outbox serves them all. The first names itself.
+    pub shares_write_with: Option<u32>,
+    /// For a reduce of a fold, but not its last, how it goes on.
+    pub folded: Option<Folded>,
     /// The steps that this one waits for, as a range of [`Plan::edges`].
     pub predecessors: Range<u32>,
     /// The steps that wait for this one, as a range of [`Plan::edges`].
@@ -100,6 +116,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The reduces of each fold, in order.
+    pub fn folds(&self) -> Vec<Vec<usize>> {
+        let next = |&step: &usize| Some(self.steps[step].folded?.into as usize);
+        let mut is_first = Vec::from_iter(self.steps.iter().map(|it| it.folded.is_some()));
+        (0..self.steps.len()).filter_map(|it| next(&it)).for_each(|it| is_first[it] = false);
+        let firsts = (0..self.steps.len()).filter(|&step| is_first[step]);
+        firsts.map(|first| std::iter::successors(Some(first), next).collect()).collect()
+    }
+
     /// The steps that `step` waits for.
     #[inline]
     pub fn predecessors(&self, step: usize) -> &[Edge] {

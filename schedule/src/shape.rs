@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Collective::{self, *};
-use crate::{Neighbors, Nodes};
+use crate::{Groups, Neighbors, Nodes};
 
 /// How the two buffers of an in-place call overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +56,8 @@ pub struct Shape {
     pub neighbors: Option<Arc<Neighbors>>,
     /// Which node each rank is on; `None` if all are on one.
     pub nodes: Option<Arc<Nodes>>,
+    /// Which ranks of a node lie close together, if the algorithm is to follow that.
+    pub groups: Option<Arc<Groups>>,
     /// Which plan of the call this is.
     pub stage: Stage,
 }
@@ -64,7 +66,19 @@ impl Shape {
     /// The part of `rank` in a call on one node, with root 0 and no topology.
     #[inline]
     pub fn new(collective: Collective, ranks: usize, rank: usize) -> Self {
-        Self { collective, ranks, rank, root: 0, neighbors: None, nodes: None, stage: Stage::Only }
+        let (neighbors, nodes, groups) = Default::default();
+        Self { collective, ranks, rank, root: 0, neighbors, nodes, groups, stage: Stage::Only }
+    }
+
+    /// Whether `peer` is on this rank's node.
+    pub fn is_near(&self, peer: usize) -> bool {
+        self.nodes.as_ref().is_none_or(|nodes| nodes.node_of(peer) == nodes.node_of(self.rank))
+    }
+
+    /// Whether the ranks of some node or group are not consecutive.
+    pub fn is_interleaved(&self) -> bool {
+        self.nodes.as_deref().is_some_and(Nodes::is_interleaved)
+            || self.groups.as_deref().is_some_and(Groups::is_interleaved)
     }
 
     /// What is wrong with its nodes or its stage, if anything.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rondel_algorithms::Choice;
 use rondel_inspect::show;
-use rondel_schedule::{Nodes, Placement, dump};
+use rondel_schedule::{Groups, Nodes, Placement, dump};
 
 use crate::{Collective, Comm, Error, Result};
 
@@ -31,6 +31,7 @@ pub struct Dump {
     choice: Choice,
     ranks: usize,
     nodes: Option<Arc<Nodes>>,
+    groups: Option<Arc<Groups>>,
 }
 
 impl Comm {
@@ -40,7 +41,8 @@ impl Comm {
         let context = self.context();
         let choice = context.selector().choose(&context.usual_facts(collective, bytes));
         let choice = choice.map_err(Error::of_algorithm)?;
-        Ok(Dump { choice, ranks: self.ranks(), nodes: context.nodes().cloned() })
+        let groups = context.groups().filter(|_| choice.algorithm().follows_groups).cloned();
+        Ok(Dump { choice, ranks: self.ranks(), nodes: context.nodes().cloned(), groups })
     }
 }
 
@@ -62,10 +64,11 @@ impl Dump {
         let (name, algorithm) = (self.algorithm(), self.choice.algorithm());
         let nodes = self.nodes.as_deref();
         let stage = *self.choice.stages(nodes).last().expect("a call has a plan");
-        let reorders = algorithm.requirements.reorders(nodes.is_some_and(Nodes::is_interleaved));
+        let places = (self.nodes.as_ref(), self.groups.as_ref());
         let schedules: Vec<_> = (0..self.ranks)
-            .map(|rank| self.choice.sample_on(self.nodes.as_ref(), stage, self.ranks, rank, 0))
+            .map(|rank| self.choice.sample_on(places, stage, self.ranks, rank, 0))
             .collect();
+        let reorders = algorithm.requirements.reorders(schedules[0].shape.is_interleaved());
         match format {
             DumpFormat::Text => Ok(show::text(&name, &schedules)),
             DumpFormat::Ron => dump::ron(&name, reorders, &schedules).map_err(Error::of_algorithm),

@@ -20,8 +20,8 @@ impl Comm {
         neighbors: Option<Arc<Neighbors>>,
         grid: Option<Grid>,
     ) -> Self {
-        let (selector, nodes) = (self.context().selector().clone(), self.job.nodes.as_deref());
-        Self::new(self.job.clone(), Context::new(group, selector, neighbors, nodes), id, grid)
+        let (selector, seating) = (self.context().selector().clone(), &self.job.seating);
+        Self::new(self.job.clone(), Context::new(group, selector, neighbors, seating), id, grid)
     }
 
     pub(crate) fn child_on_grid(&self, id: u64, group: Group, grid: Grid) -> Self {
@@ -94,7 +94,7 @@ impl Comm {
     /// The ranks on this rank's node, in their order here.
     pub fn split_by_node(&self) -> Result<Self> {
         let own = self.group().member(self.rank()).expect("a rank is in its own group");
-        self.split_by(self.job.nodes.as_ref().map_or(0, |nodes| nodes[own].into()), 0)
+        self.split_by(self.job.seating.nodes().map_or(0, |nodes| nodes[own].into()), 0)
     }
 
     fn split_by(&self, color: u64, key: u64) -> Result<Self> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rondel_launch::{self as launch, Launcher};
 use rondel_progress::{Context, Group, Linger, clean_up};
 use rondel_transport::connect::{self, Connected};
-use rondel_transport::{Frames, shm};
+use rondel_transport::{Frames, Seating, shm};
 
 use crate::trace::{self, Trace};
 use crate::{Comm, Engine, Error, ErrorKind, Result, Settings};
@@ -31,8 +31,7 @@ pub(crate) struct Job {
     /// How long it waits for the other ranks when it is dropped.
     linger: Linger,
     everyone: Group,
-    /// The node of each rank, unless all are on one.
-    pub nodes: Option<Arc<[u32]>>,
+    pub seating: Seating,
     /// Where schedules are written, if anywhere.
     pub dump_folder: Option<PathBuf>,
     /// Whether `spawn` leaves for a rank that panics. It first notes the panic, so that one which
@@ -213,7 +212,7 @@ impl Settings {
 
     fn start_job(
         &self,
-        Connected { end, nodes, local_rank }: Connected,
+        Connected { end, seating, local_rank }: Connected,
         is_spawned: bool,
     ) -> Result<Job> {
         let (rank, ranks, heap) = (end.0.rank(), end.0.ranks(), end.0.heap());
@@ -230,7 +229,7 @@ impl Settings {
             heap,
             linger: if self.is_side_job { Linger::Never } else { Linger::Briefly },
             everyone: Group::new(rank, 0..ranks),
-            nodes,
+            seating,
             dump_folder,
             is_spawned,
             trace: None,
@@ -239,8 +238,7 @@ impl Settings {
     }
 
     fn world(&self, job: Job) -> Comm {
-        let context =
-            Context::new(job.everyone.clone(), self.selector.clone(), None, job.nodes.as_deref());
+        let context = Context::new(job.everyone.clone(), self.selector.clone(), None, &job.seating);
         Comm::new(Arc::new(job), context, 0, None)
     }
 }

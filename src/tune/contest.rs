@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rondel_algorithms::{Choice, Facts, Selector};
+use rondel_algorithms::{Choice, Cores, Facts, Selector};
 use rondel_inspect::tuning::{Case, Contest};
 use rondel_schedule::{Nodes, Schedule};
 
@@ -70,7 +70,13 @@ impl Part {
             return Vec::new();
         };
         let schedule = |&stage| {
-            let mut it = choice.sample_on(self.nodes.as_ref(), stage, comm.ranks(), comm.rank(), 0);
+            let mut it = choice.sample_on(
+                (self.nodes.as_ref(), comm.context().groups()),
+                stage,
+                comm.ranks(),
+                comm.rank(),
+                0,
+            );
             it.rounds.retain(|round| !round.is_empty());
             it
         };
@@ -97,9 +103,11 @@ impl Organizer<'_> {
     /// `None` if there is nothing to choose between. All ranks call it, and get the same.
     pub fn contest(&self, collective: Collective, part: &Part) -> Result<Option<Contest>> {
         let (defaults, ranks) = (&self.referee.context().selector(), part.members.len());
+        let cores = self.cores_of(part)?;
         let facts = |bytes| {
             let bytes = if Facts::has_bytes(collective) { bytes } else { 0 };
-            let facts = Facts::new(collective, ranks, bytes).on(part.nodes.as_deref());
+            let facts =
+                Facts { cores, ..Facts::new(collective, ranks, bytes) }.on(part.nodes.as_deref());
             Facts { may_hand_over: !self.rivals.is_empty(), ..facts }
         };
         let case = |bytes| {
@@ -132,6 +140,18 @@ impl Organizer<'_> {
         let candidates = self.group_alike(&choices, part)?;
         let is_open = candidates.len() > 1 && !cases.is_empty();
         Ok(is_open.then(|| Contest { collective, ranks, nodes: facts(0).nodes, candidates, cases }))
+    }
+
+    /// Only its members know, so they tell the others.
+    fn cores_of(&self, part: &Part) -> Result<Option<Cores>> {
+        let all = [None, Some(Cores::Own), Some(Cores::Shared)];
+        let own = part
+            .comm
+            .as_ref()
+            .and_then(|it| it.context().usual_facts(Collective::Barrier, 0).cores);
+        let mut place = [all.iter().position(|&it| it == own).unwrap_or(0) as u64];
+        self.referee.allreduce(&mut place[..], Max)?;
+        Ok(all[place[0] as usize])
     }
 
     /// The tuner's sizes, rounded down to whole doubles in each block.

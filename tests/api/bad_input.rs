@@ -151,8 +151,8 @@ fn a_job_that_cannot_start_is_an_error_and_runs_no_rank() {
     let attempt = |settings: Settings, ranks| {
         in_time(move || settings.spawn(ranks, |_| panic!("a rank ran")).map(drop::<Vec<()>>))
     };
-    for ranks in [0, 257, usize::MAX] {
-        assert_fails(attempt(Settings::default(), ranks), Startup, "1 to 256 ranks");
+    for ranks in [0, 1025, usize::MAX] {
+        assert_fails(attempt(Settings::default(), ranks), Startup, "1 to 1024 ranks");
     }
     let pinned = mode(Progress::Thread).progress_cores([1 << 20]);
     assert_fails(attempt(pinned, 2), Startup, "there is no core 1048576");

@@ -12,7 +12,7 @@ pub const MODES: [Progress; 3] = [Progress::Auto, Progress::Poll, Progress::Thre
 pub const REDUCTIONS: [Collective; 3] =
     [Collective::Allreduce, Collective::Scan, Collective::Exscan];
 
-/// More elements of 8 bytes than a ring holds, or than credit covers.
+/// More elements of 8 bytes than a reader may have waiting, or than credit covers.
 pub const LARGE: usize = 100_003;
 
 pub fn mode(progress: Progress) -> Settings {

@@ -14,6 +14,7 @@ mod error_ranks;
 mod finalizing;
 mod float_modes;
 mod forms;
+mod halves;
 mod harness;
 mod hosts;
 mod known_faults;

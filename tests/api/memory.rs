@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::Duration;
 
 use rondel::ErrorKind::OutOfMemory;
 use rondel::{Comm, Progress, Result, Sum};
@@ -87,6 +88,31 @@ fn a_hundred_thousand_communicators_leak_not_a_byte_each() {
 }
 
 #[test]
+fn a_fold_that_waits_for_a_late_input_stores_the_others_only_once() {
+    const BYTES: usize = 8 << 20;
+    job_with(mode(Progress::Poll).algorithms("reduce=shallow").unwrap(), 3, |comm| {
+        let (values, before) = (vec![1_u8; BYTES], BALANCE.get());
+        if comm.rank() == 2 {
+            comm.recv(&mut [0], 0, 0)?;
+        }
+        let request = comm.ireduce(values, Sum, 0)?;
+        if comm.rank() == 0 {
+            comm.recv(&mut [0], 1, 0)?;
+            let growth = (BALANCE.get() - before) as usize;
+            assert!((BYTES..BYTES + BYTES / 4).contains(&growth), "{growth}");
+            comm.send([0], 2, 0)?;
+        }
+        let values = request.wait()?;
+        match comm.rank() {
+            0 => assert!(values.iter().all(|&it| it == 3)),
+            1 => comm.send([0], 0, 0)?,
+            _ => {}
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn no_memory_for_a_message_that_comes_early_fails_its_call_and_no_other() {
     for transport in ["shm", "tcp"] {
         job_with(mode(Progress::Poll).transports(transport).unwrap(), 2, |comm| {
@@ -95,6 +121,8 @@ fn no_memory_for_a_message_that_comes_early_fails_its_call_and_no_other() {
             if comm.rank() == 0 {
                 other.recv(&mut [0], 1, 0)?;
                 comm.ibcast(values, 0)?.wait()?;
+                // A rank that waits for long copies what it has left in its peer's outbox.
+                std::thread::sleep(Duration::from_millis(300));
                 other.send([0], 1, 0)?;
             } else {
                 MOST_BYTES.set(1000);

@@ -45,6 +45,27 @@ fn a_timeout_names_who_is_absent_or_silent_and_their_last_calls() {
 }
 
 #[test]
+fn a_fold_of_many_inputs_names_only_the_rank_whose_input_is_missing() {
+    const ABSENT: usize = 69;
+    let have_failed = Barrier::new(ABSENT + 1);
+    job_with(
+        Settings::default().algorithms("reduce=shallow:1024").unwrap(),
+        ABSENT + 1,
+        move |comm| {
+            let limit = if comm.rank() == 0 { 4 * LIMIT } else { 40 * LIMIT };
+            let result = (comm.rank() < ABSENT)
+                .then(|| comm.with_timeout(limit).reduce(&mut [1; 500], Sum, 0));
+            have_failed.wait();
+            if let (0, Some(result)) = (comm.rank(), result) {
+                assert!(result.as_ref().unwrap_err().ranks().contains(&ABSENT));
+                assert_fails(result, TimedOut, "for a recv from rank 69 ");
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
 fn the_timeout_of_the_job_ends_every_form_however_it_is_awaited() {
     for progress in MODES {
         let have_failed = Barrier::new(2);

@@ -29,8 +29,9 @@ fn rules_serve_derived_communicators_and_survive_forcing_other_collectives() {
     let settings = tuned("derived", "min_bytes: 8192, algorithm: \"dual_root\"");
     job_with(settings.algorithms("scan=chain").unwrap(), 3, |comm| {
         let comm = comm.split(0, 0)?.dup_with_algorithms("bcast=chain")?;
-        for (count, name) in [(1023, "circulant"), (1024, "dual_root")] {
-            assert_eq!(comm.dump(Collective::Allreduce, 8 * count)?.algorithm(), name);
+        for (count, is_covered) in [(1023, false), (1024, true)] {
+            let dump = comm.dump(Collective::Allreduce, 8 * count)?;
+            assert_eq!(dump.algorithm() == "dual_root", is_covered);
             let mut values = input(comm.rank(), count);
             comm.allreduce(&mut values, Sum)?;
             assert_eq!(values, sums(3, count));

@@ -30,9 +30,11 @@ pub fn job_with<R: Send + 'static>(
     let forced =
         shown.lines().find_map(|it| it.strip_prefix("RONDEL_ALGORITHM=")).unwrap().to_owned();
     let run = move || {
-        // Forced two-level reductions keep rank order only if each host's ranks are consecutive.
+        // Forced reductions that follow the nodes keep rank order only if each host's ranks are consecutive.
         let host = HOSTS.split(',').nth(own).unwrap().parse().unwrap();
-        let is_sorted = ["reduce=two", "scan=two"].iter().any(|it| forced.contains(it));
+        let is_sorted = ["reduce=two", "scan=two", "=shallow", "=sliced", "=grouped"]
+            .iter()
+            .any(|it| forced.contains(it));
         let part = WORLD.split(usize::from(own < ranks), if is_sorted { host } else { 0 })?;
         if own < ranks {
             rank(part.dup_with_algorithms(&forced)?)?;

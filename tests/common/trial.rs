@@ -8,7 +8,7 @@ use rondel::{Comm, Error, Failed, Progress, Settings, Sum};
 pub const RANKS: usize = 4;
 const CALLS: usize = 24;
 
-/// Elements per rank: a frame's worth, several pieces, and more than a ring or credit holds.
+/// Elements per rank: a frame's worth, several pieces, and more than a window or credit holds.
 const BLOCKS: [usize; 4] = [1, 1, 2_000, 40_000];
 
 /// Runs `job` for the `usual` number of seeds, or for `SEEDS` from `FIRST_SEED` on, three at a time.

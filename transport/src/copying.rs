@@ -1,5 +1,16 @@
 //! Copying payloads, where the C library's way is not the fastest.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+static SHARES_CORES: AtomicBool = AtomicBool::new(false);
+
+/// Ranks that share cores find their buffers out of the near caches. The C library's way is then the
+/// faster, since it does not read the lines that it overwrites.
+pub(crate) fn set_shares_cores(shares_cores: bool) {
+    SHARES_CORES.store(shares_cores, Relaxed);
+}
+
 /// Like [`std::ptr::copy`], but quicker for one or two words, and for long stretches on AMD's cores.
 ///
 /// # Safety
@@ -21,6 +32,23 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
             long::LEAST_BYTES.. => long::copy(to, from, len),
             _ => to.copy_from(from, len),
         }
+    }
+}
+
+/// Copies straight to memory, for bytes that would leave the cache before they are read. That saves
+/// reading each line before it is overwritten.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub unsafe fn copy_past_cache(to: *mut u8, from: *const u8, len: usize) {
+    let head = to.addr().wrapping_neg() % 64;
+    // SAFETY: the caller's promise, and the checks here.
+    unsafe {
+        if len < head + 64 || !streaming::is_available() {
+            return copy(to, from, len);
+        }
+        copy(to, from, head);
+        streaming::copy(to.add(head), from.add(head), len - head, from.wrapping_add(head + 1024));
     }
 }
 
@@ -62,7 +90,7 @@ unsafe fn copy_volatile<Word: Copy>(to: *mut u8, from: *const u8, len: usize) {
 mod long {
     use std::arch::x86_64::{__m512i as Line, _MM_HINT_T1, _mm_prefetch};
 
-    use super::copy_volatile;
+    use super::{Relaxed, SHARES_CORES, copy_volatile};
 
     pub const LEAST_BYTES: usize = 2048;
 
@@ -77,7 +105,9 @@ mod long {
     #[inline(never)]
     pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         // Only AMD has SSE4a.
-        let is_faster = is_x86_feature_detected!("sse4a") && is_x86_feature_detected!("avx");
+        let is_faster = !SHARES_CORES.load(Relaxed)
+            && is_x86_feature_detected!("sse4a")
+            && is_x86_feature_detected!("avx");
         // SAFETY: the caller's promise, and the checks here.
         unsafe {
             if !is_faster || to.addr().abs_diff(from.addr()) < len {
@@ -130,6 +160,66 @@ mod long {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod streaming {
+    use std::arch::asm;
+
+    #[inline]
+    pub fn is_available() -> bool {
+        is_x86_feature_detected!("avx")
+    }
+
+    /// In assembly, because a payload may have padding, which Rust must not load into a vector.
+    ///
+    /// # Safety
+    /// As for a copy of at least 64 bytes to the start of a cache line, and AVX is available.
+    #[target_feature(enable = "avx")]
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize, to_fetch: *const u8) {
+        let whole = len & !63;
+        // SAFETY: the caller's promise. The fence orders the stores before the frame's turn.
+        unsafe {
+            asm!(
+                "2:",
+                "prefetcht0 [{to_fetch} + {at}]",
+                "vmovdqu ymm0, [{from} + {at}]",
+                "vmovdqu ymm1, [{from} + {at} + 32]",
+                "vmovntdq [{to} + {at}], ymm0",
+                "vmovntdq [{to} + {at} + 32], ymm1",
+                "add {at}, 64",
+                "cmp {at}, {whole}",
+                "jb 2b",
+                "sfence",
+                "vzeroupper",
+                from = in(reg) from,
+                to = in(reg) to,
+                to_fetch = in(reg) to_fetch,
+                whole = in(reg) whole,
+                at = inout(reg) 0usize => _,
+                out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _,
+                out("ymm4") _, out("ymm5") _, out("ymm6") _, out("ymm7") _,
+                out("ymm8") _, out("ymm9") _, out("ymm10") _, out("ymm11") _,
+                out("ymm12") _, out("ymm13") _, out("ymm14") _, out("ymm15") _,
+                options(nostack),
+            );
+            crate::copy(to.add(whole), from.add(whole), len - whole);
+        }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) mod streaming {
+    /// # Safety
+    /// As for a copy.
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize, _to_fetch: *const u8) {
+        // SAFETY: the caller's promise.
+        unsafe { crate::copy(to, from, len) }
+    }
+
+    pub fn is_available() -> bool {
+        false
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -157,6 +247,17 @@ mod tests {
                     )
                 };
                 assert!(copied == expected, "{len} changing bytes from {from} to {to}");
+
+                copied.clone_from(&before);
+                // SAFETY: as above.
+                unsafe {
+                    super::copy_past_cache(
+                        copied.as_mut_ptr().add(to),
+                        before.as_ptr().add(from),
+                        len,
+                    )
+                };
+                assert!(copied == expected, "{len} bytes past the cache from {from} to {to}");
             }
         }
     }

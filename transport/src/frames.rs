@@ -12,6 +12,31 @@ pub type Header = [u64; 5];
 /// A payload of this many bytes fits in a frame of any transport.
 pub const SMALL_PAYLOAD: usize = 1024;
 
+/// A payload of up to this many bytes is cheaper to copy than to [name](Name) or to [hold](Hold).
+pub const INLINE_PAYLOAD: usize = 80;
+
+/// Names a payload that several peers are sent. A rank never gives one name to different bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Name {
+    /// The message, in any two words.
+    pub message: [u64; 2],
+    /// Where the payload starts and ends in it.
+    pub bytes: [usize; 2],
+}
+
+/// What is reserved for a named payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// Its first byte.
+    pub start: *mut u8,
+    /// Whether it holds the payload already. Others may then be reading it, so it must not be written.
+    pub is_filled: bool,
+}
+
+/// Stands for a payload that stays in the transport's memory after its frame is released.
+#[derive(Debug)]
+pub struct Hold(pub u8);
+
 /// A frame that has arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
@@ -50,7 +75,8 @@ pub unsafe trait Frames {
     /// The number of ranks in the job.
     fn ranks(&self) -> usize;
 
-    /// The most that the next frame to `peer` should carry.
+    /// The most that the next frame to `peer` should carry. It may shrink after a frame was refused,
+    /// which is then reported as [`Arrival::Movement`].
     fn piece_bytes(&mut self, peer: usize) -> usize;
 
     /// The same for a message that loses nothing by going in pieces of up to `affordable` bytes.
@@ -64,6 +90,11 @@ pub unsafe trait Frames {
     /// `len` is at most [`long_piece_bytes`](Self::long_piece_bytes) or [`SMALL_PAYLOAD`]. `None` means that
     /// the way is full, or not yet open, until the peer receives.
     fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8>;
+
+    /// The same for a payload that other peers are sent too, so that it may be written only once.
+    fn reserve_named(&mut self, peer: usize, name: Name) -> Option<Room> {
+        Some(Room { start: self.reserve(peer, name.bytes[1] - name.bytes[0])?, is_filled: false })
+    }
 
     /// Copies a whole payload into reserved room, in the way that is fastest for `peer`.
     ///
@@ -89,6 +120,11 @@ pub unsafe trait Frames {
     unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
         // SAFETY: the caller's promise.
         unsafe { send_in_steps(self, peer, header, from, len) }
+    }
+
+    /// How many ranks take turns on each core, rounded up. Above 1, spinning holds up a peer.
+    fn ranks_per_core(&self) -> u32 {
+        1
     }
 
     /// Makes sure that peers learn of every post and release so far, even if they sleep.
@@ -121,6 +157,15 @@ pub unsafe trait Frames {
     /// # Safety
     /// That frame came from `peer`, and is not yet released.
     unsafe fn release(&mut self, peer: usize);
+
+    /// Keeps the payload of the frame that has just come from `peer` readable after its release, if
+    /// it can. That takes room from the peer, so the caller must not wait long while it has a hold.
+    fn hold(&mut self, _peer: usize) -> Option<Hold> {
+        None
+    }
+
+    /// Gives back a payload that was held. Once this rank has left, it may hold anything.
+    fn unhold(&mut self, _peer: usize, _hold: Hold) {}
 
     /// Has the payload of the frame whose [heading](Arrival::Heading) just came from `peer` written
     /// at `to`, which the frame then names as its payload.

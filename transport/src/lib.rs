@@ -15,6 +15,7 @@ pub mod network;
 pub mod process;
 mod remote_memory;
 mod router;
+mod seating;
 pub mod shm;
 pub mod sync;
 pub mod tcp;
@@ -23,14 +24,15 @@ pub mod topology;
 use std::io;
 use std::time::Duration;
 
-pub use copying::{copy, copy_changing};
-pub use frames::{Arrival, Frame, Frames, Header, SMALL_PAYLOAD};
+pub use copying::{copy, copy_changing, copy_past_cache};
+pub use frames::{Arrival, Frame, Frames, Header, Hold, INLINE_PAYLOAD, Name, Room, SMALL_PAYLOAD};
 pub use liveness::Liveness;
 pub use remote_memory::{Reference, RemoteMemory};
 pub use router::Router;
+pub use seating::Seating;
 
 /// Changes with the layout of shared memory or the meaning of a frame.
-pub const WIRE_VERSION: u32 = 4;
+pub const WIRE_VERSION: u32 = 5;
 
 /// One rank's connection to every rank of its job.
 pub trait Transport: Frames + RemoteMemory + Liveness + Send + 'static {}
@@ -54,8 +56,8 @@ pub trait Sleep: Transport {
     /// Ends an announced sleep from another thread of this rank.
     fn interrupt_sleep(&mut self);
 
-    /// Whether ranks outnumber the cores that they run on, so that spinning holds up a peer.
-    fn is_crowded(&self) -> bool;
+    /// Whether it has flushed any frame since it was last asked.
+    fn take_has_sent(&mut self) -> bool;
 }
 
 /// Where a rank sleeps.

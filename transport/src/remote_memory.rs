@@ -1,6 +1,6 @@
 //! Loans: reading a peer's memory in place.
 //!
-//! What was read through a view is true if the loan still stands afterwards. Not promised: that
+//! What was viewed or fetched is true if the loan still stands afterwards. Not promised: that
 //! anything is lent, that a loan can be viewed, or that its memory holds still once it is withdrawn.
 //! Frames must serve in each case. The default methods lend nothing.
 
@@ -14,8 +14,16 @@ pub type Reference = [u64; 4];
 pub unsafe trait RemoteMemory {
     /// Lends `bytes` to `peer`, if it is better off reading them in place. The loan lasts until it
     /// is [taken back](Self::take_back) or [withdrawn](Self::withdraw).
+    ///
+    /// Memory that the peer cannot [view](Self::view) is lent only if one [fetch](Self::fetch) is faster
+    /// than `saved_copies` ordinary copies.
     #[inline]
-    fn refer(&mut self, _peer: usize, _bytes: *const [u8]) -> Option<Reference> {
+    fn refer(
+        &mut self,
+        _peer: usize,
+        _bytes: *const [u8],
+        _saved_copies: u32,
+    ) -> Option<Reference> {
         None
     }
 
@@ -32,8 +40,32 @@ pub unsafe trait RemoteMemory {
         None
     }
 
+    /// Fills `to` with what `peer` has lent from the byte `at` on, and says whether it could.
+    ///
+    /// # Safety
+    /// `to` can be written, and is no part of what is lent.
+    unsafe fn fetch(
+        &mut self,
+        peer: usize,
+        reference: Reference,
+        at: usize,
+        to: *mut [u8],
+    ) -> bool {
+        let view = self.view(peer, reference, at + to.len());
+        // SAFETY: the caller's promise, and a view has the bytes that were asked for.
+        view.map(|it| unsafe { crate::copy_changing(to.cast(), it.add(at), to.len()) }).is_some()
+    }
+
     /// Whether a loan from `peer` still stands, and so all that was read through it is true.
     fn is_lent(&mut self, _peer: usize, _reference: Reference) -> bool {
         false
     }
+
+    /// Whether it wants to know how long the next piece of a long message takes to copy out of its frame.
+    fn times_copy(&mut self, _peer: usize) -> bool {
+        false
+    }
+
+    /// Tells it that, so that it can weigh such copies against fetching.
+    fn note_copy(&mut self, _peer: usize, _time: std::time::Duration, _bytes: usize) {}
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::network::Network;
 use crate::shm::{Heap, NodeSleeper, SharedMemory};
 use crate::{
-    Arrival, ConnectError, Frames, Header, Liveness, Reference, RemoteMemory, Sleep, Transport,
+    Arrival, ConnectError, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
+    Sleep, Transport,
 };
 
 /// A rank's way to every rank of its job.
@@ -15,7 +16,6 @@ pub struct Router {
     near: SharedMemory,
     /// Without it, the ranks of `near` are those of the job.
     far: Option<Box<Far>>,
-    is_crowded: bool,
 }
 
 struct Far {
@@ -64,7 +64,7 @@ impl Far {
 impl Router {
     /// For a job that is all in one shared memory.
     pub fn within((near, sleeper): (SharedMemory, NodeSleeper)) -> (Self, NodeSleeper) {
-        (Self { is_crowded: near.is_crowded(), near, far: None }, sleeper)
+        (Self { near, far: None }, sleeper)
     }
 
     /// For a job whose ranks other than `near_ranks`, which ascend, are reached through `network`.
@@ -75,7 +75,7 @@ impl Router {
     ) -> Result<(Self, NodeSleeper), ConnectError> {
         network.descriptors().into_iter().try_for_each(|it| sleeper.watch(it))?;
         let far = Some(Box::new(Far { network, near_ranks, network_goes_first: false }));
-        Ok((Self { is_crowded: near.is_crowded(), near, far }, sleeper))
+        Ok((Self { near, far }, sleeper))
     }
 
     /// Where this rank allocates memory that its node's other ranks can map.
@@ -84,8 +84,8 @@ impl Router {
     }
 
     /// Overrules shared memory, which knows only of its own ranks.
-    pub fn set_crowded(&mut self, is_crowded: bool) {
-        self.is_crowded = is_crowded;
+    pub fn set_ranks_per_core(&mut self, ranks: u32) {
+        self.near.set_ranks_per_core(ranks);
     }
 }
 
@@ -127,6 +127,10 @@ unsafe impl Frames for Router {
         toward!(self.reserve(peer, len))
     }
 
+    fn reserve_named(&mut self, peer: usize, name: Name) -> Option<Room> {
+        toward!(self.reserve_named(peer, name))
+    }
+
     #[inline(always)]
     unsafe fn fill(&mut self, peer: usize, room: *mut u8, from: *const u8, len: usize) {
         // SAFETY: the caller's promise.
@@ -145,6 +149,10 @@ unsafe impl Frames for Router {
         let [a, b, c, d, e] = header;
         // SAFETY: the caller's promise.
         unsafe { toward!(self.send(peer, [a, b, c, d, e], from, len)) }
+    }
+
+    fn ranks_per_core(&self) -> u32 {
+        self.near.ranks_per_core()
     }
 
     #[inline(always)]
@@ -193,6 +201,14 @@ unsafe impl Frames for Router {
         unsafe { toward!(self.release(peer)) }
     }
 
+    fn hold(&mut self, peer: usize) -> Option<Hold> {
+        toward!(self.hold(peer))
+    }
+
+    fn unhold(&mut self, peer: usize, hold: Hold) {
+        toward!(self.unhold(peer, hold))
+    }
+
     unsafe fn land(&mut self, peer: usize, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { toward!(self.land(peer, to)) }
@@ -210,8 +226,8 @@ unsafe impl Frames for Router {
 // SAFETY: as for its frames.
 unsafe impl RemoteMemory for Router {
     #[inline(always)]
-    fn refer(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
-        toward!(self.refer(peer, bytes))
+    fn refer(&mut self, peer: usize, bytes: *const [u8], saved_copies: u32) -> Option<Reference> {
+        toward!(self.refer(peer, bytes, saved_copies))
     }
 
     fn take_back(&mut self, peer: usize, reference: Reference) {
@@ -224,6 +240,25 @@ unsafe impl RemoteMemory for Router {
 
     fn view(&mut self, peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
         toward!(self.view(peer, reference, len))
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        peer: usize,
+        reference: Reference,
+        at: usize,
+        to: *mut [u8],
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { toward!(self.fetch(peer, reference, at, to)) }
+    }
+
+    fn times_copy(&mut self, peer: usize) -> bool {
+        toward!(self.times_copy(peer))
+    }
+
+    fn note_copy(&mut self, peer: usize, time: Duration, bytes: usize) {
+        toward!(self.note_copy(peer, time, bytes));
     }
 
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
@@ -285,7 +320,7 @@ impl Sleep for Router {
         self.near.interrupt_sleep();
     }
 
-    fn is_crowded(&self) -> bool {
-        self.is_crowded
+    fn take_has_sent(&mut self) -> bool {
+        self.near.take_has_sent() || self.far.is_some()
     }
 }

@@ -190,7 +190,7 @@ fn jam(end: &mut impl Transport) {
 fn refers<T: Transport>(mut ends: Vec<T>) {
     let bytes = payload(0, 0, 50_000);
     for _ in 0..50 {
-        let Some(reference) = ends[0].refer(1, &bytes[..]) else { continue };
+        let Some(reference) = ends[0].refer(1, &bytes[..], 0) else { continue };
         if let Some(view) = ends[1].view(0, reference, bytes.len()) {
             // SAFETY: the loan stands.
             assert_eq!(unsafe { std::slice::from_raw_parts(view, bytes.len()) }, bytes);

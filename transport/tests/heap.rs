@@ -35,7 +35,7 @@ fn a_peer_sees_the_part_that_is_lent_and_never_an_earlier_allocation() {
         let allocation = filled(&lender, byte);
         // SAFETY: the allocation is this test's alone.
         unsafe { allocation.bytes().as_mut()[5000] = 99 };
-        let reference = lender.refer(1, part(&allocation, 5000, LEN - 5000)).unwrap();
+        let reference = lender.refer(1, part(&allocation, 5000, LEN - 5000), 0).unwrap();
         let view = reader.view(0, reference, LEN - 5000).unwrap();
         // SAFETY: the loan stands.
         let seen = unsafe { std::slice::from_raw_parts(view, LEN - 5000) };
@@ -51,7 +51,7 @@ fn what_is_not_wholly_in_an_allocation_of_this_rank_is_not_mapped() {
     let gone = part(&freed, 0, LEN);
     drop(freed);
     for bytes in [part(&own, 1, LEN), part(&theirs, 0, LEN), gone] {
-        assert_eq!(lender.refer(1, bytes), None);
+        assert_eq!(lender.refer(1, bytes, 0), None);
     }
 }
 
@@ -79,7 +79,7 @@ fn a_peer_drops_its_views_of_freed_allocations_and_keeps_the_others() {
     let [mut lender, mut reader] = pair();
     let mut read_a_new_one = || {
         let allocation = lender.heap().allocate(VAST).unwrap();
-        let reference = lender.refer(1, part(&allocation, 0, LEN)).unwrap();
+        let reference = lender.refer(1, part(&allocation, 0, LEN), 0).unwrap();
         // SAFETY: the loan stands.
         assert_eq!(unsafe { reader.view(0, reference, LEN).unwrap().read_volatile() }, 0);
         lender.take_back(1, reference);
@@ -102,11 +102,11 @@ fn loans_are_limited_and_withdrawing_one_leaves_the_others() {
     let [mut lender, mut reader] = pair();
     let allocation = filled(&lender, 1);
     let mut loans: Vec<_> =
-        (0..1000).map_while(|_| lender.refer(1, part(&allocation, 0, LEN))).collect();
+        (0..1000).map_while(|_| lender.refer(1, part(&allocation, 0, LEN), 0)).collect();
     assert!((2..1000).contains(&loans.len()));
     let withdrawn = loans.remove(1);
     lender.withdraw(1, withdrawn);
-    loans.push(lender.refer(1, part(&allocation, 0, LEN)).expect("there is room again"));
+    loans.push(lender.refer(1, part(&allocation, 0, LEN), 0).expect("there is room again"));
     assert!(!reader.is_lent(0, withdrawn));
     assert!(loans.iter().all(|&it| reader.is_lent(0, it)));
     lender.announce_death();

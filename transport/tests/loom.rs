@@ -1,4 +1,4 @@
-//! The router over shared memory's rings, doorbells and loans, in every order that loom can find.
+//! The router over shared memory's outboxes, doorbells and loans, in every order that loom can find.
 //!
 //! A lost wake-up shows as a deadlock. Threads hand their ends back rather than drop them, since a
 //! departure would wake the peer and hide it. `docs/concurrency.md` says how to run this.
@@ -12,13 +12,14 @@ use loom::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use loom::thread;
 use rondel_transport::shm::{self, NodeSleeper};
 use rondel_transport::{
-    Arrival, Frames, Liveness, Reference, RemoteMemory, Router, SMALL_PAYLOAD, Sleep, Sleeper,
+    Arrival, Frame, Frames, Liveness, Name, Reference, RemoteMemory, Router, SMALL_PAYLOAD, Sleep,
+    Sleeper,
 };
 
 /// Unless `LOOM_MAX_PREEMPTIONS` is set.
 const PREEMPTIONS: usize = 3;
 
-/// The frames that a ring holds under loom.
+/// The frames that a pair's cells hold under loom.
 const CELLS: u8 = 2;
 
 /// Checks `scenario` on a new job each time. loom's own time limit would pass a model unfinished.
@@ -53,19 +54,48 @@ fn try_post(end: &mut Router, peer: usize, number: u8) -> Option<()> {
     Some(())
 }
 
+/// Sends the odd `number` to each of `peers`, and checks that it is written only for the first.
+fn post_to_all(end: &mut Router, peers: [usize; 2], number: u8) {
+    let name = Name { message: [number.into(), 0], bytes: [0, SMALL_PAYLOAD] };
+    for peer in peers {
+        let room = end.reserve_named(peer, name).unwrap();
+        assert_eq!(room.is_filled, peer != peers[0]);
+        // SAFETY: the room was just reserved for this length.
+        unsafe {
+            room.start.write_bytes(number, if room.is_filled { 0 } else { SMALL_PAYLOAD });
+            end.post(peer, &[number.into(); 5], SMALL_PAYLOAD);
+        }
+    }
+    end.flush();
+}
+
+fn try_receive(end: &mut Router) -> Option<Result<Frame, Heard>> {
+    match end.receive()? {
+        Arrival::Heading(_) => unreachable!("outboxes deliver whole frames"),
+        Arrival::Movement => try_receive(end),
+        Arrival::Departure(peer) => Some(Err(Heard::Departure(peer))),
+        Arrival::Frame(frame) => Some(Ok(frame)),
+    }
+}
+
+/// # Safety
+/// The frame has not been released, or is held.
+unsafe fn read(frame: Frame) -> Heard {
+    let number = frame.header[0] as u8;
+    // SAFETY: the caller's promise.
+    let payload = unsafe { std::slice::from_raw_parts(frame.payload, frame.len) };
+    assert!(payload.iter().all(|&byte| byte == number), "frame {number} is damaged");
+    Heard::Frame { peer: frame.peer, number }
+}
+
 fn try_hear(end: &mut Router) -> Option<Heard> {
-    Some(match end.receive()? {
-        Arrival::Heading(_) => unreachable!("rings deliver whole frames"),
-        // A peer that has left still has frames to be taken.
-        Arrival::Movement => return try_hear(end),
-        Arrival::Departure(peer) => Heard::Departure(peer),
+    Some(match try_receive(end)? {
+        Err(heard) => heard,
         // SAFETY: the payload is read before the frame is released.
-        Arrival::Frame(frame) => unsafe {
-            let number = frame.header[0] as u8;
-            let payload = std::slice::from_raw_parts(frame.payload, frame.len);
-            assert!(payload.iter().all(|&byte| byte == number), "frame {number} is damaged");
+        Ok(frame) => unsafe {
+            let heard = read(frame);
             end.release(frame.peer);
-            Heard::Frame { peer: frame.peer, number }
+            heard
         },
     })
 }
@@ -73,7 +103,7 @@ fn try_hear(end: &mut Router) -> Option<Heard> {
 struct End(Router, NodeSleeper);
 
 impl End {
-    /// Retries without sleeping or flushing, whose fences would hide a weak ordering in the ring.
+    /// Retries without sleeping or flushing, whose fences would hide a weak ordering in a cell.
     fn spin<R>(&mut self, mut attempt: impl FnMut(&mut Router) -> Option<R>) -> R {
         loop {
             match attempt(&mut self.0) {
@@ -102,6 +132,10 @@ impl End {
         self.block(|end| try_post(end, peer, number));
     }
 
+    fn expect(&mut self, peer: usize, number: u8) {
+        assert_eq!(self.block(try_hear), Heard::Frame { peer, number });
+    }
+
     fn spawn(mut self, part: impl FnOnce(&mut Self) + 'static) -> thread::JoinHandle<Self> {
         thread::spawn(move || {
             part(&mut self);
@@ -110,7 +144,15 @@ impl End {
     }
 }
 
-fn stream(frames: u8, [writer, mut reader]: [End; 2]) {
+/// Has rank 1 watch rank 0, which takes a flush.
+fn acquainted([mut writer, mut reader]: [End; 2]) -> [End; 2] {
+    writer.send(1, 100);
+    reader.expect(0, 100);
+    [writer, reader]
+}
+
+fn stream(frames: u8, ends: [End; 2]) {
+    let [writer, mut reader] = acquainted(ends);
     let writer = writer.spawn(move |writer| {
         (0..frames).for_each(|number| writer.spin(|end| try_post(end, 1, number)));
     });
@@ -131,8 +173,9 @@ fn a_cell_is_reused_only_once_it_is_read() {
 }
 
 #[test]
-fn a_full_ring_has_no_room_until_a_frame_is_released() {
-    model(|[mut writer, reader]| {
+fn a_full_pair_has_no_room_until_a_frame_is_released() {
+    model(|ends| {
+        let [mut writer, reader] = acquainted(ends);
         (0..CELLS).for_each(|number| try_post(&mut writer.0, 1, number).unwrap());
         assert_eq!(try_post(&mut writer.0, 1, CELLS), None);
         let reader = reader.spawn(|reader| {
@@ -148,9 +191,7 @@ fn a_full_ring_has_no_room_until_a_frame_is_released() {
 fn a_frame_wakes_a_sleeper() {
     model(|[writer, mut reader]| {
         let writer = writer.spawn(|writer| (0..2).for_each(|number| writer.send(1, number)));
-        for number in 0..2 {
-            assert_eq!(reader.block(try_hear), Heard::Frame { peer: 0, number });
-        }
+        (0..2).for_each(|number| reader.expect(0, number));
         writer.join().unwrap();
     });
 }
@@ -169,13 +210,108 @@ fn two_peers_that_race_for_the_doorbell_are_both_heard() {
 fn room_wakes_a_sleeper() {
     model(|[mut writer, reader]| {
         (0..CELLS).for_each(|number| writer.send(1, number));
-        let reader = reader.spawn(|reader| {
-            for number in 0..=CELLS {
-                assert_eq!(reader.block(try_hear), Heard::Frame { peer: 0, number });
-            }
-        });
+        let reader = reader.spawn(|reader| (0..=CELLS).for_each(|number| reader.expect(0, number)));
         writer.send(1, CELLS);
         reader.join().unwrap();
+    });
+}
+
+#[test]
+fn one_write_stays_until_its_last_reader_is_done() {
+    model(|[mut writer, mut fast, slow]| {
+        post_to_all(&mut writer.0, [1, 2], 1);
+        fast.expect(0, 1);
+        let slow = slow.spawn(|slow| slow.expect(0, 1));
+        // These go round all units.
+        for number in [3, 5, 7] {
+            writer.send(1, number);
+            fast.expect(0, number);
+        }
+        slow.join().unwrap();
+    });
+}
+
+#[test]
+fn slow_readers_that_have_all_units_and_cells_hold_up_no_other() {
+    model(|[mut writer, fast, mut slow, mut slower]| {
+        [(2, 1), (2, 2), (3, 3)].into_iter().for_each(|(peer, number)| writer.send(peer, number));
+        let fast = fast.spawn(|fast| [5, 7].into_iter().for_each(|number| fast.expect(0, number)));
+        [5, 7].into_iter().for_each(|number| writer.send(1, number));
+        let _fast = fast.join().unwrap();
+        (1..=2).for_each(|number| slow.expect(0, number));
+        slower.expect(0, 3);
+    });
+}
+
+#[test]
+fn a_dead_reader_gives_back_what_it_never_read() {
+    model(|[mut writer, mut living, dying]| {
+        post_to_all(&mut writer.0, [1, 2], 1);
+        let dying = dying.spawn(|dying| {
+            dying.0.announce_death();
+            dying.0.leave();
+        });
+        living.expect(0, 1);
+        assert_eq!(writer.block(try_hear), Heard::Departure(2));
+        assert!(writer.0.has_died(2));
+        assert!(writer.0.reserve(1, 2 * SMALL_PAYLOAD).is_some(), "a unit is lost");
+        dying.join().unwrap();
+    });
+}
+
+#[test]
+fn a_held_payload_stays_and_the_end_of_the_hold_wakes_its_writer() {
+    model(|[mut writer, reader]| {
+        writer.send(1, 1);
+        let reader = reader.spawn(|reader| {
+            let frame = reader.block(try_receive).unwrap();
+            let hold = reader.0.hold(0).unwrap();
+            // SAFETY: the frame has just come, and is held while it is read.
+            unsafe {
+                reader.0.release(0);
+                reader.expect(0, 2);
+                assert_eq!(read(frame), Heard::Frame { peer: 0, number: 1 });
+            }
+            reader.0.unhold(0, hold);
+            reader.0.flush();
+        });
+        writer.send(1, 2);
+        let all_units = writer.block(|end| end.reserve(1, 2 * SMALL_PAYLOAD));
+        // SAFETY: it was just reserved.
+        unsafe { all_units.write_bytes(0, 2 * SMALL_PAYLOAD) };
+        reader.join().unwrap();
+    });
+}
+
+#[test]
+fn a_pooled_cell_passes_to_another_pair_only_once_it_is_read() {
+    model(|[mut writer, mut second, mut first]| {
+        // The cell then has the number of the frame that the second reader will expect in it.
+        [8, 10].into_iter().for_each(|number| writer.send(2, number));
+        [8, 10].into_iter().for_each(|number| first.expect(0, number));
+        [0, 2].into_iter().for_each(|number| writer.send(2, number));
+        let first = first.spawn(|first| [0, 2].into_iter().for_each(|it| first.expect(0, it)));
+        writer.send(1, 4);
+        // Each try asks one more pair for cells.
+        let has_cell = (0..3).any(|_| try_post(&mut writer.0, 1, 6).is_some());
+        writer.0.flush();
+        second.expect(0, 4);
+        has_cell.then(|| second.expect(0, 6));
+        assert_eq!(try_hear(&mut second.0), None);
+        first.join().unwrap();
+    });
+}
+
+#[test]
+fn a_peer_that_is_dropped_as_it_writes_is_heard() {
+    model(|[mut writer, mut reader, _other]| {
+        writer.send(1, 0);
+        reader.expect(0, 0);
+        let writer = writer.spawn(|writer| writer.send(1, 2));
+        let heard = (0..5).find_map(|_| try_hear(&mut reader.0));
+        let _writer = writer.join().unwrap();
+        let heard = heard.or_else(|| try_hear(&mut reader.0));
+        assert_eq!(heard, Some(Heard::Frame { peer: 0, number: 2 }));
     });
 }
 
@@ -259,7 +395,7 @@ fn a_reader_that_sees_a_write_after_a_withdrawal_knows_of_the_withdrawal() {
 /// loom cannot see.
 fn read_while_the_loan_ends([mut lender, reader]: [End; 2], end_loan: fn(&mut Router, Reference)) {
     let memory = lender.0.heap().allocate(shm::LEAST_SHARED_BYTES).unwrap();
-    let loan = lender.0.refer(1, memory.bytes().as_ptr()).unwrap();
+    let loan = lender.0.refer(1, memory.bytes().as_ptr(), 0).unwrap();
     assert!(lender.0.is_lent(0, loan));
     let byte = Arc::new(AtomicU8::new(1));
     let viewed = byte.clone();

@@ -12,5 +12,5 @@ fn many_allocations_do_not_use_up_the_mappings_of_the_process() {
 
     drop(held);
     let shared_again = heaps[0].allocate(1 << 20).unwrap();
-    assert!(ends[0].0.refer(1, shared_again.bytes().as_ptr()).is_some());
+    assert!(ends[0].0.refer(1, shared_again.bytes().as_ptr(), 0).is_some());
 }

@@ -3,16 +3,18 @@
 //! All ranks know all counts, so the two share their algorithms. None needs scratch.
 
 mod bruck;
+mod grouped;
 mod linear;
 mod neighbor_exchange;
 mod recursive_doubling;
 mod ring;
+mod shallow;
 mod sparbit;
 mod two_level;
 
 use rondel_schedule::Builder;
 
-use crate::{Algorithm, Requirements};
+use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("linear", linear::write).costing("1 round, p-1 messages, n bytes"),
@@ -29,6 +31,12 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("two_level", two_level::write)
         .costing("log m rounds, n bytes between nodes")
         .on_two_levels(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("2 hops a level, 2(p-1) messages in all")
+        .following_groups(),
+    Algorithm::new("grouped", grouped::write)
+        .costing("1 round a level, p-1 messages, n bytes")
+        .following_groups(),
 ];
 
 /// Sends this rank's block `to` one rank and receives the block of another, unless it is alone.

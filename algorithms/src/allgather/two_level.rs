@@ -13,7 +13,7 @@
 use rondel_schedule::{Builder, doublings};
 
 use super::bruck;
-use crate::patterns::levels::{Levels, SHALLOW};
+use crate::patterns::levels::{Levels, WIDE};
 use crate::patterns::tree;
 
 pub(super) fn write(s: &mut Builder) {
@@ -31,5 +31,5 @@ pub(super) fn write(s: &mut Builder) {
             bruck::double(s, held, |s, first, count| levels.blocks(s, output, first, count));
         }
     });
-    levels.within(s, |s, leader| tree::bcast(s, &SHALLOW(s, leader), output));
+    tree::bcast(s, &levels.tree(s, WIDE), output);
 }

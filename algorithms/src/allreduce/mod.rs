@@ -5,16 +5,19 @@
 
 mod circulant;
 mod dual_root;
+mod flat;
 mod rabenseifner;
 mod recursive_doubling;
 mod recursive_multiplying;
 mod reduce_bcast;
 mod ring;
+mod shallow;
+mod sliced;
 mod two_level;
 
 use crate::{Algorithm, Parameter, Requirements};
 
-const WIDE_RADIX: Parameter = Parameter { default: 4, ..Parameter::RADIX };
+const RADIX_OF_FOUR: Parameter = Parameter { default: 4, ..Parameter::RADIX };
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("recursive_doubling", recursive_doubling::write)
@@ -30,7 +33,7 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         .costing("2 log p rounds, 2n bytes")
         .needing(Requirements::COMMUTATIVE)
         .in_log_time(),
-    Algorithm::with_parameter("recursive_multiplying", WIDE_RADIX, recursive_multiplying::write)
+    Algorithm::with_parameter("recursive_multiplying", RADIX_OF_FOUR, recursive_multiplying::write)
         .costing("log p / log radix rounds of (radix-1)n bytes; 2 more rounds if ranks fold")
         .in_log_time(),
     Algorithm::with_parameter("reduce_bcast", Parameter::RADIX, reduce_bcast::write)
@@ -54,4 +57,18 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         .needing(Requirements::COMMUTATIVE)
         .on_two_levels()
         .in_log_time(),
+    Algorithm::new("flat", flat::write)
+        .costing("1 round, n bytes written once and (p-1)n read")
+        .widening_halves(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("2 hops a level, 2(p-1) messages in all")
+        .needing(Requirements::NODE_ORDER)
+        .following_groups()
+        .widening_halves()
+        .in_log_time(),
+    Algorithm::new("sliced", sliced::write)
+        .costing("2 rounds a level, 2(p-1) messages, n bytes written and 2n read")
+        .needing(Requirements::NODE_ORDER)
+        .following_groups()
+        .widening_halves(),
 ];

@@ -17,10 +17,14 @@ use crate::patterns::deliver;
 use crate::patterns::tree::{self, Tree};
 
 pub(super) fn write(s: &mut Builder, radix: usize) {
-    let (tree, output) = (Tree::knomial(s, 0, radix), s.output());
-    let total = tree::reduce(s, &tree, s.input(), Some(output));
+    along(s, &Tree::knomial(s, 0, radix));
+}
+
+pub(super) fn along(s: &mut Builder, tree: &Tree) {
+    let output = s.output();
+    let total = tree::reduce(s, tree, s.input(), Some(output));
     if tree.parent.is_none() {
         deliver(s, output, total);
     }
-    tree::bcast(s, &tree, output);
+    tree::bcast(s, tree, output);
 }

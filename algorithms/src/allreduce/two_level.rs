@@ -14,28 +14,27 @@
 use rondel_schedule::{Builder, Region};
 
 use super::{circulant, rabenseifner, recursive_doubling};
-use crate::patterns::levels::{Levels, NARROW, Planting, SHALLOW};
+use crate::patterns::levels::{Levels, SHARED_OUT, WIDE};
 use crate::patterns::{fold, tree};
 
 pub(super) fn write(s: &mut Builder) {
-    around(s, SHALLOW, recursive_doubling::combine);
+    around(s, WIDE, recursive_doubling::combine);
 }
 
 pub(super) fn rabenseifner(s: &mut Builder) {
     s.cut(fold::survivors(Levels::of(s).nodes()));
-    around(s, NARROW, rabenseifner::combine);
+    around(s, SHARED_OUT, rabenseifner::combine);
 }
 
 pub(super) fn circulant(s: &mut Builder) {
     s.cut(Levels::of(s).nodes());
-    around(s, NARROW, circulant::combine);
+    around(s, SHARED_OUT, circulant::combine);
 }
 
 /// Has the leaders `combine` the totals of their nodes.
-fn around(s: &mut Builder, plant: Planting, combine: fn(&mut Builder, Region)) {
+fn around(s: &mut Builder, radix: usize, combine: fn(&mut Builder, Region)) {
     let (levels, input, output) = (Levels::of(s), s.input(), s.output());
-    let local = levels.within(s, |s, leader| plant(s, leader));
-    let share = levels.within(s, |s, _| tree::reduce(s, &local, input, Some(output)));
+    let share = tree::reduce(s, &levels.tree(s, radix), input, Some(output));
     levels.between(s, |s| combine(s, share));
-    levels.within(s, |s, _| tree::bcast(s, &local, output));
+    tree::bcast(s, &levels.tree(s, WIDE), output);
 }

@@ -2,6 +2,7 @@
 
 mod dissemination;
 mod recursive_doubling;
+mod shallow;
 mod tree;
 mod two_level;
 
@@ -20,5 +21,9 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("two_level", two_level::write)
         .costing("log m rounds of one empty message between nodes")
         .on_two_levels()
+        .in_log_time(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("2 hops a level, 2(p-1) empty messages in all")
+        .following_groups()
         .in_log_time(),
 ];

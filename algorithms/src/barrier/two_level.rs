@@ -14,13 +14,13 @@ use rondel_schedule::Builder;
 
 use super::dissemination;
 use super::tree::arrive;
-use crate::patterns::levels::{Levels, SHALLOW};
+use crate::patterns::levels::{Levels, WIDE};
 use crate::patterns::tree;
 
 pub(super) fn write(s: &mut Builder) {
     let levels = Levels::of(s);
-    let local = levels.within(s, |s, leader| SHALLOW(s, leader));
-    levels.within(s, |s, _| arrive(s, &local));
+    let local = levels.tree(s, WIDE);
+    arrive(s, &local);
     levels.between(s, |s| dissemination::write(s, 2));
-    levels.within(s, |s, _| tree::bcast(s, &local, s.nothing()));
+    tree::bcast(s, &local, s.nothing());
 }

@@ -8,6 +8,7 @@ mod double_binary_tree;
 mod knomial;
 mod linear;
 mod scatter_allgather;
+mod shallow;
 mod two_level;
 
 use rondel_schedule::Builder;
@@ -38,6 +39,10 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("two_level_pipelined", two_level::pipelined)
         .costing("log m pipelined hops, n bytes between nodes")
         .on_two_levels()
+        .in_log_time(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("1 hop a level, n bytes written once")
+        .following_groups()
         .in_log_time(),
 ];
 

@@ -12,13 +12,13 @@
 use rondel_schedule::Builder;
 
 use super::double_binary_tree;
-use crate::patterns::levels::{Levels, NARROW, SHALLOW};
+use crate::patterns::levels::{Levels, SHALLOW, WIDE};
 use crate::patterns::tree;
 
 pub(super) fn write(s: &mut Builder) {
     let (levels, output) = (Levels::of(s), s.output());
     levels.between(s, |s| tree::bcast(s, &SHALLOW(s, levels.root_node()), output));
-    levels.within(s, |s, leader| tree::bcast(s, &SHALLOW(s, leader), output));
+    tree::bcast(s, &levels.tree(s, WIDE), output);
 }
 
 pub(super) fn pipelined(s: &mut Builder) {
@@ -27,6 +27,6 @@ pub(super) fn pipelined(s: &mut Builder) {
     levels.between(s, |s| double_binary_tree::spread(s, levels.root_node()));
     // A block streams on only in the region in which it came.
     for block in 0..s.output().len() {
-        levels.within(s, |s, leader| tree::bcast(s, &NARROW(s, leader), s.output().block(block)));
+        tree::bcast(s, &levels.tree(s, WIDE), s.output().block(block));
     }
 }

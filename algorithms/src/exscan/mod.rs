@@ -5,8 +5,10 @@
 mod chain;
 mod doubling_123;
 pub(crate) mod recursive_doubling;
+mod shallow;
+mod sliced;
 
-use crate::Algorithm;
+use crate::{Algorithm, Parameter};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("chain", chain::write).costing("p-1 pipelined hops, n bytes").in_log_time(),
@@ -16,4 +18,11 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("123_doubling", doubling_123::write)
         .costing("log p rounds, n log p bytes")
         .in_log_time(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("2 log p / log radix - 1 hops, up to (radix-1)n bytes read in each")
+        .widening_halves()
+        .in_log_time(),
+    Algorithm::new("sliced", sliced::write)
+        .costing("2 rounds, 2(p-1) messages, 2n bytes")
+        .widening_halves(),
 ];

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use rondel_schedule::{Builder, Nodes, Region};
 
+use super::hierarchy::Hierarchy;
 use super::in_order::InOrder;
 use super::tree::Tree;
 
@@ -25,6 +26,12 @@ pub(crate) const SHALLOW: Planting = |s, root| Tree::knomial(s, root, 4);
 
 /// A tree of few children, through which long messages stream.
 pub(crate) const NARROW: Planting = |s, root| InOrder::under(s, root).tree();
+
+/// The radix within a node, where a leader writes once for all its children, and reduces them in one pass.
+pub(crate) const WIDE: usize = 8;
+
+/// The same for reducing long vectors, which a leader of many would hold up.
+pub(crate) const SHARED_OUT: usize = 3;
 
 /// One rank's view of the levels.
 pub(crate) struct Levels {
@@ -97,21 +104,16 @@ impl Levels {
         Some(self.leader_of(self.node())).filter(|&leader| leader != self.rank)
     }
 
-    /// Writes `algorithm` among the ranks of this node. It is given the leader's number there.
-    pub(crate) fn within<R>(
-        &self,
-        s: &mut Builder,
-        algorithm: impl FnOnce(&mut Builder, usize) -> R,
-    ) -> R {
+    /// This rank's place in a tree of its node, under the leader, that follows the groups there.
+    pub(crate) fn tree(&self, s: &Builder, radix: usize) -> Tree {
+        Hierarchy::of_node(s).tree(self.leader_of(self.node()), radix)
+    }
+
+    /// Writes `algorithm` among the ranks of this node.
+    pub(crate) fn within(&self, s: &mut Builder, algorithm: impl FnOnce(&mut Builder)) {
         let Range { start, end } = self.positions(self.node()..self.node() + 1);
-        let [number, leader] =
-            [self.rank, self.leader_of(self.node())].map(|rank| self.position(rank) - start);
-        s.among(
-            end - start,
-            number,
-            |number| self.rank_at(start + number),
-            |s| algorithm(s, leader),
-        )
+        let number = self.position(self.rank) - start;
+        s.among(end - start, number, |number| self.rank_at(start + number), algorithm);
     }
 
     /// Writes `algorithm` among the leaders, if this rank is one. They are numbered as their nodes.

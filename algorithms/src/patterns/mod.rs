@@ -8,9 +8,12 @@ pub(crate) mod butterfly;
 pub(crate) mod circulant;
 pub(crate) mod fold;
 pub(crate) mod halving;
+pub(crate) mod hierarchy;
 pub(crate) mod in_order;
 pub(crate) mod levels;
+pub(crate) mod prefixes;
 pub(crate) mod ring;
+pub(crate) mod slices;
 pub(crate) mod tree;
 
 use rondel_schedule::{Builder, Region};
@@ -26,6 +29,15 @@ pub(crate) fn recv_like(s: &mut Builder, peer: usize, model: Region) -> Region {
 pub(crate) fn recv_reduce(s: &mut Builder, peer: usize, to: Region, mine: Region) -> Region {
     let theirs = recv_like(s, peer, mine);
     if peer < s.rank() { s.reduce(to, theirs, mine) } else { s.reduce(to, mine, theirs) }
+}
+
+/// Reduces two or more `operands` from left to right, into `to` or else scratch, and returns where. The
+/// compiler makes that one pass, which stores nothing on the way.
+pub(crate) fn fold(s: &mut Builder, operands: &[Region], to: Option<Region>) -> Region {
+    let [first, between @ .., last] = operands else { panic!("a fold has two operands or more") };
+    let work = s.scratch_like(*first);
+    let total = between.iter().fold(*first, |total, &next| s.reduce(work, total, next));
+    s.reduce(to.unwrap_or(work), total, *last)
 }
 
 /// Copies `result` into `to` unless it is there already, so that dumps show no idle step.

@@ -45,7 +45,7 @@ impl Choice {
             return Ok(());
         }
 
-        let operands = self.algorithm().requirements.operands(nodes.as_deref());
+        let operands = self.algorithm().requirements.operands(None);
         let proof = self.all_parts(shape).map_or(Ok(()), |parts| prove(&parts, operands));
         if let Some(error) = proof.err().filter(|error| !error.is_too_large) {
             let case = Case::of(Shape { nodes, ..shape.clone() });

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rondel_schedule::{Grid, Neighbors, Nodes, Shape, Stage};
+use rondel_schedule::{Grid, Groups, Neighbors, Nodes, Shape, Stage};
 
 use crate::Choice;
 
@@ -30,7 +30,8 @@ impl Case {
     pub fn of(call: Shape) -> Self {
         let nodes = call.nodes.as_ref().map(|nodes| format!("on nodes {nodes}"));
         let root = call.collective.has_root().then(|| format!("with root {}", call.root));
-        let name = nodes.into_iter().chain(root).collect::<Vec<_>>().join(" ");
+        let groups = call.groups.as_ref().map(|groups| format!("in {groups:?}"));
+        let name = nodes.into_iter().chain(groups).chain(root).collect::<Vec<_>>().join(" ");
         let stage = if call.stage == Stage::Sizes { ", passing the sizes" } else { "" };
         let name = if name.is_empty() { name } else { format!("{name}{stage}: ") };
         Self { name, call, topology: Vec::new() }
@@ -57,7 +58,7 @@ pub(super) fn all(choice: Choice, ranks: usize) -> Vec<Case> {
     let roots = roots.filter(|&root| choice.serves_root(ranks, root));
     let mut cases: Vec<_> = roots.map(|root| Case::of(Shape { root, ..plain.clone() })).collect();
     // A user's function may look at the nodes without saying so.
-    if choice.is_written_by_user() {
+    if choice.is_written_by_user() || choice.algorithm().follows_groups {
         cases.extend(on_nodes(choice, ranks));
     }
     cases
@@ -73,7 +74,7 @@ fn on_topologies(call: &Shape) -> Vec<Case> {
     topologies.map(|(name, topology)| Case { name, call: call.clone(), topology }).collect()
 }
 
-/// One node, a node for each rank, and random layouts, each with a random root.
+/// One node, a node for each rank, and random layouts, each with a random root and random groups.
 fn on_nodes(choice: Choice, ranks: usize) -> Vec<Case> {
     let mut random = fastrand::Rng::with_seed(ranks as u64);
     let mut layouts = vec![None, Nodes::of(0..ranks)];
@@ -81,7 +82,13 @@ fn on_nodes(choice: Choice, ranks: usize) -> Vec<Case> {
     let mut cases = Vec::new();
     for nodes in layouts.into_iter().filter(|nodes| choice.serves_nodes(nodes.as_deref())) {
         let root = if choice.collective().has_root() { random.usize(..ranks) } else { 0 };
-        let call = Shape { root, nodes, ..Shape::new(choice.collective(), ranks, 0) };
+        let groups = choice.algorithm().follows_groups.then(|| groups(ranks, &nodes, &mut random));
+        let call = Shape {
+            root,
+            nodes,
+            groups: groups.flatten(),
+            ..Shape::new(choice.collective(), ranks, 0)
+        };
         let stages = choice.stages(call.nodes.as_deref()).iter();
         cases.extend(stages.map(|&stage| Case::of(Shape { stage, ..call.clone() })));
     }
@@ -97,6 +104,20 @@ fn layout(ranks: usize, is_shuffled: bool, random: &mut fastrand::Rng) -> Option
         labels.sort_unstable();
     }
     Nodes::of(labels)
+}
+
+/// None, or up to two levels of uneven groups, of consecutive ranks or not.
+fn groups(
+    ranks: usize,
+    nodes: &Option<Arc<Nodes>>,
+    random: &mut fastrand::Rng,
+) -> Option<Arc<Groups>> {
+    let most = [random.usize(1..=3), random.usize(1..=4)];
+    let mut labels: Vec<_> = (0..ranks).map(|_| most.map(|it| random.usize(..it))).collect();
+    if random.bool() {
+        labels.sort_unstable();
+    }
+    Groups::of(nodes.as_deref(), labels)
 }
 
 /// Lines, planes and boxes, with all, none or every other of their dimensions periodic.

@@ -11,7 +11,7 @@ use std::mem;
 
 use rondel_schedule::words::counted;
 use rondel_schedule::{
-    CompileError, Defect, Flaw, Nodes, Operands, Placement, Schedule, VerifyError, compile, verify,
+    CompileError, Defect, Flaw, Operands, Placement, Schedule, Shape, VerifyError, compile, verify,
     verify_as_written,
 };
 
@@ -52,9 +52,9 @@ impl ProofError {
 }
 
 impl Requirements {
-    /// The order of operands that the verifier holds an algorithm to, on `nodes`.
-    pub fn operands(self, nodes: Option<&Nodes>) -> Operands {
-        if self.reorders(nodes.is_some_and(Nodes::is_interleaved)) {
+    /// The order of operands that the verifier holds an algorithm to, in a call of this `shape`, or on one node.
+    pub fn operands(self, shape: Option<&Shape>) -> Operands {
+        if self.reorders(shape.is_some_and(Shape::is_interleaved)) {
             Operands::AnyOrder
         } else {
             Operands::InRankOrder
@@ -72,7 +72,7 @@ impl Choice {
         }
         for case in cases::all(*self, ranks) {
             let schedules: Vec<_> = case.shapes().map(|shape| self.schedule(shape)).collect();
-            let operands = self.algorithm().requirements.operands(case.call.nodes.as_deref());
+            let operands = self.algorithm().requirements.operands(Some(&case.call));
             prove(&schedules, operands).map_err(|error| error.under(&case.name))?;
         }
         Ok(())

@@ -7,12 +7,14 @@ mod chain;
 mod knomial;
 mod linear;
 mod rabenseifner;
+mod shallow;
+mod sliced;
 mod two_level;
 
 use rondel_schedule::Builder;
 
 use crate::patterns::deliver;
-use crate::patterns::levels::{NARROW, SHALLOW};
+use crate::patterns::levels::{NARROW, SHALLOW, SHARED_OUT, WIDE};
 use crate::patterns::tree::{self, Tree};
 use crate::{Algorithm, Parameter, Requirements};
 
@@ -28,16 +30,27 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("rabenseifner", rabenseifner::write)
         .costing("2 log p rounds, 2n bytes into the root; 1 more round unless p is a power of two")
         .in_log_time(),
-    Algorithm::new("two_level", |s| two_level::write(s, SHALLOW))
+    Algorithm::new("two_level", |s| two_level::write(s, WIDE, SHALLOW))
         .costing("log m / 2 rounds of 3n bytes into the root's node")
         .needing(Requirements::NODE_ORDER)
         .on_two_levels()
         .in_log_time(),
-    Algorithm::new("two_level_pipelined", |s| two_level::write(s, NARROW))
+    Algorithm::new("two_level_pipelined", |s| two_level::write(s, SHARED_OUT, NARROW))
         .costing("log m pipelined hops, n bytes between nodes")
         .needing(Requirements::NODE_ORDER)
         .on_two_levels()
         .in_log_time(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("1 hop a level, up to (radix-1)n bytes into a leader")
+        .needing(Requirements::NODE_ORDER)
+        .following_groups()
+        .widening_halves()
+        .in_log_time(),
+    Algorithm::new("sliced", sliced::write)
+        .costing("1 round a level and 1 more, 2n bytes into the root")
+        .needing(Requirements::NODE_ORDER)
+        .following_groups()
+        .widening_halves(),
 ];
 
 /// Reduces the whole vector up `tree`.

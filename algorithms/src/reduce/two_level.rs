@@ -13,10 +13,10 @@ use rondel_schedule::Builder;
 use crate::patterns::levels::{Levels, Planting};
 use crate::patterns::{deliver, tree};
 
-pub(super) fn write(s: &mut Builder, plant: Planting) {
+pub(super) fn write(s: &mut Builder, radix: usize, plant: Planting) {
     let (levels, input) = (Levels::of(s), s.input());
     let output = (s.rank() == s.root()).then(|| s.output());
-    let share = levels.within(s, |s, leader| tree::reduce(s, &plant(s, leader), input, output));
+    let share = tree::reduce(s, &levels.tree(s, radix), input, output);
     levels.between(s, |s| {
         let work = output.or((share != input).then_some(share));
         let total = tree::reduce(s, &plant(s, levels.root_node()), share, work);

@@ -5,11 +5,13 @@
 
 mod butterfly;
 mod circulant;
+mod grouped;
 mod pairwise;
 mod recursive_halving;
 mod ring;
+mod shallow;
 
-use crate::{Algorithm, Requirements};
+use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("pairwise", pairwise::write).costing("p-1 rounds, n bytes"),
@@ -26,4 +28,14 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         .costing("log p rounds, n bytes")
         .needing(Requirements::COMMUTATIVE)
         .in_log_time(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("1 hop a level and 1 more, 2(p-1) messages in all")
+        .needing(Requirements::NODE_ORDER)
+        .following_groups()
+        .widening_halves(),
+    Algorithm::new("grouped", grouped::write)
+        .costing("1 round a level, p-1 messages, n bytes")
+        .needing(Requirements::NODE_ORDER)
+        .following_groups()
+        .widening_halves(),
 ];

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use rondel_schedule::words::counted;
 
-use crate::Facts;
+use crate::{Cores, Facts};
 
 /// A range that ends at `usize::MAX` has no upper limit.
 #[derive(Debug, PartialEq)]
@@ -19,6 +19,10 @@ pub(crate) struct Limits {
     pub(super) two_levels: bool,
     /// Whether the ranks of some node must not be consecutive.
     pub(super) interleaved: bool,
+    /// If given, all ranks must share memory, and have such cores.
+    pub(super) cores: Option<Cores>,
+    /// Whether the call must add `f16` or `bf16`.
+    pub(super) halves: bool,
     /// Whether the operator must commute, or must not.
     pub(super) commutes: Option<bool>,
 }
@@ -33,6 +37,8 @@ impl Limits {
             && self.nodes.contains(&facts.nodes)
             && facts.bytes >= self.min_bytes_per_rank.saturating_mul(facts.ranks)
             && facts.ranks >= self.min_ranks_per_node.saturating_mul(facts.nodes)
+            && self.cores.is_none_or(|cores| facts.nodes == 1 && facts.cores == Some(cores))
+            && (!self.halves || facts.is_sum_of_halves)
             && self.commutes.is_none_or(|commutes| commutes == facts.commutes)
     }
 
@@ -49,6 +55,7 @@ impl Limits {
         let filled = nodes.saturating_mul(self.min_ranks_per_node);
         let ranks = filled.max(nodes.saturating_add(levels)).max(*self.ranks.start());
         self.nodes.contains(&nodes)
+            && (nodes == 1 || self.cores.is_none())
             && self.ranks.contains(&ranks)
             && self.min_bytes_per_rank.saturating_mul(ranks) <= *self.bytes.end()
     }
@@ -59,6 +66,11 @@ impl Limits {
         let conditions = [
             self.two_levels.then(|| "two levels".to_owned()),
             self.interleaved.then(|| "interleaved nodes".to_owned()),
+            self.cores.map(|cores| match cores {
+                Cores::Own => "a core for each rank".to_owned(),
+                Cores::Shared => "ranks that share cores".to_owned(),
+            }),
+            self.halves.then(|| "a sum of f16 or bf16".to_owned()),
             span(&self.nodes, 1, |nodes| counted(nodes, "node")),
             (min_ranks_per_node > 1)
                 .then(|| format!("at least {min_ranks_per_node} ranks per node on average")),

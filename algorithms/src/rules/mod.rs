@@ -47,6 +47,8 @@ pub enum Source {
     Measured,
     /// Times that a model predicts.
     Simulated,
+    /// Counts of the bytes copied and of the cache lines moved, with no timing.
+    Counted,
     /// Reasoning from the algorithms' costs.
     Formula,
     /// The file does not say.
@@ -58,7 +60,7 @@ impl Rules {
     /// The rules that are compiled in.
     pub fn defaults() -> &'static Self {
         static DEFAULTS: LazyLock<Rules> = LazyLock::new(|| {
-            Rules::parse("built-in defaults.ron", include_str!("defaults.ron"))
+            Rules::parse_among("built-in defaults.ron", include_str!("defaults.ron"), false)
                 .expect("the default rules are valid")
         });
         &DEFAULTS

@@ -7,7 +7,7 @@ use rondel_schedule::file::{self, FileError, Located, Size, Version};
 use serde::Deserialize;
 
 use super::{Limits, Rule, Rules, Source};
-use crate::{Choice, Facts};
+use crate::{Choice, Cores, Facts};
 
 #[derive(Deserialize)]
 #[serde(rename = "Rules", deny_unknown_fields)]
@@ -30,6 +30,9 @@ struct Entry {
     two_levels: bool,
     #[serde(default)]
     interleaved: bool,
+    cores: Option<Cores>,
+    #[serde(default)]
+    halves: bool,
     min_bytes: Option<Size>,
     max_bytes: Option<Size>,
     min_bytes_per_rank: Option<Size>,
@@ -53,13 +56,22 @@ enum Operator {
 impl Rules {
     /// Reads the `text` of the file called `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self, FileError> {
+        Self::parse_among(name, text, true)
+    }
+
+    /// See [`Choice::parse_among`].
+    pub(super) fn parse_among(
+        name: &str,
+        text: &str,
+        sees_custom: bool,
+    ) -> Result<Self, FileError> {
         let (RulesFile { rules: entries, .. }, parsed) = file::parse(name, text)?;
         let mut rules = Self { file: name.into(), ..Self::default() };
         let lines = parsed.lines(entries.iter().map(|entry| &entry.collective));
         for (entry, line) in entries.iter().zip(lines) {
             let collective = entry.collective.value.parse::<Collective>();
             let collective = collective.map_err(|cause| FileError::new(name, line, cause))?;
-            let choice = Choice::parse(collective, &entry.algorithm.value)
+            let choice = Choice::parse_among(collective, &entry.algorithm.value, sees_custom)
                 .map_err(|cause| parsed.error(&entry.algorithm, cause))?;
             let limits = entry.limits(choice).map_err(|cause| FileError::new(name, line, cause))?;
             rules.names_opaque |= choice.is_opaque();
@@ -83,6 +95,8 @@ impl Entry {
             min_ranks_per_node: self.min_ranks_per_node.unwrap_or(1),
             two_levels: self.two_levels,
             interleaved: self.interleaved,
+            cores: self.cores,
+            halves: self.halves,
             commutes: match self.operator {
                 Operator::Any => None,
                 Operator::Commutative => Some(true),
@@ -91,7 +105,7 @@ impl Entry {
         };
         if !Facts::has_bytes(collective) && sizes.iter().any(Option::is_some) {
             Err(format!("in {collective} the ranks share no size, so a rule cannot limit it"))
-        } else if limits.commutes.is_some() && !collective.reduces() {
+        } else if (limits.commutes.is_some() || limits.halves) && !collective.reduces() {
             Err(format!("{collective} has no operator"))
         } else if limits.commutes == Some(false) && choice.algorithm().requirements.commutative {
             Err(format!("{choice} needs a commutative operator"))

@@ -4,9 +4,11 @@ mod chain;
 mod doubling;
 mod pipelined_tree;
 mod recursive_doubling;
+mod shallow;
+mod sliced;
 mod two_level;
 
-use crate::{Algorithm, Requirements};
+use crate::{Algorithm, Parameter, Requirements};
 
 pub(crate) const ALGORITHMS: &[Algorithm] = &[
     Algorithm::new("chain", chain::write).costing("p-1 pipelined hops, n bytes").in_log_time(),
@@ -24,4 +26,11 @@ pub(crate) const ALGORITHMS: &[Algorithm] = &[
         .needing(Requirements::CONSECUTIVE_NODES)
         .on_two_levels()
         .in_log_time(),
+    Algorithm::with_parameter("shallow", Parameter::WIDE_RADIX, shallow::write)
+        .costing("2 log p / log radix - 1 hops, up to (radix-1)n bytes read in each")
+        .widening_halves()
+        .in_log_time(),
+    Algorithm::new("sliced", sliced::write)
+        .costing("2 rounds, 2(p-1) messages, 2n bytes")
+        .widening_halves(),
 ];

@@ -13,22 +13,25 @@
 
 use rondel_schedule::Builder;
 
-use super::doubling;
 use crate::exscan;
-use crate::patterns::levels::{Levels, SHALLOW};
-use crate::patterns::tree;
+use crate::patterns::hierarchy::Hierarchy;
+use crate::patterns::levels::{Levels, WIDE};
+use crate::patterns::{prefixes, tree};
+
+/// A rank reads up to this many vectors in a round, and they may be long.
+const RADIX: usize = 4;
 
 pub(super) fn write(s: &mut Builder) {
     let (levels, output) = (Levels::of(s), s.output());
     let last_of = |node| levels.members(node).next_back().expect("a node has a rank");
-    levels.within(s, |s, _| doubling::write(s));
+    levels.within(s, |s| prefixes::shallow(s, RADIX, true));
     let before = if levels.node() > 0 { s.scratch_like(output) } else { s.nothing() };
     if s.rank() == last_of(levels.node()) {
         let exscan = |s: &mut Builder| exscan::recursive_doubling::combine(s, output, before);
         s.among(levels.nodes(), levels.node(), last_of, exscan);
     }
     if levels.node() > 0 {
-        levels.within(s, |s, _| tree::bcast(s, &SHALLOW(s, s.ranks() - 1), before));
+        tree::bcast(s, &Hierarchy::of_node(s).tree(last_of(levels.node()), WIDE), before);
         s.round();
         s.reduce(output, before, output);
     }

@@ -9,34 +9,25 @@ use rondel_schedule::{Collective, Nodes, SharedSize};
 /// No rank's buffer is larger.
 const MAX_BUFFER_BYTES: usize = 256 << 20;
 
-/// How ranks are put on nodes.
+/// How many consecutive ranks fill a node. The rules for one node rest on timings and counts instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    OneNode,
-    /// This many consecutive ranks fill a node.
-    PerNode(usize),
-}
+pub struct Layout(usize);
 
 impl Layout {
-    pub const ALL: [Self; 4] =
-        [Self::OneNode, Self::PerNode(1), Self::PerNode(4), Self::PerNode(16)];
+    pub const ALL: [Self; 3] = [Self(1), Self(4), Self(16)];
 
     pub fn nodes(self, ranks: usize) -> Option<Arc<Nodes>> {
-        let Self::PerNode(size) = self else { return None };
-        Nodes::of((0..ranks).map(|rank| rank / size))
+        Nodes::of((0..ranks).map(|rank| rank / self.0))
     }
 
     fn node_count(self, ranks: usize) -> usize {
-        if let Self::PerNode(size) = self { ranks.div_ceil(size) } else { 1 }
+        ranks.div_ceil(self.0)
     }
 }
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OneNode => f.write_str("one node"),
-            Self::PerNode(size) => write!(f, "{size} per node"),
-        }
+        write!(f, "{} per node", self.0)
     }
 }
 
@@ -85,8 +76,7 @@ impl Sheet<'_> {
     fn holds(&self, Call { ranks, bytes, .. }: Call) -> bool {
         let has_blocks =
             matches!(self.collective.shared_size(), SharedSize::Block | SharedSize::Nothing);
-        (self.layout == Layout::OneNode || self.layout.node_count(ranks) > 1)
-            && (!has_blocks || ranks * bytes <= MAX_BUFFER_BYTES)
+        self.layout.node_count(ranks) > 1 && (!has_blocks || ranks * bytes <= MAX_BUFFER_BYTES)
     }
 
     /// Pairs of calls one rank or one byte apart: those in `grid`, and those between which the rules

@@ -108,7 +108,7 @@ impl Heat<'_> {
 fn plans(choice: Choice, ranks: usize, nodes: Option<&Arc<Nodes>>) -> Option<Vec<Vec<Plan>>> {
     let limit = if choice.algorithm().logarithmic { MAX_LOGARITHMIC_STEPS } else { MAX_STEPS };
     let plans_of = |&stage| {
-        let part = |rank| choice.sample_on(nodes, stage, ranks, rank, 0);
+        let part = |rank| choice.sample_on((nodes, None), stage, ranks, rank, 0);
         let steps = part(ranks - 1).step_count();
         let plan = |rank| compile(&part(rank), Placement::Apart).expect("built-ins compile");
         (steps * ranks <= limit).then(|| (0..ranks).map(plan).collect())

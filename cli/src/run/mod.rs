@@ -20,15 +20,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rondel_transport::process::naming_descriptor_limit;
+use rondel_transport::shm::MOST_RANKS;
 use rustix::process::Signal;
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CpuSet;
 
 use output::Outputs;
 use processes::Processes;
-
-/// The most ranks that one machine runs.
-const MAX_RANKS: usize = 256;
 
 pub enum Event {
     ChildChanged,
@@ -49,7 +47,7 @@ pub enum Event {
 /// status is that of the first rank to fail, or 128 plus the signal that ended the rank or the job.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// How many ranks to start, from 1 to 256
+    /// How many ranks to start, from 1 to 1024
     #[arg(short = 'n', long, value_name = "N", value_parser = read_ranks)]
     ranks: usize,
 
@@ -116,8 +114,8 @@ fn run(
     grace: Option<Duration>,
 ) -> Result<ExitCode> {
     ensure!(
-        (1..=MAX_RANKS).contains(&ranks),
-        "cannot start {ranks} ranks: a job on one machine has from 1 to {MAX_RANKS}"
+        (1..=MOST_RANKS).contains(&ranks),
+        "cannot start {ranks} ranks: a job on one machine has from 1 to {MOST_RANKS}"
     );
     let name = random_name().context("cannot draw a name for the job")?;
 

@@ -20,6 +20,15 @@ pub struct MachineArgs {
     /// The ranks that fill a node [default: an even share of the nodes, or 1]
     #[arg(long, value_name = "K")]
     ranks_per_node: Option<NonZeroUsize>,
+    /// The consecutive ranks that share a cache [default: all of a node]
+    #[arg(long, value_name = "K")]
+    ranks_per_cache: Option<NonZeroUsize>,
+    /// The same for a NUMA node
+    #[arg(long, value_name = "K")]
+    ranks_per_numa: Option<NonZeroUsize>,
+    /// The same for a socket
+    #[arg(long, value_name = "K")]
+    ranks_per_socket: Option<NonZeroUsize>,
     /// How long a byte travels between nodes
     #[arg(long, value_name = "TIME")]
     latency: Option<Time>,
@@ -66,7 +75,9 @@ impl MachineArgs {
         };
         let within = [self.within_latency, self.within_overhead, self.within_gap];
         let piece = self.piece.map_or(Some(base.piece), |piece| NonZeroUsize::new(piece.0));
+        let groups = [self.ranks_per_cache, self.ranks_per_numa, self.ranks_per_socket];
         Ok(Machine {
+            groups: std::array::from_fn(|level| groups[level].or(base.groups[level])),
             nodes: self.nodes.or(base.nodes),
             ranks_per_node: self.ranks_per_node.or(base.ranks_per_node),
             within: link(base.within, within, self.within_bandwidth),

@@ -59,7 +59,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
-    /// With the machine, the messages and the bytes between nodes
+    /// With the machine, the messages, the bytes between nodes, and the counts within nodes
     Table,
     /// Only each algorithm and its microseconds
     Tsv,
@@ -78,7 +78,8 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let mut facts = Facts::new(collective, ranks, bytes).on(nodes.as_deref());
     facts.commutes = !args.noncommutative;
     let default = Selector::default().choose(&facts)?;
-    let trial = Trial { facts, nodes, machine, time_limit };
+    let trial =
+        Trial { facts, groups: machine.group(nodes.as_deref(), ranks), nodes, machine, time_limit };
     let mut verdicts = trial.judge_all(candidates(&args, default)?)?;
     let seconds =
         |(_, row): &Verdict| row.as_ref().map_or(f64::INFINITY, |row| row.prediction.seconds);
@@ -88,6 +89,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     if args.format == Format::Table {
         table::write_heading(&mut out, &trial)?;
         table::write_rows(&mut out, &verdicts, default)?;
+        table::write_counts(&mut out, &verdicts)?;
     }
     for (choice, row) in &verdicts {
         match (row, args.format) {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use rondel_algorithms::{Choice, Facts};
-use rondel_inspect::simulate::{Machine, Prediction};
+use rondel_inspect::simulate::{Counts, Machine, Prediction};
 use rondel_schedule::Collective;
 use rondel_schedule::words::counted;
 
@@ -36,7 +36,7 @@ pub fn write_rows(out: &mut impl Write, verdicts: &[Verdict], default: Choice) -
         "{:<26}{:>14}{:>10}{:>11}{:>21}",
         "ALGORITHM", "TIME (µs)", "VS BEST", "MESSAGES", "BYTES BETWEEN NODES"
     )?;
-    for (&choice, &Row { prediction, messages, bytes_between_nodes }) in rows() {
+    for (&choice, &Row { prediction, messages, bytes_between_nodes, .. }) in rows() {
         let Prediction { seconds, is_extrapolated } = prediction;
         let (micros, ratio) = (seconds * 1e6, if seconds == best { 1.0 } else { seconds / best });
         let notes = [(choice == default, "  default"), (is_extrapolated, "  extrapolated")];
@@ -46,6 +46,33 @@ pub fn write_rows(out: &mut impl Write, verdicts: &[Verdict], default: Choice) -
             out,
             "{name:<26}{micros:>14.3}{ratio:>10.2}{messages:>11}{bytes_between_nodes:>21.0}{notes}"
         )?;
+    }
+    Ok(())
+}
+
+/// Shows what those of the `verdicts` that have counts do within nodes.
+pub fn write_counts(out: &mut impl Write, verdicts: &[Verdict]) -> io::Result<()> {
+    let rows =
+        verdicts.iter().filter_map(|(choice, row)| Some((choice, row.as_ref().ok()?.counts?)));
+    for (index, (choice, Counts { bytes_copied, lines, chain, .. })) in rows.enumerate() {
+        if index == 0 {
+            writeln!(
+                out,
+                "\n{:<26}{:>14}{:>48}",
+                "WITHIN NODES", "", "CACHE LINES THAT MOVE BETWEEN"
+            )?;
+            let levels = ["CORES", "CACHES", "NUMA NODES", "SOCKETS"].map(|it| format!("{it:>12}"));
+            writeln!(
+                out,
+                "{:<26}{:>14}{}{:>7}",
+                "ALGORITHM",
+                "BYTES COPIED",
+                levels.concat(),
+                "CHAIN"
+            )?;
+        }
+        let (name, lines) = (choice.to_string(), lines.map(|it| format!("{it:>12.0}")).concat());
+        writeln!(out, "{name:<26}{bytes_copied:>14.0}{lines}{chain:>7}")?;
     }
     Ok(())
 }

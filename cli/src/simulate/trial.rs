@@ -10,9 +10,9 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use rondel_algorithms::{Choice, Facts};
 use rondel_inspect::simulate::{
-    MAX_STEPS, Machine, PIECE_BUDGET, Prediction, Program, ProgramError, Time, predict,
+    Counts, MAX_STEPS, Machine, PIECE_BUDGET, Prediction, Program, ProgramError, Time, predict,
 };
-use rondel_schedule::{Nodes, Placement, Schedule, Stage, compile};
+use rondel_schedule::{Groups, Nodes, Placement, Schedule, Stage, compile};
 
 /// Each may take about 1 GiB.
 const MAX_THREADS: usize = 3;
@@ -21,6 +21,7 @@ const MAX_THREADS: usize = 3;
 pub struct Trial {
     pub facts: Facts,
     pub nodes: Option<Arc<Nodes>>,
+    pub groups: Option<Arc<Groups>>,
     pub machine: Machine,
     pub time_limit: Time,
 }
@@ -29,6 +30,8 @@ pub struct Row {
     pub prediction: Prediction,
     pub messages: usize,
     pub bytes_between_nodes: f64,
+    /// Unless each rank has a node to itself.
+    pub counts: Option<Counts>,
 }
 
 /// An algorithm's prediction, or why it has none.
@@ -58,6 +61,7 @@ impl Trial {
             stages.push(Program::load((0..ranks).map(plan), bytes)?);
         }
         Ok(Row {
+            counts: (self.facts.nodes < ranks).then(|| Counts::of(&self.machine, &stages)),
             prediction: predict(&self.machine, &stages, PIECE_BUDGET)?,
             messages: stages.iter().map(Program::messages).sum(),
             bytes_between_nodes: stages.iter().map(Program::bytes_between_nodes).sum(),
@@ -65,7 +69,13 @@ impl Trial {
     }
 
     fn part(&self, choice: Choice, stage: Stage, rank: usize) -> Schedule {
-        choice.sample_on(self.nodes.as_ref(), stage, self.facts.ranks, rank, 0)
+        choice.sample_on(
+            (self.nodes.as_ref(), self.groups.as_ref()),
+            stage,
+            self.facts.ranks,
+            rank,
+            0,
+        )
     }
 
     /// Fails at once if even the lightest of a few ranks shows that all would be too much. The

@@ -43,8 +43,8 @@ fn bad_arguments_to_bench_say_what_is_wrong() {
         ("-n 2 allreduce blocking 5GiB", "the limit is"),
         ("-n 2 allreduce blocking", "<SIZES>"),
         ("-n 2 allreduce blocking 8 --format xml", "table, tsv"),
-        ("-n 0 allreduce blocking 8", "from 1 to 256"),
-        ("-n 257 allreduce blocking 8", "from 1 to 256"),
+        ("-n 0 allreduce blocking 8", "from 1 to 1024"),
+        ("-n 1025 allreduce blocking 8", "from 1 to 1024"),
     ] {
         assert_error(finish(&mut rondel(&format!("bench {words}"))), text);
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rondel_launch as launch;
-use rondel_transport::{Sleep, connect};
+use rondel_transport::{Frames, connect};
 use rustix::process::Signal;
 
 use crate::harness::{Launcher, RONDEL, finish, piped, stdout_of};
@@ -120,7 +120,7 @@ fn ranks_that_outnumber_the_cpus_of_their_quota_are_crowded() {
     if is_rank() {
         let mut launcher = launch::from_env(Duration::from_secs(20)).unwrap().unwrap();
         let connected = connect::connect(&mut launcher, &connect::Options::default()).unwrap();
-        return println!("said: {}", connected.end.0.is_crowded());
+        return println!("said: {}", connected.end.0.ranks_per_core() > 1);
     }
     for (cpus, is_crowded) in [(1, "true"), (2, "false")] {
         let group = Cgroup::with_quota(cpus);

@@ -30,7 +30,7 @@ fn meet_everyone(comm: &rondel::Comm) -> rondel::Result<()> {
 const PAIRWISE: (&str, &str) = ("RONDEL_ALGORITHM", "alltoall=pairwise");
 
 #[test]
-#[ignore = "starts 256 processes, with over a gibibyte of shared memory"]
+#[ignore = "starts 256 processes"]
 fn a_node_of_256_ranks_runs_under_a_soft_limit_of_1024() {
     if is_rank() {
         let comm = rondel::init().unwrap();

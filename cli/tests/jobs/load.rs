@@ -50,7 +50,7 @@ fn sixty_four_ranks_complete_an_alltoall_with_8_mib_of_shared_memory_each() {
     const RANKS: usize = 64;
     if is_rank() {
         let comm = rondel::init().unwrap();
-        // The larger block is more than a ring holds.
+        // The larger blocks are more than an outbox holds.
         for block in [1, 5_000] {
             let blocks = |value: &dyn Fn(usize) -> usize| {
                 Vec::from_iter((0..RANKS * block).map(|index| value(index / block)))

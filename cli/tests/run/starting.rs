@@ -43,8 +43,8 @@ fn a_job_that_cannot_start_says_why() {
     for (ranks, program, reason) in [
         ("2", "./no-such-program", "cannot start `./no-such-program`: No such file"),
         ("2", "/dev/null", "cannot start `/dev/null`: Permission denied"),
-        ("0", "echo", "from 1 to 256"),
-        ("257", "echo", "from 1 to 256"),
+        ("0", "echo", "from 1 to 1024"),
+        ("1025", "echo", "from 1 to 1024"),
         ("p", "echo", "mpirun takes -np"),
         ("2", "--", "<PROGRAM>"),
     ] {

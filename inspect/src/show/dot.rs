@@ -7,7 +7,7 @@ use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
 use super::{heading, recvs, render};
 
 const LEGEND: &str = "solid: waits for the whole step    dashed: streams    \
-    bold: fused with the reduce    blue: message";
+    bold: fused with the reduce    orange: one fold    blue: message";
 
 /// Draws some ranks' plans of one call, under the name of their `algorithm`.
 ///
@@ -40,7 +40,9 @@ fn write_rank(out: &mut String, plan: &Plan) -> fmt::Result {
         // A cluster without nodes is not drawn.
         writeln!(out, "    r{rank} [label=\"no steps\", shape=plain, style=solid];")?;
     }
-    for (index, PlanStep { step, round, fused_with, .. }) in plan.steps.iter().enumerate() {
+    for (index, PlanStep { step, round, fused_with, shares_write_with, folded, .. }) in
+        plan.steps.iter().enumerate()
+    {
         let color = match step {
             Step::Send { .. } => "lightblue",
             Step::Recv { .. } => "palegreen",
@@ -48,11 +50,15 @@ fn write_rank(out: &mut String, plan: &Plan) -> fmt::Result {
             Step::Copy { .. } => "gray90",
         };
         let node = format!("r{rank}s{index}");
-        writeln!(out, "    {node} [label=\"round {round}\\n{step}\", fillcolor={color}];")?;
+        let merged = if shares_write_with.is_some() { "\\nshares one write" } else { "" };
+        writeln!(out, "    {node} [label=\"round {round}\\n{step}{merged}\", fillcolor={color}];")?;
         for edge in plan.successors(index) {
             let style = match edge.wait {
                 Wait::Whole => "",
                 Wait::Stream if *fused_with == Some(edge.step) => " [style=\"dashed,bold\"]",
+                Wait::Stream if folded.is_some_and(|it| it.into == edge.step) => {
+                    " [style=\"dashed,bold\", color=darkorange]"
+                }
                 Wait::Stream => " [style=dashed]",
             };
             writeln!(out, "    {node} -> r{rank}s{}{style};", edge.step)?;

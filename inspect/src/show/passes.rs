@@ -1,7 +1,9 @@
 //! What each pass of the compiler changed.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use rondel_schedule::words::counted;
 use rondel_schedule::{
     CompileError, PASSES, Pass, Placement, Plan, PlanStep, Schedule, Wait, compile, snapshots,
 };
@@ -90,6 +92,47 @@ pub(super) fn summary_of_edges(plans: &[Plan]) -> String {
     )
 }
 
+/// The sends of each shared write, and the reduces of each fold.
+fn merged(plan: &Plan) -> [Vec<Vec<usize>>; 2] {
+    let mut writes = BTreeMap::<_, Vec<_>>::new();
+    for (index, step) in plan.steps.iter().enumerate() {
+        step.shares_write_with
+            .into_iter()
+            .for_each(|first| writes.entry(first).or_default().push(index));
+    }
+    [writes.into_values().collect(), plan.folds()]
+}
+
+pub(super) fn summary_of_merges(plans: &[Plan]) -> String {
+    let merged = Vec::from_iter(plans.iter().map(merged));
+    let [writes, folds] =
+        [(0, "send", "write"), (1, "reduce", "fold")].map(|(kind, step, whole)| {
+            let all = || merged.iter().flat_map(|it| &it[kind]);
+            format!(
+                "{} in {}",
+                counted(all().map(Vec::len).sum(), step),
+                counted(all().count(), whole)
+            )
+        });
+    format!("merging (writes once for many readers, and reduces in one pass): {writes}, {folds}")
+}
+
+fn write_merges(out: &mut String, plan: &Plan) -> fmt::Result {
+    let merged = merged(plan);
+    if merged.iter().any(|it| !it.is_empty()) {
+        writeln!(out, "  rank {}", plan.shape.rank)?;
+    }
+    for (title, all) in ["one write", "one fold"].into_iter().zip(merged) {
+        for steps in all {
+            writeln!(out, "    {title}")?;
+            for PlanStep { round, step, .. } in steps.into_iter().map(|it| &plan.steps[it]) {
+                writeln!(out, "      round {round}: {step}")?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// For each pass, the steps that it removed from and added to some ranks' schedules of one call.
 pub fn passes(
     algorithm: &str,
@@ -107,7 +150,9 @@ pub fn passes(
                 write_change(out, change, &pair[0][lane], &pair[1][lane])?;
             }
         }
-        writeln!(out, "{}", summary_of_edges(&history[PASSES.len()]))
+        let compiled = &history[PASSES.len()];
+        writeln!(out, "{}\n{}", summary_of_edges(compiled), summary_of_merges(compiled))?;
+        compiled.iter().try_for_each(|plan| write_merges(out, plan))
     }))
 }
 

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use rondel_schedule::Nodes;
 use rondel_schedule::file::{self, FileError, Size, Version};
+use rondel_schedule::{Groups, Nodes};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
@@ -34,6 +34,8 @@ pub struct Machine {
     pub nodes: Option<NonZeroUsize>,
     /// How many ranks a node takes.
     pub ranks_per_node: Option<NonZeroUsize>,
+    /// How many consecutive ranks of a node share a cache, a NUMA node and a socket, unless all do.
+    pub groups: [Option<NonZeroUsize>; 3],
     /// Between ranks of one node, each of which has a port of its own.
     pub within: Link,
     /// Between nodes, whose ranks share one port.
@@ -57,6 +59,7 @@ impl Default for Machine {
         Self {
             nodes: None,
             ranks_per_node: None,
+            groups: [None; 3],
             within: link(200e-9, 50e-9, 0.0, 20e9),
             between: link(1.5e-6, 250e-9, 50e-9, 12.5e9),
             reduce: Rate(10e9),
@@ -81,18 +84,33 @@ impl Machine {
     /// # Errors
     /// If the text is no machine file of this version.
     pub fn read(name: &str, text: &str) -> Result<Self, FileError> {
-        let MachineFile { nodes, ranks_per_node, within, between, reduce, copy, piece, .. } =
-            file::parse(name, text)?.0;
+        let file: MachineFile = file::parse(name, text)?.0;
+        let MachineFile { nodes, ranks_per_node, within, between, reduce, copy, piece, .. } = file;
         let default = Self::default();
         Ok(Self {
             nodes,
             ranks_per_node,
+            groups: [file.ranks_per_cache, file.ranks_per_numa, file.ranks_per_socket],
             within: within.unwrap_or(default.within),
             between: between.unwrap_or(default.between),
             reduce: reduce.unwrap_or(default.reduce),
             copy: copy.unwrap_or(default.copy),
             piece: piece.unwrap_or(default.piece),
         })
+    }
+
+    /// `rank`, and the first rank of its cache group, of its NUMA node and of its socket.
+    pub(super) fn firsts_around(&self, nodes: Option<&Nodes>, rank: usize) -> [usize; 4] {
+        let first = nodes.and_then(|it| it.members(it.node_of(rank)).next()).unwrap_or(0);
+        let [cache, numa, socket] =
+            self.groups.map(|size| size.map_or(first, |it| rank - (rank - first) % it));
+        [rank, cache, numa, socket]
+    }
+
+    /// The groups of `ranks` that it has [placed](Self::place) on `nodes`.
+    pub fn group(&self, nodes: Option<&Nodes>, ranks: usize) -> Option<Arc<Groups>> {
+        let labels = (0..ranks).map(|rank| self.firsts_around(nodes, rank));
+        Groups::of(nodes, labels.map(|[_, cache, numa, socket]| [socket, numa, cache]))
     }
 
     /// Puts `ranks` on the nodes in order: filling each if its size is known, and else evenly.
@@ -120,6 +138,9 @@ struct MachineFile {
     _version: Version,
     nodes: Option<NonZeroUsize>,
     ranks_per_node: Option<NonZeroUsize>,
+    ranks_per_cache: Option<NonZeroUsize>,
+    ranks_per_numa: Option<NonZeroUsize>,
+    ranks_per_socket: Option<NonZeroUsize>,
     within: Option<Link>,
     between: Option<Link>,
     reduce: Option<Rate>,

@@ -3,11 +3,13 @@
 //! A [`Program`] holds the plans of all ranks, stripped to sizes and edges. [`predict`] plays it
 //! piece by piece under LogGP. The same program and [`Machine`] always give the same time.
 
+mod counts;
 mod machine;
 mod playback;
 mod program;
 mod units;
 
+pub use counts::Counts;
 pub use machine::{Link, Machine, TooManyRanks};
 pub use program::{MAX_STEPS, Program, ProgramError};
 pub use units::{Rate, Time, UnitError};

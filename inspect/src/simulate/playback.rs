@@ -176,6 +176,11 @@ impl<'a> Playback<'a> {
         }
     }
 
+    /// Whether it is a send whose payload another writes.
+    fn is_written_already(&self, send: usize) -> bool {
+        self.program.tasks[send].writer as usize != send
+    }
+
     fn may_go_on(&self, step: usize) -> bool {
         let Mark { batches, done, arrived, awaited, awaited_whole, .. } = self.marks[step];
         let is_recv = matches!(self.program.tasks[step].action, Action::Recv | Action::FusedRecv);
@@ -212,6 +217,7 @@ impl<'a> Playback<'a> {
         let (bytes, pieces) = self.measure(step, self.marks[step].done);
         let overhead = || pieces * self.way(step).0.overhead.seconds();
         let work = match self.program.tasks[step].action {
+            Action::Send if self.is_written_already(step) => overhead(),
             Action::Send | Action::Recv => overhead() + self.machine.copy.time_of(bytes),
             Action::FusedRecv => overhead(),
             Action::Reduce => self.machine.reduce.time_of(bytes),
@@ -225,7 +231,10 @@ impl<'a> Playback<'a> {
         let program = self.program;
         let task = &program.tasks[step];
         if task.action == Action::Send {
-            let (start, _) = self.pass_port(step, self.marks[step].done, OUT);
+            let start = match self.is_written_already(step) {
+                true => self.now,
+                false => self.pass_port(step, self.marks[step].done, OUT).0,
+            };
             self.schedule(start + self.way(step).0.latency.seconds(), Event::Reach(task.partner));
         }
         let mark = &mut self.marks[step];

@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 use rondel_schedule::{CompileError, Nodes, Plan, SharedSize, Stage, Step, Wait};
 
+/// The longest payload that lies in its cell, and so is written for each reader.
+pub(super) const INLINE_BYTES: f64 = 80.0;
+
 /// The most steps of all ranks together. With their edges, they take about 1 GiB to play.
 pub const MAX_STEPS: usize = 12_000_000;
 const MAX_EDGES: usize = 8 * MAX_STEPS;
@@ -52,6 +55,8 @@ pub(super) struct Task {
     pub rank: u32,
     /// For a send or a recv, the step at the other end.
     pub partner: u32,
+    /// For a send, the one that writes its payload: itself, unless they share that.
+    pub writer: u32,
     /// Where its predecessors start among the edges, where its successors do, and where those end.
     edges: [u32; 3],
     pub action: Action,
@@ -171,7 +176,9 @@ impl Program {
                 self.edges.len() as u32
             });
             let (bytes, edges) = (region.len() as f64 * block_bytes, [start, middle, end]);
-            self.tasks.push(Task { bytes, rank, partner: step, edges, action });
+            let shared = planned.shares_write_with.filter(|_| bytes > INLINE_BYTES);
+            let writer = shared.map_or(step, |it| first + it);
+            self.tasks.push(Task { bytes, rank, writer, partner: step, edges, action });
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, slice};
 
 use rondel_algorithms::Choice;
-use rondel_schedule::{Nodes, Schedule, Shape, Stage, dump};
+use rondel_schedule::{Schedule, Shape, Stage, dump};
 
 /// What dumps and traces call the communicator with this identity.
 pub fn communicator_name(id: u64) -> String {
@@ -15,10 +15,9 @@ pub fn communicator_name(id: u64) -> String {
 /// program. A file that cannot be written is logged, and does not fail the call.
 #[cold]
 pub fn write(folder: &Path, id: u64, choice: Choice, schedule: &Schedule) {
-    let Shape { collective, rank, root, stage, ref nodes, .. } = schedule.shape;
+    let Shape { collective, rank, root, stage, .. } = schedule.shape;
     let algorithm = choice.to_string();
-    let is_interleaved = nodes.as_deref().is_some_and(Nodes::is_interleaved);
-    let reorders = choice.algorithm().requirements.reorders(is_interleaved);
+    let reorders = choice.algorithm().requirements.reorders(schedule.shape.is_interleaved());
     let text = dump::ron(&algorithm, reorders, slice::from_ref(schedule));
     let text = text.expect("one schedule is of one call");
 

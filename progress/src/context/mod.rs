@@ -15,10 +15,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rondel_algorithms::{Choice, Facts, ParseError, Selector};
+use rondel_algorithms::{Choice, Cores, Facts, ParseError, Selector};
 use rondel_schedule::{
-    Builder, Collective, Neighbors, Nodes, Placement, Plan, Shape, Stage, Staged, compile_staged,
+    Basic, Builder, Builtin, Collective, Groups, Neighbors, Nodes, Placement, Plan, Shape, Stage,
+    Staged, compile_staged,
 };
+use rondel_transport::Seating;
 use rustc_hash::FxHashMap;
 
 use crate::description::Description;
@@ -35,9 +37,10 @@ pub use dumps::communicator_name;
 pub const SIZES_STAGE: u8 = 1;
 pub const DATA_STAGE: u8 = 2;
 
-/// The algorithm or else whether the rank sends, the stage, the root, the placement, and what is on a
-/// device. Calls that differ only in their type or operator share a plan.
-type PlanKey = (Result<Choice, bool>, Stage, u32, Placement, Staged);
+/// The algorithm or else whether the rank sends, the stage, the root, the placement, what is on a
+/// device, and whether it follows the groups. Calls that differ only in their type or operator mostly
+/// share a plan.
+type PlanKey = (Result<Choice, bool>, Stage, u32, Placement, Staged, bool);
 
 /// All that the calls of a communicator have in common.
 pub struct Context {
@@ -45,6 +48,8 @@ pub struct Context {
     selector: Arc<Selector>,
     neighbors: Option<Arc<Neighbors>>,
     nodes: Option<Arc<Nodes>>,
+    groups: Option<Arc<Groups>>,
+    cores: Option<Cores>,
     /// The folder for its schedules, and the identity that they go under.
     dumps: Option<(PathBuf, u64)>,
     /// Whether the selector names an opaque algorithm.
@@ -68,17 +73,26 @@ fn unplanned(cause: impl ToString) -> Cause {
 }
 
 impl Context {
-    /// `job_nodes` is the node of each rank of the job, unless all are on one.
+    /// `seating` is that of the job.
     pub fn new(
         group: Group,
         selector: Arc<Selector>,
         neighbors: Option<Arc<Neighbors>>,
-        job_nodes: Option<&[u32]>,
+        seating: &Seating,
     ) -> Self {
-        let members = (0..group.ranks()).filter_map(|rank| group.member(rank));
-        let nodes = job_nodes.and_then(|nodes| Nodes::of(members.map(|member| nodes[member])));
+        let members = || (0..group.ranks()).filter_map(|rank| group.member(rank));
+        let nodes =
+            seating.nodes().and_then(|nodes| Nodes::of(members().map(|member| nodes[member])));
+        let groups = seating.localities().and_then(|all| {
+            Groups::of(
+                nodes.as_deref(),
+                members().map(|it| [all[it].socket, all[it].numa, all[it].cache]),
+            )
+        });
+        let cores = if seating.is_crowded() { Cores::Shared } else { Cores::Own };
+        let cores = members().all(|member| seating.shares_memory_with(member)).then_some(cores);
         let (may_hand_over, kept) = (selector.names_opaque(), Kept::default());
-        Self { group, selector, neighbors, nodes, dumps: None, may_hand_over, kept }
+        Self { group, selector, neighbors, nodes, groups, cores, dumps: None, may_hand_over, kept }
     }
 
     /// The same, writing the schedules that it builds to `folder` as those of the communicator `id`.
@@ -88,8 +102,10 @@ impl Context {
 
     /// A new one for the same ranks, under other rules.
     pub fn with_selector(&self, selector: Arc<Selector>) -> Self {
-        let new = Self::new(self.group.clone(), selector, self.neighbors.clone(), None);
-        Self { nodes: self.nodes.clone(), dumps: self.dumps.clone(), ..new }
+        let new =
+            Self::new(self.group.clone(), selector, self.neighbors.clone(), &Seating::default());
+        let (nodes, groups, dumps) = (self.nodes.clone(), self.groups.clone(), self.dumps.clone());
+        Self { nodes, groups, cores: self.cores, dumps, ..new }
     }
 
     /// The one with the algorithms that `text` names forced, which is kept for the next time.
@@ -123,6 +139,11 @@ impl Context {
         self.nodes.as_ref()
     }
 
+    /// Which ranks of a node lie close together, if that is known.
+    pub fn groups(&self) -> Option<&Arc<Groups>> {
+        self.groups.as_ref()
+    }
+
     /// How many programs it has bound.
     pub fn binds(&self) -> usize {
         self.kept.binds.load(Relaxed)
@@ -142,6 +163,7 @@ impl Context {
             root,
             neighbors,
             nodes: None,
+            groups: None,
             stage: Stage::Only,
         })
     }
@@ -155,14 +177,21 @@ impl Context {
     /// Those of a call on `bytes`, with rank 0 as its root and an operator that commutes.
     pub fn usual_facts(&self, collective: Collective, bytes: usize) -> Facts {
         let bytes = if Facts::has_bytes(collective) { bytes } else { 0 };
-        Facts::new(collective, self.group.ranks(), bytes).on(self.nodes.as_deref())
+        let facts =
+            Facts { cores: self.cores, ..Facts::new(collective, self.group.ranks(), bytes) };
+        facts.on(self.nodes.as_deref())
     }
 
     fn facts(&self, description: &Description) -> Facts {
         let Description { collective, shared_bytes, operator, root, .. } = *description;
-        let facts =
-            Facts::new(collective, self.group.ranks(), shared_bytes).on(self.nodes.as_deref());
-        Facts { commutes: operator.commutes(), root: root as usize, ..facts }
+        Facts {
+            bytes: shared_bytes,
+            commutes: operator.commutes(),
+            is_sum_of_halves: operator.builtin() == Some(Builtin::Sum)
+                && matches!(description.basic, Some(Basic::F16 | Basic::Bf16)),
+            root: root as usize,
+            ..self.usual_facts(collective, 0)
+        }
     }
 
     /// The algorithm for a call, which may be opaque, unless none can run it.
@@ -245,7 +274,14 @@ impl Context {
             _ => Stage::Only,
         };
         let plans = || self.kept.plans.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (choice, stage, root, placement, staged);
+        // Following them would put the operands out of order, or round at each level.
+        let facts = self.facts(description);
+        let groups = self
+            .groups
+            .clone()
+            .filter(|it| (facts.commutes || !it.is_interleaved()) && !facts.wants_one_rounding());
+        let groups = groups.filter(|_| choice.is_ok_and(|it| it.algorithm().follows_groups));
+        let key = (choice, stage, root, placement, staged, groups.is_some());
         if let Some(plan) = plans().get(&key) {
             return Ok(plan.clone());
         }
@@ -253,6 +289,7 @@ impl Context {
             Ok(choice) => {
                 let shape = Shape {
                     nodes: self.nodes.clone(),
+                    groups,
                     stage,
                     ..self.shape(collective, root as usize).clone()
                 };

@@ -58,7 +58,14 @@ impl Bell {
         }
     }
 
-    /// The same, unless it was in vain the last time. So it stands until the helper has to drive.
+    /// Has the helper's next look wait for `delay`, if it is looking in regularly.
+    pub fn postpone(&mut self, delay: Duration) {
+        if self.helper == Helper::Looking && delay > self.progress.period() {
+            self.ring(delay.min(PARKED_PERIOD));
+        }
+    }
+
+    /// Rings [soon](SOON), unless it was in vain the last time. So it stands until the helper has to drive.
     pub fn ring_hopefully(&mut self) {
         if !std::mem::replace(&mut self.was_rung_in_vain, true) {
             self.ring(SOON);

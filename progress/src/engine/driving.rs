@@ -14,6 +14,12 @@ const OTHER_WORK_AFTER: Duration = Duration::from_micros(10);
 /// to sleep.
 const TURNS_PER_READING: u32 = if cfg!(loom) { 0 } else { 256 };
 
+/// Where it does not spin, it yields this often before it reads the clock or does other work.
+const QUICK_YIELDS: u32 = if cfg!(loom) { 0 } else { 3 };
+
+/// For each rank of a core, about a tenth of what its turn of the scheduler takes.
+const GATHERING_PER_RANK: Duration = Duration::from_nanos(300);
+
 /// Turns the endpoint for as long as there is work and not `is_done`, within a bound.
 #[inline]
 pub fn visit<T: Sleep>(
@@ -60,12 +66,12 @@ pub fn drive<T: Sleep>(
     patience: Option<Duration>,
     mut is_done: impl FnMut(&Entered<'_, T>) -> bool,
 ) {
-    let (mut idling, mut working_turns) = (Idling::default(), 0u8);
+    let (mut idling, mut working_turns, mut has_yielded) = (Idling::default(), 0u8, false);
     let spins = !pace.unwrap_or(*engine.pace()).spins_for.is_zero();
     while !is_done(engine) {
         if engine.has_notices() {
             engine.step_out(|| ());
-        } else if engine.turn() {
+        } else if engine.turn() || (has_yielded && idling.turns == 0 && gather(engine)) {
             if is_done(engine) {
                 return;
             }
@@ -83,10 +89,31 @@ pub fn drive<T: Sleep>(
             if idling.since.is_some() {
                 std::hint::spin_loop();
             }
+        } else if !spins && (0..QUICK_YIELDS).contains(&idling.turns) && !is_done(engine) {
+            (idling.turns, has_yielded) = (idling.turns + 1, true);
+            engine.transport().take_has_sent();
+            engine.give_way();
         } else if !idle(engine, &mut idling, pace, patience, &mut is_done) {
             return;
         }
     }
+}
+
+/// Waits briefly for one more frame, if this rank has only taken frames since it got its core back. Its
+/// core's other ranks have then had their turns, and to yield now would cost everyone another round.
+#[inline(never)]
+fn gather<T: Sleep>(engine: &mut Entered<'_, T>) -> bool {
+    if engine.transport().take_has_sent() {
+        return false;
+    }
+    let patience = GATHERING_PER_RANK * engine.transport().ranks_per_core().min(16);
+    let began = Instant::now();
+    while began.elapsed() < patience {
+        if engine.turn() {
+            return true;
+        }
+    }
+    false
 }
 
 /// Passes some time in the way that suits how long it has been idle. Says whether to go on.

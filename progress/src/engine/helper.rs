@@ -91,6 +91,10 @@ fn look<T: Sleep>(engine: &mut Entered<'_, T>, progress: Progress, pace: Pace) -
     }
     if !engine.has_waiters() {
         engine.tick();
+    } else if progress == Progress::Auto {
+        // A waiter that shares its core yields it without the lock, so each rank's look would cost all.
+        let delay = progress.period() * engine.transport().ranks_per_core();
+        engine.bell().postpone(delay);
     }
     let is_unattended = engine.is_unattended();
     if is_unattended {

@@ -74,7 +74,7 @@ impl<T: Sleep> Shared<T> {
     pub fn new((transport, sleeper): (T, T::Sleeper), progress: Progress) -> io::Result<Self> {
         let (alarm, rank) = (Arc::new(Alarm::new()?), transport.rank());
         let state = State {
-            pace: if transport.is_crowded() { Pace::CROWDED } else { Pace::OWN_CORE },
+            pace: if transport.ranks_per_core() > 1 { Pace::CROWDED } else { Pace::OWN_CORE },
             endpoint: Endpoint::new(transport),
             bell: Bell::new(progress, alarm.clone()),
             waiters: 0,
@@ -370,6 +370,7 @@ impl<T: Sleep> Entered<'_, T> {
         let Some(mut sleeper) = self.state_mut().sleeper.take() else {
             return self.follow(timeout);
         };
+        self.calls_mut().give_up_holds();
         let longest = self.transport().announce_sleep();
         if !self.turn() {
             let state = self.state_mut();

@@ -96,7 +96,8 @@ impl Case {
         let Some(run) = calls.get(ticket) else { return };
         let (most, question) =
             (if is_survey { MOST_SURVEYED } else { MOST_ASKED }, question_about(run));
-        let awaited = run.open_messages().map(|it| it.peer as usize);
+        let awaited =
+            run.open_messages().filter(|it| !run.has_backlog(it)).map(|it| it.peer as usize);
         let mut peers = BTreeSet::new();
         for peer in awaited.chain(run.others().take(if is_survey { most } else { 0 })) {
             if peers.len() < most {

@@ -18,9 +18,34 @@ pub(super) trait Lanes {
 
     /// # Safety
     ///
-    /// The rules of [`Kernel`](super::Kernel) hold for `BYTES` bytes, and the CPU has the
-    /// instructions of these lanes and the narrower ones.
-    unsafe fn reduce<O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8);
+    /// `BYTES` bytes can be read at `from` and twice as many written at `to`, and the CPU has the
+    /// instructions of these lanes.
+    unsafe fn widen(to: *mut f32, from: *const u8);
+
+    /// # Safety
+    ///
+    /// The same the other way round.
+    unsafe fn narrow(to: *mut u8, from: *const f32);
+}
+
+/// The most that any lanes hold.
+const MOST_LANES: usize = 32;
+
+/// # Safety
+///
+/// The rules of [`Kernel`](super::Kernel) hold for `L::BYTES` bytes, and the CPU has the instructions.
+#[inline(always)]
+unsafe fn reduce_lanes<L: Lanes, O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8) {
+    let (mut results, mut rights) = ([0.0; MOST_LANES], [0.0; MOST_LANES]);
+    // SAFETY: the caller's promise, and both arrays have room.
+    unsafe {
+        L::widen(results.as_mut_ptr(), left);
+        L::widen(rights.as_mut_ptr(), right);
+        for lane in 0..L::BYTES / One::BYTES {
+            results[lane] = O::apply(results[lane], rights[lane]);
+        }
+        L::narrow(to, results.as_ptr());
+    }
 }
 
 /// # Safety
@@ -38,7 +63,7 @@ pub(super) unsafe fn reduce<L: Lanes, O: Operator<f32>>(
         ($lanes:ty) => {
             while bytes - at >= <$lanes>::BYTES {
                 // SAFETY: these bytes are in bounds, and the caller vouches for the rest.
-                unsafe { <$lanes>::reduce::<O>(to.add(at), left.add(at), right.add(at)) };
+                unsafe { reduce_lanes::<$lanes, O>(to.add(at), left.add(at), right.add(at)) };
                 at += <$lanes>::BYTES;
             }
         };
@@ -56,13 +81,15 @@ impl Lanes for One {
     type Narrower = Self;
 
     #[inline(always)]
-    unsafe fn reduce<O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8) {
+    unsafe fn widen(to: *mut f32, from: *const u8) {
         // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
-        unsafe {
-            let left = load::<f16, f16>(left).to_f32();
-            let right = load::<f16, f16>(right).to_f32();
-            to.cast::<f16>().write_unaligned(f16::from_f32(O::apply(left, right)));
-        }
+        unsafe { to.write(load::<f16, f16>(from).to_f32()) }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow(to: *mut u8, from: *const f32) {
+        // SAFETY: the caller vouches for the bounds.
+        unsafe { to.cast::<f16>().write_unaligned(f16::from_f32(from.read())) }
     }
 }
 
@@ -74,21 +101,22 @@ impl Lanes for Portable {
     type Narrower = One;
 
     #[inline(always)]
-    unsafe fn reduce<O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8) {
-        const COUNT: usize = Portable::BYTES / One::BYTES;
-        let [mut results, right] = [left, right].map(|from| {
-            let mut wide = [0.0; COUNT];
-            // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
-            unsafe { load::<f16, [f16; COUNT]>(from) }.convert_to_f32_slice(&mut wide);
-            wide
-        });
-        for lane in 0..COUNT {
-            results[lane] = O::apply(results[lane], right[lane]);
+    unsafe fn widen(to: *mut f32, from: *const u8) {
+        // SAFETY: the caller vouches for the bounds, and any bits are a valid `f16`.
+        unsafe {
+            load::<f16, [f16; MOST_LANES]>(from)
+                .convert_to_f32_slice(&mut *to.cast::<[f32; MOST_LANES]>())
         }
-        let mut narrow = [f16::ZERO; COUNT];
-        narrow.convert_from_f32_slice(&results);
+    }
+
+    #[inline(always)]
+    unsafe fn narrow(to: *mut u8, from: *const f32) {
+        let mut narrow = [f16::ZERO; MOST_LANES];
         // SAFETY: the caller vouches for the bounds.
-        unsafe { to.cast::<[f16; COUNT]>().write_unaligned(narrow) };
+        unsafe {
+            narrow.convert_from_f32_slice(&*from.cast::<[f32; MOST_LANES]>());
+            to.cast::<[f16; MOST_LANES]>().write_unaligned(narrow);
+        }
     }
 }
 
@@ -101,7 +129,7 @@ pub(super) mod x86 {
 
     use bytemuck::cast;
 
-    use super::{Lanes, One, Operator, load};
+    use super::{Lanes, One, load};
 
     macro_rules! lanes {
         ($($(#[$doc:meta])* $name:ident: $count:literal, $widen:ident, $narrow:ident, $next:ty;)*) => {$(
@@ -113,18 +141,21 @@ pub(super) mod x86 {
                 type Narrower = $next;
 
                 #[inline(always)]
-                unsafe fn reduce<O: Operator<f32>>(to: *mut u8, left: *const u8, right: *const u8) {
-                    type Bits = [u16; $count];
+                unsafe fn widen(to: *mut f32, from: *const u8) {
                     // SAFETY: the caller vouches for the bounds and the instructions.
                     unsafe {
-                        let left = $widen(cast(load::<u16, Bits>(left)));
-                        let right = $widen(cast(load::<u16, Bits>(right)));
-                        let [mut results, right]: [[f32; $count]; 2] = cast([left, right]);
-                        for lane in 0..$count {
-                            results[lane] = O::apply(results[lane], right[lane]);
-                        }
-                        let results = $narrow::<_MM_FROUND_TO_NEAREST_INT>(cast(results));
-                        to.cast::<Bits>().write_unaligned(cast(results));
+                        let wide = $widen(cast(load::<u16, [u16; $count]>(from)));
+                        to.cast::<[f32; $count]>().write(cast(wide));
+                    }
+                }
+
+                #[inline(always)]
+                unsafe fn narrow(to: *mut u8, from: *const f32) {
+                    // SAFETY: the caller vouches for the bounds and the instructions.
+                    unsafe {
+                        let wide = cast(from.cast::<[f32; $count]>().read());
+                        let narrow = $narrow::<_MM_FROUND_TO_NEAREST_INT>(wide);
+                        to.cast::<[u16; $count]>().write_unaligned(cast(narrow));
                     }
                 }
             }

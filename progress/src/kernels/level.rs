@@ -4,6 +4,7 @@
 
 use bytemuck::Pod;
 
+use super::folds::{self, Accumulator, Pass};
 use super::halves;
 use super::loops::{self, Compiled};
 use super::operators::Operator;
@@ -43,6 +44,20 @@ impl Level {
                 struct Kernels;
 
                 impl Compiled for Kernels {
+                    type Lanes = $lanes;
+
+                    $(#[target_feature(enable = $feature)])*
+                    unsafe fn fold<A: Accumulator, const HAS_FLOATS: bool>(pass: &Pass<'_>, bytes: usize) {
+                        // SAFETY: the caller keeps the same rules.
+                        unsafe {
+                            if HAS_FLOATS {
+                                in_default_mode!(folds::fold::<A>(pass, bytes))
+                            } else {
+                                folds::fold::<A>(pass, bytes)
+                            }
+                        }
+                    }
+
                     $(#[target_feature(enable = $feature)])*
                     unsafe fn reduce<T: Pod, O: Operator<T>, const HAS_FLOATS: bool>(
                         to: *mut u8,

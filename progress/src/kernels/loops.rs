@@ -10,6 +10,8 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::Pod;
 
+use super::folds::{Accumulator, Pass};
+use super::halves::Lanes;
 use super::loads::{load, suits_vectors};
 use super::operators::Operator;
 
@@ -21,6 +23,14 @@ const PLANE_WORDS: usize = 128;
 
 /// [`reduce`], compiled for one level.
 pub(super) trait Compiled {
+    /// The level's widest lanes for `f16`.
+    type Lanes: Lanes;
+
+    /// # Safety
+    ///
+    /// The rules of [`FoldKernel`](super::FoldKernel) hold, and the CPU has the level.
+    unsafe fn fold<A: Accumulator, const HAS_FLOATS: bool>(pass: &Pass<'_>, bytes: usize);
+
     /// # Safety
     ///
     /// The rules of [`Kernel`](super::Kernel) hold, and the CPU has the level.

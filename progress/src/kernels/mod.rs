@@ -4,6 +4,7 @@
 //! element's place in the call or the thread's floating-point mode. Ranks on different CPUs, whose
 //! messages were cut into different pieces, therefore get the same bits.
 
+mod folds;
 mod halves;
 mod level;
 mod loads;
@@ -15,6 +16,7 @@ mod tests;
 
 use std::sync::LazyLock;
 
+pub use folds::{FoldKernel, MOST_WIDENING, Pass};
 pub use level::Level;
 pub use loads::tolerates_change;
 pub use rondel_schedule::{Basic, Builtin};
@@ -42,4 +44,10 @@ pub fn kernel(op: Builtin, basic: Basic) -> Option<Kernel> {
 /// The kernel at `level`, or `None` if this CPU lacks the level or `op` is not defined on `basic`.
 pub fn kernel_at(level: Level, op: Builtin, basic: Basic) -> Option<Kernel> {
     level.table()?.get(op, basic)
+}
+
+/// The kernel with many inputs at `level`, if there is one. If it `widens`, a sum of `f16` or `bf16` is
+/// kept in `f32`, and only its results are rounded.
+pub fn fold_kernel_at(level: Level, op: Builtin, basic: Basic, widens: bool) -> Option<FoldKernel> {
+    level.table()?.fold(op, basic, widens)
 }

@@ -121,9 +121,18 @@ rules!([bf16] {
 
 #[inline(always)]
 fn in_f32<O: Operator<f32>>(a: bf16, b: bf16) -> bf16 {
-    let widen = |half: bf16| f32::from_bits(u32::from(half.to_bits()) << 16);
-    let bits = O::apply(widen(a), widen(b)).to_bits();
-    // To nearest, ties to even. The only NaN is the fixed one, whose low half cannot carry.
+    narrow_to_bf16(O::apply(widen_bf16(a), widen_bf16(b)))
+}
+
+#[inline(always)]
+pub(super) fn widen_bf16(half: bf16) -> f32 {
+    f32::from_bits(u32::from(half.to_bits()) << 16)
+}
+
+/// To nearest, ties to even. The only NaN must be the fixed one, whose low half cannot carry.
+#[inline(always)]
+pub(super) fn narrow_to_bf16(result: f32) -> bf16 {
+    let bits = result.to_bits();
     bf16::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16)
 }
 

@@ -3,17 +3,26 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use super::folds::{Plain, WideBf16, WideF16};
+use super::loads::suits_vectors;
 use super::loops::Compiled;
 use super::operators::{
     BitAnd, BitOr, BitXor, Indexed, Located, LogicalAnd, LogicalOr, LogicalXor, Max, Min, Operator,
     Product, Sum,
 };
-use super::{Basic, Builtin, Kernel};
+use super::{Basic, Builtin, FoldKernel, Kernel};
 
 const BASICS: usize = Basic::ALL.len();
 const BUILTINS: usize = Builtin::ALL.len();
 
-pub(super) struct Table([[Option<Kernel>; BUILTINS]; BASICS]);
+/// The kernel of an operator and a type, and any with many inputs.
+type Entry = Option<(Kernel, Option<FoldKernel>)>;
+
+pub(super) struct Table {
+    entries: [[Entry; BUILTINS]; BASICS],
+    /// The sums of `f16` and of `bf16` that widen.
+    wide_sums: [FoldKernel; 2],
+}
 
 impl Table {
     pub(super) const fn new<C: Compiled>() -> Self {
@@ -24,16 +33,25 @@ impl Table {
             kernels[basic][op] = select::<C>(Builtin::ALL[op], Basic::ALL[basic]);
             cell += 1;
         }
-        Self(kernels)
+        let wide_sums = [C::fold::<WideF16<C::Lanes>, true>, C::fold::<WideBf16, true>];
+        Self { entries: kernels, wide_sums }
     }
 
     #[inline]
     pub(super) fn get(&self, op: Builtin, basic: Basic) -> Option<Kernel> {
-        self.0[basic as usize][op as usize]
+        Some(self.entries[basic as usize][op as usize]?.0)
+    }
+
+    pub(super) fn fold(&self, op: Builtin, basic: Basic, widens: bool) -> Option<FoldKernel> {
+        match (op, basic, widens) {
+            (Builtin::Sum, Basic::F16, true) => Some(self.wide_sums[0]),
+            (Builtin::Sum, Basic::Bf16, true) => Some(self.wide_sums[1]),
+            _ => self.entries[basic as usize][op as usize]?.1,
+        }
     }
 }
 
-const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Option<Kernel> {
+const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Entry {
     // Only min and max depend on the sign. Sharing the rest spares 40 kernels a level.
     macro_rules! integer {
         ($element:ty, $unsigned:ty) => {
@@ -95,8 +113,8 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Option<Kernel> {
         Basic::F32 => float!(f32),
         Basic::F64 => float!(f64),
         Basic::F16 => match op {
-            Builtin::Sum => Some(C::reduce_f16::<Sum>),
-            Builtin::Product => Some(C::reduce_f16::<Product>),
+            Builtin::Sum => Some((C::reduce_f16::<Sum>, None)),
+            Builtin::Product => Some((C::reduce_f16::<Product>, None)),
             Builtin::Min => entry::<C, f16, Min>(),
             Builtin::Max => entry::<C, f16, Max>(),
             _ => None,
@@ -112,10 +130,15 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Option<Kernel> {
     }
 }
 
-const fn entry<C: Compiled, T: Pod, O: Operator<T>>() -> Option<Kernel> {
-    Some(C::reduce::<T, O, false>)
+const fn entry<C: Compiled, T: Pod, O: Operator<T>>() -> Entry {
+    entry_of::<C, T, O, false>()
 }
 
-const fn float_entry<C: Compiled, T: Pod, O: Operator<T>>() -> Option<Kernel> {
-    Some(C::reduce::<T, O, true>)
+const fn float_entry<C: Compiled, T: Pod, O: Operator<T>>() -> Entry {
+    entry_of::<C, T, O, true>()
+}
+
+const fn entry_of<C: Compiled, T: Pod, O: Operator<T>, const HAS_FLOATS: bool>() -> Entry {
+    let fold: FoldKernel = C::fold::<Plain<T, O>, HAS_FLOATS>;
+    Some((C::reduce::<T, O, HAS_FLOATS>, if suits_vectors::<T>() { Some(fold) } else { None }))
 }

@@ -1,14 +1,16 @@
 //! Bind: cutting a plan into chains, and turning each of its steps into an op.
 
-use rondel_schedule::{Buffer, Edge, Plan, SharedSize, Staged, Step, Wait};
+use rondel_algorithms::Choice;
+use rondel_schedule::{Buffer, Collective, Edge, Plan, SharedSize, Staged, Step, Wait};
 use rustc_hash::FxHashMap;
 
+use super::folds::{self, Contracted, Fold, Neighbor, Term};
 use super::ports::{Ports, PortsBuilder};
 use crate::description::Description;
 use crate::error::{Cause, Fallible};
 use crate::group::Group;
 use crate::header::Header;
-use crate::kernels::{Kernel, kernel};
+use crate::kernels::{Kernel, Level, fold_kernel_at, kernel};
 
 /// Stands for "none" among the indices of ops.
 pub const NO_OP: u32 = u32::MAX;
@@ -23,6 +25,8 @@ pub enum Action {
     Send,
     Recv,
     Reduce,
+    /// Several reduces in one pass.
+    Fold,
     Copy,
     /// A copy from a device to scratch.
     Download,
@@ -30,12 +34,16 @@ pub enum Action {
     Upload,
 }
 
-/// The other end of an edge between ops.
-#[derive(Clone, Copy, Debug)]
-pub struct Neighbor {
-    pub op: u32,
-    pub chain: u32,
-    pub wait: Wait,
+/// How an op is merged with others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    None,
+    /// A send that shares its write with those that have the same number here.
+    Write(u32),
+    /// A recv whose pieces this op, a fold, may take where they arrive.
+    Feeds(u32),
+    /// The program's fold with this number.
+    Fold(u32),
 }
 
 /// A step, with all resolved that no count decides.
@@ -73,6 +81,9 @@ pub struct Op {
     pub fused_with: u32,
     pub is_left_operand: bool,
     pub next_recv: u32,
+    pub merge: Merge,
+    /// For a send: how many copies, one after the other, a call saves if its receiver fetches it.
+    pub saved_copies: u8,
     /// For one that can start with its call, recvs aside, the next such.
     pub next_root: u32,
     /// Its place in the plan, and the round that it was written in.
@@ -96,10 +107,16 @@ pub struct Bound {
     pub first_recv: u32,
     /// The recv for each source and ordinal.
     pub recvs: FxHashMap<(u32, u32), u32>,
+    pub folds: Box<[Fold]>,
     pub ports: Ports,
 }
 
-pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<Bound> {
+pub fn bind(
+    plan: &Plan,
+    algorithm: u32,
+    group: &Group,
+    description: &Description,
+) -> Fallible<Bound> {
     let shape = &plan.shape;
     let rank = description.pair.map_or(group.rank(), |it| usize::from(!it.is_sender));
     if (shape.collective, plan.placement, shape.root, shape.rank)
@@ -107,19 +124,29 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
     {
         return Err(Cause::misfit("it was compiled for another"));
     }
-    let (chains, mut place_of) = (chains_of(plan), vec![(0, 0); plan.steps.len()]);
+    let folds = plan.folds();
+    let graph = Contracted::new(plan, &folds);
+    let (chains, mut place_of) = (chains_of(&graph), vec![(NO_OP, 0); plan.steps.len()]);
+    let fold_at: FxHashMap<_, _> = folds.iter().map(|it| it[it.len() - 1]).zip(0..).collect();
     let in_order =
         chains.iter().zip(0..).flat_map(|(steps, chain)| steps.iter().map(move |&it| (it, chain)));
     in_order.zip(0..).for_each(|((step, chain), op)| place_of[step] = (op, chain));
     let neighbor = |edge: &Edge| {
         let (op, chain) = place_of[edge.step as usize];
-        Neighbor { op, chain, wait: edge.wait }
+        Neighbor {
+            op,
+            chain,
+            wait: edge.wait,
+            is_fold: fold_at.contains_key(&(edge.step as usize)),
+        }
     };
     let kernel =
         description.operator.builtin().zip(description.basic).and_then(|it| kernel(it.0, it.1));
     let (mut ports, mut ops, mut counters) = (PortsBuilder::new(plan)?, Vec::new(), Vec::new());
+    // The recv that brings each operand of a fold's reduces.
+    let (mut feeders, saved_copies) = (FxHashMap::default(), saved_copies(plan));
     for (chain, steps) in chains.iter().enumerate() {
-        counters.push(ops.len() as i32 - plan.predecessors(steps[0]).len() as i32);
+        counters.push(ops.len() as i32 - graph.predecessors[steps[0]].len() as i32);
         for &index in steps {
             let planned = &plan.steps[index];
             let may_fall_short = may_fall_short(plan, index);
@@ -129,8 +156,22 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
             let peer = (group.member(in_group))
                 .ok_or_else(|| Cause::misfit("a step names a rank outside the communicator"))?;
             let (fusion, successors) =
-                (fusion(plan, index), plan.successors(index).iter().map(neighbor));
+                (fusion(plan, index), graph.successors[index].iter().map(neighbor));
             let (op, chain) = (ops.len() as u32, chain as u32);
+            let fed = fusion
+                .map(|it| (it, graph.stand_ins[it.0]))
+                .filter(|it| fold_at.contains_key(&it.1));
+            let (action, merge) =
+                match (action, fed, fold_at.get(&index), planned.shares_write_with) {
+                    (Action::Reduce, _, Some(&fold), _) => (Action::Fold, Merge::Fold(fold)),
+                    (Action::Send, .., Some(first)) => (action, Merge::Write(first)),
+                    (_, Some((operand, fold)), ..) if feeders.insert(operand, op).is_none() => {
+                        (action, Merge::Feeds(place_of[fold].0))
+                    }
+                    _ => (action, Merge::None),
+                };
+            let fusion = fusion.filter(|_| fed.is_none());
+            let has_one_reader = merge == Merge::None && graph.predecessors[index].is_empty();
             let is_next = |it: &Neighbor| (it.op, it.chain) == (op + 1, chain);
             let (ports, size_port) = ports.of_step(&planned.step, may_fall_short, is_off_limits)?;
             let source = if action == Action::Recv { in_group } else { group.rank() } as u32;
@@ -140,7 +181,7 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
                 action,
                 next: successors.clone().find(is_next).map(|it| it.wait),
                 joins: successors.filter(|it| !is_next(it)).collect(),
-                predecessors: plan.predecessors(index).iter().map(neighbor).collect(),
+                predecessors: graph.predecessors[index].iter().map(neighbor).collect(),
                 ports,
                 size_port,
                 kernel,
@@ -153,6 +194,8 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
                 may_fall_short,
                 fused_with: fusion.map_or(NO_OP, |it| place_of[it.0].0),
                 is_left_operand: fusion.is_some_and(|it| it.1),
+                merge,
+                saved_copies: if has_one_reader { saved_copies } else { 0 },
                 next_recv: NO_OP,
                 next_root: NO_OP,
                 step: index as u32,
@@ -160,6 +203,22 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
             });
         }
     }
+    let widens =
+        Choice::from_id(shape.collective, algorithm).is_some_and(|it| it.algorithm().widens_halves);
+    let kernel = description.operator.builtin().zip(description.basic);
+    let kernel = kernel.and_then(|it| fold_kernel_at(Level::best(), it.0, it.1, widens));
+    let bind_fold = |reduces: &Vec<usize>| {
+        let op = &ops[place_of[reduces[reduces.len() - 1]].0 as usize];
+        let terms = terms_of(plan, reduces, op, &feeders, &mut ports, description.staged)?;
+        let is_other = |it: &&Neighbor| ops[it.op as usize].merge != Merge::Feeds(op.index);
+        Ok(Fold {
+            terms,
+            others: op.predecessors.iter().filter(is_other).copied().collect(),
+            kernel,
+        })
+    };
+    let folds = folds.iter().map(bind_fold).collect::<Fallible<_>>()?;
+    place_of.retain(|it| it.0 != NO_OP);
     let (mut first_recv, mut recvs) = (NO_OP, FxHashMap::default());
     for &(index, _) in place_of.iter().rev() {
         let op = &mut ops[index as usize];
@@ -179,21 +238,60 @@ pub fn bind(plan: &Plan, group: &Group, description: &Description) -> Fallible<B
     let first_root = roots.first().copied().unwrap_or(NO_OP);
     counters.resize(counters.len().max(1).next_multiple_of(COUNTERS_AT_ONCE), 0);
     let (ops, counters) = (ops.into(), counters.as_chunks().0.into());
-    Ok(Bound { ops, counters, first_root, first_recv, recvs, ports: ports.finish() })
+    Ok(Bound { ops, counters, first_root, first_recv, recvs, folds, ports: ports.finish() })
+}
+
+/// The terms of the fold `op`, which has these `reduces`.
+fn terms_of(
+    plan: &Plan,
+    reduces: &[usize],
+    op: &Op,
+    feeders: &FxHashMap<(usize, bool), u32>,
+    ports: &mut PortsBuilder<'_>,
+    staged: Staged,
+) -> Fallible<Box<[Term]>> {
+    let inputs =
+        folds::inputs(plan, reduces).ok_or_else(|| Cause::misfit("a fold is not all reduces"))?;
+    let term = |(place, (reduce, is_left)): (usize, (usize, bool))| {
+        let (planned, recv) = (&plan.steps[reduce], feeders.get(&(reduce, is_left)));
+        let ([to, left, right], size) =
+            ports.of_step(&planned.step, false, action_of(&planned.step, staged).1)?;
+        ports.check_alike([size, op.size_port]);
+        let is_stored = place > 0 && planned.folded.is_none_or(|it| it.is_stored);
+        let (port, recv) = (if is_left { left } else { right }, recv.copied().unwrap_or(NO_OP));
+        Ok(Term { port, recv, is_left, result: is_stored.then_some(to) })
+    };
+    inputs.into_iter().enumerate().map(term).collect()
+}
+
+/// A rank that also receives copies each byte into the transport and out of it. One that only sends
+/// copies while its receivers do. What is reduced is read straight out of the transport.
+fn saved_copies(plan: &Plan) -> u8 {
+    let peers = plan.steps.iter().filter(|it| it.step.peer().is_some());
+    let (sends, recvs): (Vec<_>, Vec<_>) =
+        peers.partition(|it| matches!(it.step, Step::Send { .. }));
+    match plan.shape.collective {
+        collective if collective.reduces() => 0,
+        Collective::Bcast => sends.len().min(1) as u8,
+        _ if recvs.is_empty() => sends.len().min(4) as u8,
+        _ => 2,
+    }
 }
 
 /// The steps of each chain. A step that waits for just one other follows it, if none does yet.
-fn chains_of(plan: &Plan) -> Vec<Vec<usize>> {
-    let (mut chains, mut chain_of) = (Vec::<Vec<usize>>::new(), Vec::<usize>::new());
-    for step in 0..plan.steps.len() {
-        let ends_its_chain = |it: usize| chains[chain_of[it]].last() == Some(&it);
-        let chain = match plan.predecessors(step) {
+fn chains_of(graph: &Contracted) -> Vec<Vec<usize>> {
+    let (mut chains, mut chain_of) =
+        (Vec::<Vec<usize>>::new(), vec![usize::MAX; graph.stand_ins.len()]);
+    for step in (0..chain_of.len()).filter(|&step| graph.stand_ins[step] == step) {
+        let ends_its_chain =
+            |it: usize| chains.get(chain_of[it]).is_some_and(|chain| chain.last() == Some(&it));
+        let chain = match graph.predecessors[step][..] {
             [only] if ends_its_chain(only.step as usize) => chain_of[only.step as usize],
             _ => chains.len(),
         };
         chains.resize(chains.len().max(chain + 1), Vec::new());
         chains[chain].push(step);
-        chain_of.push(chain);
+        chain_of[step] = chain;
     }
     chains
 }

@@ -6,6 +6,7 @@
 //! finishes. An op is thus free to finish when the counter is its index, and has finished above that.
 
 mod bind;
+mod folds;
 mod ports;
 
 use std::ops::RangeInclusive;
@@ -19,7 +20,8 @@ use crate::error::Cause;
 use crate::fingerprint::Fingerprint;
 use crate::group::Group;
 use bind::Bound;
-pub use bind::{Action, Counters, NO_OP, Neighbor, Op};
+pub use bind::{Action, Counters, Merge, NO_OP, Op};
+pub use folds::{Fold, Neighbor, Term};
 pub use ports::{Port, Ports, Reason, out_of_bounds};
 
 static BOUND: AtomicUsize = AtomicUsize::new(0);
@@ -50,7 +52,7 @@ impl Program {
         sizes: RangeInclusive<usize>,
     ) -> Result<Self, Box<Cause>> {
         Ok(Self {
-            bound: bind::bind(plan, group, description)?,
+            bound: bind::bind(plan, algorithm, group, description)?,
             number: BOUND.fetch_add(1, Relaxed),
             is_print_plain: Fingerprint::is_plain(description),
             signature: description.signature(),
@@ -92,6 +94,10 @@ impl Program {
 
     pub(crate) fn ops(&self) -> &[Op] {
         &self.bound.ops
+    }
+
+    pub(crate) fn folds(&self) -> &[Fold] {
+        &self.bound.folds
     }
 
     pub(crate) fn counters(&self) -> &[Counters] {

@@ -201,6 +201,12 @@ impl<'a> PortsBuilder<'a> {
         Ok((ports, right))
     }
 
+    /// Has a run check that two ports that are not whole scratch buffers are equally long.
+    pub fn check_alike(&mut self, [one, other]: [u32; 2]) {
+        let check = SizeCheck { ports: [one.min(other), one.max(other)], reason: Reason::SameOp };
+        self.checks.extend((one != other).then_some(check));
+    }
+
     pub fn finish(mut self) -> Ports {
         let mut seen = FxHashSet::default();
         self.checks.retain(|&check| seen.insert(check));

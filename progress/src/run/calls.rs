@@ -74,6 +74,24 @@ impl<T: Transport> Calls<T> {
         &mut self.with.links
     }
 
+    /// Follows a turn that found nothing to do, and says whether it has now.
+    #[inline(always)]
+    pub fn note_idle_turn(&mut self) -> bool {
+        self.with.has_holds() && self.with.idle_with_holds() && self.give_up_holds()
+    }
+
+    /// Gives their senders back the room of all pieces that are held, and says whether there were any.
+    #[inline(never)]
+    pub fn give_up_holds(&mut self) -> bool {
+        let has_holds = self.with.has_holds() && !self.has_left;
+        for (key, bytes) in if has_holds { self.with.copy_held() } else { Vec::new() } {
+            if let Some(ticket) = self.find(key).map(Run::ticket) {
+                self.fail(ticket, Cause::OutOfMemory(bytes));
+            }
+        }
+        has_holds
+    }
+
     pub fn matcher(&self) -> &Matcher {
         &self.matcher
     }

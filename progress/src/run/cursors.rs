@@ -127,15 +127,23 @@ impl Cursors {
             1.. => return 0,
             _ => {}
         }
-        let is_open = |it: &&Neighbor| {
-            Some(it.op) != ignored.map(|op| op.index) && self.lead(it.op, it.chain) <= 0
-        };
-        let reach_of =
-            |it: &Neighbor| if it.wait == Wait::Whole { 0 } else { self.get(it.op).done };
-        // Stopping short of the end keeps an op from finishing before its predecessors.
-        let mut reach = size.saturating_sub(1);
-        op.predecessors.iter().filter(is_open).all(|it| {
-            reach = reach.min(reach_of(it));
+        let is_counted = |it: &&Neighbor| Some(it.op) != ignored.map(|op| op.index);
+        self.reach_among(op.predecessors.iter().filter(is_counted), size)
+            .min(size.saturating_sub(1))
+    }
+
+    /// The byte up to which `predecessors` let an op of `size` bytes work.
+    #[inline]
+    pub fn reach_among<'a>(
+        &self,
+        predecessors: impl IntoIterator<Item = &'a Neighbor>,
+        size: usize,
+    ) -> usize {
+        let mut reach = size;
+        predecessors.into_iter().filter(|it| self.lead(it.op, it.chain) <= 0).all(|it| {
+            let done = if it.wait == Wait::Whole { 0 } else { self.get(it.op).done };
+            // Stopping short of the end keeps an op from finishing before its predecessors.
+            reach = reach.min(done).min(size.saturating_sub(1));
             reach > 0
         });
         reach

@@ -44,13 +44,10 @@ pub fn dispatch<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) -> bool {
             calls.settle(slot, result);
         }
         (Kind::ClearToSend | Kind::Taken, _) => {}
-        (_, Some((_, run))) if !run.is_running() => with.links.let_go(frame),
+        (_, Some((_, run))) if !run.is_running() => with.links.turn_down(frame),
         (_, None) if matcher.has_made(key) => return false,
         _ => {
-            let kept = Kept::copy_of(frame, &mut with.pool).unwrap_or_else(|_| {
-                with.links.let_go(frame);
-                Kept::lost(frame)
-            });
+            let kept = with.keep(frame).unwrap_or_else(|_| Kept::lost(frame));
             with.queues.push_back(matcher.early(key), kept);
         }
     }
@@ -103,8 +100,7 @@ pub fn catch_up<T: Transport>(calls: &mut Calls<T>, slot: u32) -> Fallible {
         } else if is_for_later(run, &kept.frame()) {
             with.queues.push_back(&mut later, kept);
         } else {
-            result = feed(run, with, &kept.frame());
-            kept.recycle(&mut with.pool);
+            result = with.deliver_kept(kept, |with, frame| feed(run, with, frame));
         }
     }
     if !later.is_empty() {
@@ -134,7 +130,8 @@ pub fn take_early<T: Transport>(
     let mut early = calls.parts().1.take_early(key);
     while let Some(kept) = calls.parts().2.queues.pop_front(&mut early) {
         judge(calls, &kept.frame());
-        calls.parts().2.discard(kept);
+        calls.links_mut().turn_down(&kept.frame());
+        calls.parts().2.recycle(kept);
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use rondel_transport::{SMALL_PAYLOAD, Transport};
+use rondel_transport::{Name, Room, SMALL_PAYLOAD, Transport};
 use smallvec::SmallVec;
 
 use super::cursors::OpRef;
@@ -14,9 +14,9 @@ use crate::error::Cause;
 use crate::fingerprint::Fingerprint;
 use crate::header::{CallKey, Frame, Header, Kind};
 
-/// More than a full ring and the credit not yet returned, so that a receiver that keeps up never
+/// More than a reader's share of an outbox and the credit not yet returned, so that a receiver that keeps up never
 /// makes its sender ask.
-const BUDGET: usize = 512 << 10;
+pub const BUDGET: usize = 512 << 10;
 
 /// What holding a piece takes, beyond its bytes.
 const PIECE_OVERHEAD: usize = 128;
@@ -102,10 +102,20 @@ impl<T: Transport> Links<T> {
     }
 
     /// Room for a piece of `len` bytes, which is paid for unless it `is_cleared`.
-    pub fn reserve(&mut self, peer: usize, len: usize, is_cleared: bool) -> Result<*mut u8, Lack> {
+    pub fn reserve(
+        &mut self,
+        peer: usize,
+        len: usize,
+        name: Option<Name>,
+        is_cleared: bool,
+    ) -> Result<Room, Lack> {
         let (link, cost) = (&mut self.peers[peer], cost_of(len, is_cleared));
         let left = link.credit.checked_sub(cost).ok_or(Lack::Credit)?;
-        let room = self.transport.reserve(peer, len).ok_or(Lack::Room)?;
+        let room = match name {
+            Some(name) => self.transport.reserve_named(peer, name),
+            None => self.transport.reserve(peer, len).map(|start| Room { start, is_filled: false }),
+        };
+        let room = room.ok_or(Lack::Room)?;
         link.credit = left;
         Ok(room)
     }
@@ -191,8 +201,6 @@ impl<T: Transport> Links<T> {
     pub fn let_go(&mut self, frame: &Frame<'_>) {
         if frame.header.costs_credit() {
             self.owe(frame.peer, frame.len());
-        } else if !frame.header.is_piece() {
-            self.let_go_of_control(*frame);
         }
     }
 
@@ -206,12 +214,14 @@ impl<T: Transport> Links<T> {
         }
     }
 
-    #[cold]
-    fn let_go_of_control(&mut self, frame: Frame<'_>) {
+    /// Lets go of a frame that no call will take, and so ends any loan. Its sender has been told why.
+    #[inline(never)]
+    pub fn turn_down(&mut self, frame: &Frame<'_>) {
         let readable = (frame.header.kind() == Kind::Reference).then(|| frame.readable());
         if readable.is_some_and(|it| it.ready == it.size) {
-            self.reply(&frame, Kind::Taken, 0);
+            self.reply(frame, Kind::Taken, 0);
         }
+        self.let_go(frame);
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use rondel_schedule::{Collective, Wait};
-use rondel_transport::Reference;
+use rondel_transport::{INLINE_PAYLOAD, Reference};
 
 use super::cargo::Cargo;
 use super::cursors::{Cursor, Cursors, Flow, OpRef};
@@ -18,7 +18,7 @@ use crate::error::{Awaited, CallError, Fallible, Outcome};
 use crate::fingerprint::Fingerprint;
 use crate::float_mode::FloatMode;
 use crate::header::{CallKey, Header, Kind};
-use crate::program::{Action, NO_OP, Op, Program};
+use crate::program::{Action, Fold, NO_OP, Op, Program};
 
 /// An op of up to this many bytes is not worth starting before its predecessors have finished.
 pub const PIECE_BYTES: usize = 16 << 10;
@@ -89,6 +89,8 @@ struct Call {
     timeout_ms: u32,
     /// The recv whose message is likely to come next.
     expected: u32,
+    /// The term that a fold last found missing, and so looks at first.
+    awaited_term: usize,
     cursors: Cursors,
     places: Places,
     loans: Vec<Loan>,
@@ -170,9 +172,16 @@ impl Run {
         self.program.ops().iter().filter(|op| op.is_message() && self.lead(op) <= 0)
     }
 
-    /// The first of those that waits for nothing but its peer.
+    /// Whether the recv `op` has frames that it has yet to take, and so is not waiting for its peer.
+    pub fn has_backlog(&self, op: &Op) -> bool {
+        !self.cursor(op).unexpected.is_empty()
+    }
+
+    /// The first open message that waits for nothing but its peer.
     pub fn awaited(&self) -> Option<Awaited> {
-        let op = self.open_messages().min_by_key(|op| (self.lead(op) < 0, op.step))?;
+        let op = self
+            .open_messages()
+            .min_by_key(|op| (self.lead(op) < 0, self.has_backlog(op), op.step))?;
         Some(Awaited {
             ranks: [self.rank(), op.peer_in_group as usize],
             round: op.round,
@@ -345,6 +354,21 @@ impl Run {
         unsafe { &*std::ptr::from_ref(self.program.ops()) }
     }
 
+    /// # Safety
+    /// As for [`ops`](Self::ops).
+    pub(super) unsafe fn fold<'a>(&self, number: u32) -> &'a Fold {
+        // SAFETY: the caller's promise; a program never changes.
+        unsafe { &*std::ptr::from_ref(&self.program.folds()[number as usize]) }
+    }
+
+    pub(super) fn awaited_term(&self) -> usize {
+        self.call.awaited_term
+    }
+
+    pub(super) fn await_term(&mut self, term: usize) {
+        self.call.awaited_term = term;
+    }
+
     pub(super) fn refer_to(&self, op: &Op) -> OpRef {
         OpRef { slot: self.ticket.slot, op: op.index, serial: self.ticket.serial }
     }
@@ -443,7 +467,9 @@ impl Run {
         }
         self.call.cursors.finish(op);
         for join in &op.joins {
-            if self.call.cursors.count(join) || size > PIECE_BYTES {
+            if self.call.cursors.count(join)
+                || size > if join.is_fold { INLINE_PAYLOAD } else { PIECE_BYTES }
+            {
                 self.let_on(join.op, ready);
             }
         }
@@ -468,6 +494,21 @@ impl Run {
         self.advance(reduce.unwrap_or(op), bytes, ready);
     }
 
+    /// The same for a recv whose bytes its fold has taken, which goes on by itself.
+    pub(super) fn advance_unstored(&mut self, op: &Op, [end, size]: [usize; 2]) {
+        if end < size {
+            return self.cursor_mut(op.index).done = end;
+        }
+        self.call.cursors.finish(op);
+        op.joins.iter().for_each(|join| _ = self.call.cursors.count(join));
+    }
+
+    /// Notes that a piece for `recv` waits for the op `fold`.
+    pub(super) fn offer(&mut self, recv: &Op, fold: u32, ready: &mut VecDeque<OpRef>) {
+        self.call.expected = recv.next_recv;
+        self.let_on(fold, ready);
+    }
+
     #[inline(never)]
     fn stream_on(&mut self, op: &Op, done: usize, ready: &mut VecDeque<OpRef>) {
         self.cursor_mut(op.index).done = done;
@@ -481,7 +522,9 @@ impl Run {
     fn let_on(&mut self, op: u32, ready: &mut VecDeque<OpRef>) {
         let (op, cursor) = (&self.program.ops()[op as usize], self.call.cursors.get(op));
         let has_work = op.action != Action::Recv || !cursor.unexpected.is_empty();
-        if has_work && !cursor.is_queued && (self.lead(op) == 0 || self.size(op) > PIECE_BYTES) {
+        let is_worth_it =
+            self.lead(op) == 0 || self.size(op) > PIECE_BYTES || op.action == Action::Fold;
+        if has_work && !cursor.is_queued && is_worth_it {
             ready.push_back(self.refer_to(op));
             self.cursor_mut(op.index).is_queued = true;
         }

@@ -106,7 +106,7 @@ pub struct Recorder {
     /// By the run's slot.
     running: Vec<Running>,
     /// When the present piece of work began, and how far the ops that it may advance had come.
-    work: (u64, [Option<(usize, Progress)>; 2]),
+    work: (u64, Vec<(usize, Progress)>),
 }
 
 /// The bytes that an op has done, and whether it has finished.
@@ -120,7 +120,7 @@ fn facts_of(op: &Op) -> StepFacts {
     let action = match op.action {
         Action::Send => "send",
         Action::Recv => "recv",
-        Action::Reduce => "reduce",
+        Action::Reduce | Action::Fold => "reduce",
         Action::Copy => "copy",
         Action::Download => "copy from device",
         Action::Upload => "copy to device",
@@ -208,19 +208,24 @@ impl Recorder {
         self.close_call(call, Some(cause));
     }
 
-    /// Work begins that advances at most `op` and a reduce fused with it. Ops know nothing of being
-    /// recorded: their progress is read before and after.
+    /// Work begins that advances at most `op`, and a reduce or the recvs that are merged with it. Ops
+    /// know nothing of being recorded: their progress is read before and after.
     #[cold]
     pub(super) fn begin_work(&mut self, run: &Run, op: &Op) {
-        let ops = [Some(op), run.program().ops().get(op.fused_with as usize)];
-        self.work =
-            ((self.clock)(), ops.map(|op| Some((op?.index as usize, progress_of(run, op?)))));
+        let recvs = op.predecessors.iter().map(|it| it.op).filter(|_| op.action == Action::Fold);
+        let ops = recvs
+            .chain([op.index, op.fused_with])
+            .filter_map(|it| run.program().ops().get(it as usize));
+        self.work.1.clear();
+        self.work.1.extend(ops.map(|op| (op.index as usize, progress_of(run, op))));
+        self.work.0 = (self.clock)();
     }
 
     #[cold]
     pub(super) fn end_work(&mut self, run: &Run) {
-        let ((start, ops), end) = (self.work, (self.clock)());
-        for (op, before) in ops.into_iter().flatten() {
+        let (start, end) = (self.work.0, (self.clock)());
+        for index in 0..self.work.1.len() {
+            let (op, before) = self.work.1[index];
             let op = &run.program().ops()[op];
             let now @ (done, is_last) = progress_of(run, op);
             if now != before {

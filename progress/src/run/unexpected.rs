@@ -1,7 +1,10 @@
-//! Unexpected queues: frames that came before their turn, copied out of the transport.
+//! Unexpected queues: frames that came before their turn.
+//!
+//! A piece stays in its sender's outbox if the transport can hold it there, and other frames are copied.
 
 use std::ptr::NonNull;
 
+use rondel_transport::Hold;
 use slab::Slab;
 
 use super::pool::{Chunk, Pool};
@@ -16,36 +19,70 @@ pub struct Kept {
     peer: u32,
     header: Header,
     len: usize,
-    chunk: Option<Chunk>,
+    payload: Payload,
 }
+
+pub enum Payload {
+    None,
+    Copied(Chunk),
+    Held(*const u8, Hold),
+}
+
+// SAFETY: what is held lies in the transport, which any thread may use.
+unsafe impl Send for Payload {}
 
 impl Kept {
     pub fn copy_of(frame: &Frame<'_>, pool: &mut Pool) -> Fallible<Self> {
-        let chunk = if frame.len() == 0 { None } else { Some(pool.take(frame.len())?) };
-        if let Some(chunk) = &chunk {
-            // SAFETY: the chunk is new to us and holds at least as many bytes.
-            unsafe { rondel_transport::copy(chunk.start(), frame.payload(), frame.len()) };
+        if frame.len() == 0 {
+            return Ok(Self::new(frame, Payload::None));
         }
-        Ok(Self { peer: frame.peer as u32, header: frame.header, len: frame.len(), chunk })
+        let chunk = pool.take(frame.len())?;
+        // SAFETY: the chunk is new to us and holds at least as many bytes.
+        unsafe { rondel_transport::copy(chunk.start(), frame.payload(), frame.len()) };
+        Ok(Self::new(frame, Payload::Copied(chunk)))
+    }
+
+    /// # Safety
+    /// The hold is that of the frame's payload.
+    pub unsafe fn held(frame: &Frame<'_>, hold: Hold) -> Self {
+        Self::new(frame, Payload::Held(frame.payload(), hold))
+    }
+
+    fn new(frame: &Frame<'_>, payload: Payload) -> Self {
+        Self { peer: frame.peer as u32, header: frame.header, len: frame.len(), payload }
     }
 
     /// Stands for a frame that there was no memory for, and fails its call.
     pub fn lost(frame: &Frame<'_>) -> Self {
         let print = Fingerprint::default().with_size(frame.len());
         let header = frame.header.replaced_by(Kind::Lost, print);
-        Self { peer: frame.peer as u32, header, len: 0, chunk: None }
+        Self { peer: frame.peer as u32, header, len: 0, payload: Payload::None }
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.payload, Payload::Held(..))
     }
 
     pub fn frame(&self) -> Frame<'_> {
-        let payload = self.chunk.as_ref().map_or(NonNull::dangling().as_ptr(), Chunk::start);
-        // SAFETY: `copy_of` sized the chunk.
+        // SAFETY: it is borrowed for as long.
+        unsafe { self.unbound_frame() }
+    }
+
+    /// # Safety
+    /// The result is used only while its payload is kept, here or wherever this is moved.
+    pub unsafe fn unbound_frame<'a>(&self) -> Frame<'a> {
+        let payload = match &self.payload {
+            Payload::None => NonNull::dangling().as_ptr(),
+            Payload::Copied(chunk) => chunk.start(),
+            Payload::Held(payload, _) => *payload,
+        };
+        // SAFETY: the caller's promise, and the payload has this length.
         unsafe { Frame::new(self.peer as usize, self.header, payload, self.len) }
     }
 
-    pub fn recycle(self, pool: &mut Pool) {
-        if let Some(chunk) = self.chunk {
-            pool.give_back(chunk);
-        }
+    /// Its sender, and what has to be given back.
+    pub fn into_parts(self) -> (usize, Payload) {
+        (self.peer as usize, self.payload)
     }
 }
 
@@ -96,6 +133,24 @@ impl Queues {
             self.0[queue.0 as usize].1 = next;
         }
         Some(kept)
+    }
+
+    pub fn first(&self, queue: Queue) -> Option<Frame<'_>> {
+        Some(self.0[self.0.get(queue.0 as usize)?.1 as usize].0.frame())
+    }
+
+    /// Whether its first frame has been copied out of the transport.
+    pub fn starts_with_copy(&self, queue: Queue) -> bool {
+        self.0.get(queue.0 as usize).is_some_and(|last| !self.0[last.1 as usize].0.is_held())
+    }
+
+    /// How many frames [`iter_mut`](Self::iter_mut) may have to look at.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Kept> {
+        self.0.iter_mut().map(|(_, (kept, _))| kept)
     }
 
     pub fn last(&self, queue: Queue) -> Option<Frame<'_>> {

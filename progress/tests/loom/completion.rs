@@ -5,7 +5,7 @@ use std::time::Duration;
 use rondel_progress::Cause;
 use rondel_progress::Progress::Poll;
 
-use crate::{ONE_FRAME, OVER_A_RING, model};
+use crate::{ONE_FRAME, OVER_A_WINDOW, model};
 
 #[test]
 fn a_waiter_wakes_for_the_frame_that_ends_its_call() {
@@ -17,10 +17,10 @@ fn a_waiter_wakes_for_the_frame_that_ends_its_call() {
 }
 
 #[test]
-fn two_ranks_wake_each_other_through_a_message_longer_than_the_ring() {
+fn two_ranks_wake_each_other_through_a_message_longer_than_a_window() {
     model([Poll, Poll], |sender, receiver| {
-        let sending = sender.spawn_calls(1, OVER_A_RING);
-        receiver.wait(receiver.start(OVER_A_RING)).unwrap();
+        let sending = sender.spawn_calls(1, OVER_A_WINDOW);
+        receiver.wait(receiver.start(OVER_A_WINDOW)).unwrap();
         sending.join().unwrap();
     });
 }

@@ -7,7 +7,7 @@ use rondel_progress::{CallKind, Cause, ErrorKind, Linger, Summary};
 use rondel_schedule::Collective;
 
 use crate::rank::FOR_EVER;
-use crate::{FIVE_LOCAL_PIECES, ONE_FRAME, OVER_A_RING, model};
+use crate::{FIVE_LOCAL_PIECES, ONE_FRAME, OVER_A_WINDOW, model};
 
 #[test]
 fn a_refusal_reaches_a_waiter_or_its_helper() {
@@ -28,6 +28,8 @@ fn a_refusal_reaches_a_waiter_or_its_helper() {
 #[test]
 fn a_death_spares_the_call_whose_last_frame_came_before_it() {
     model([Poll, Poll], |sender, receiver| {
+        // So that the sender is watched already, which would multiply the orders to try.
+        [sender, receiver].into_iter().for_each(|rank| rank.wait(rank.start(ONE_FRAME)).unwrap());
         let [sent, unsent] = [(); 2].map(|()| receiver.start(ONE_FRAME));
         let waiting = receiver.spawn(move |receiver| receiver.wait(unsent));
         let dying = sender.spawn(|sender| {
@@ -43,10 +45,10 @@ fn a_death_spares_the_call_whose_last_frame_came_before_it() {
 #[test]
 fn a_task_is_woken_whether_the_last_frame_or_a_death_comes_first() {
     model([Poll, Auto], |sender, receiver| {
-        let ticket = receiver.start(OVER_A_RING);
+        let ticket = receiver.start(OVER_A_WINDOW);
         // The last piece goes only if the receiver has made room by then.
         let dying = sender.spawn(|sender| {
-            let ticket = sender.start(OVER_A_RING);
+            let ticket = sender.start(OVER_A_WINDOW);
             sender.engine.progress();
             sender.close(Duration::ZERO);
             sender.wait(ticket)

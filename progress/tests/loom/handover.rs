@@ -2,14 +2,14 @@
 
 use rondel_progress::Progress::{Auto, Poll};
 
-use crate::{ONE_FRAME, OVER_A_RING, THREE_LOCAL_PIECES, model};
+use crate::{ONE_FRAME, OVER_A_WINDOW, THREE_LOCAL_PIECES, model};
 
 #[test]
 fn a_call_completes_with_its_caller_away() {
     model([Poll, Auto], |sender, receiver| {
-        let ticket = receiver.start(OVER_A_RING);
+        let ticket = receiver.start(OVER_A_WINDOW);
         // This ends only if the receiver's helper makes room.
-        sender.wait(sender.start(OVER_A_RING)).unwrap();
+        sender.wait(sender.start(OVER_A_WINDOW)).unwrap();
         receiver.wait(ticket).unwrap();
     });
 }

@@ -35,8 +35,8 @@ const STACK: usize = 1 << 15;
 /// The bytes of a message that is one frame.
 const ONE_FRAME: usize = 8;
 
-/// The bytes of a message whose last piece finds the ring full.
-const OVER_A_RING: usize = 3 * SMALL_PAYLOAD;
+/// The bytes of a message whose last piece finds no room.
+const OVER_A_WINDOW: usize = 3 * SMALL_PAYLOAD;
 
 /// More than a start copies before it returns.
 const THREE_LOCAL_PIECES: usize = 129 << 10;

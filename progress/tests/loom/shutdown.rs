@@ -8,7 +8,7 @@ use rondel_progress::Cause;
 use rondel_progress::Progress::{Auto, Poll};
 
 use crate::rank::{FOR_EVER, OnDrop};
-use crate::{Flag, ONE_FRAME, OVER_A_RING, model};
+use crate::{Flag, ONE_FRAME, OVER_A_WINDOW, model};
 
 #[test]
 fn closing_stops_a_parked_helper() {
@@ -27,8 +27,8 @@ fn closing_stops_a_helper_that_drives_or_sleeps() {
 #[test]
 fn closing_first_sends_what_a_peer_needs() {
     model([Poll, Poll], |sender, receiver| {
-        sender.engine.detach(sender.start(OVER_A_RING));
-        let receiving = receiver.spawn_calls(1, OVER_A_RING);
+        sender.engine.detach(sender.start(OVER_A_WINDOW));
+        let receiving = receiver.spawn_calls(1, OVER_A_WINDOW);
         sender.close(FOR_EVER);
         receiving.join().unwrap();
     });

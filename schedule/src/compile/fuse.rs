@@ -5,16 +5,16 @@ use petgraph::visit::EdgeRef;
 
 use super::dependencies::Graph;
 use super::draft::Draft;
-use crate::{Buffer, Step, Wait};
+use crate::{Buffer, Folded, Step, Wait};
 
 /// For each step, the reduce that it is fused with. A reduce of two received operands is fused
-/// with the later recv only: one of them has to be stored.
-pub(super) fn pairs(draft: &Draft, graph: &Graph) -> Vec<Option<u32>> {
+/// with the later recv only, since one of them has to be stored, unless it begins a fold.
+pub(super) fn pairs(draft: &Draft, graph: &Graph, folded: &[Option<Folded>]) -> Vec<Option<u32>> {
     let mut taken = vec![false; draft.entries.len()];
     let mut fused_with = vec![None; draft.entries.len()];
     for recv in (0..draft.entries.len()).rev() {
         if let Some(reduce) = sole_consumer(draft, graph, recv).filter(|&reduce| !taken[reduce]) {
-            taken[reduce] = true;
+            taken[reduce] = folded[reduce].is_none();
             fused_with[recv] = Some(reduce as u32);
         }
     }

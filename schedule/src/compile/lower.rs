@@ -1,4 +1,4 @@
-//! Flattens the steps and their graph into the arrays of a [`Plan`], and numbers the messages.
+//! Marks the steps that merge, numbers the messages, and flattens all into the arrays of a [`Plan`].
 
 use std::ops::Range;
 
@@ -9,12 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::dependencies::{self, Graph};
 use super::draft::{Draft, Entry};
-use super::{Flaw, fuse};
+use super::{Flaw, fold, fuse, multicast};
 use crate::{Edge, Plan, PlanStep, Step};
 
 pub(super) fn lower(draft: Draft) -> Result<Plan, Flaw> {
-    let graph = &dependencies::derive(&draft)?;
-    let fused = fuse::pairs(&draft, graph);
+    let graph = &mut dependencies::derive(&draft)?;
+    let (shared, folded) = (multicast::writes(&draft, graph), fold::chains(&draft, graph));
+    let fused = fuse::pairs(&draft, graph, &folded);
     let Draft { shape, placement, buffers, entries } = draft;
     let mut steps = Vec::with_capacity(entries.len());
     let mut edges = Vec::with_capacity(2 * graph.edge_count());
@@ -27,7 +28,17 @@ pub(super) fn lower(draft: Draft) -> Result<Plan, Flaw> {
         };
         let predecessors = append_edges(&mut edges, graph, index, Incoming);
         let successors = append_edges(&mut edges, graph, index, Outgoing);
-        steps.push(PlanStep { step, round, ordinal, fused_with, predecessors, successors });
+        let (shares_write_with, folded) = (shared[index], folded[index]);
+        steps.push(PlanStep {
+            step,
+            round,
+            ordinal,
+            fused_with,
+            shares_write_with,
+            folded,
+            predecessors,
+            successors,
+        });
     }
     Ok(Plan { shape, placement, buffers, steps, edges })
 }

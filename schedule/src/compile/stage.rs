@@ -30,11 +30,18 @@ pub(super) fn through_mirror(draft: &mut Draft, buffer: Buffer) -> Result<(), Fl
 
     // Before the same step, the copy up of the one before comes first.
     let (mut copies, mut is_final) = (Vec::new(), vec![false; blocks]);
+    // The round and the place of its last reduce. A copy among its reduces would keep them from folding.
+    let mut last_reduce = None;
     for (index, entry) in draft.entries.iter().enumerate().rev() {
+        let mut after = index;
+        if matches!(entry.step, Step::Reduce { .. }) {
+            last_reduce = last_reduce.filter(|it: &(u32, usize)| it.0 == entry.round);
+            after = last_reduce.get_or_insert((entry.round, index)).1;
+        }
         for written in entry.step.writes().into_iter().filter(is_staged) {
             for to in claim(&mut is_final, written, &draft.buffers) {
                 let step = Step::Copy { to, from: mirrored(to) };
-                copies.push((index + 1, Entry { step, ..*entry }));
+                copies.push((after + 1, Entry { step, ..*entry }));
             }
         }
     }

@@ -24,6 +24,8 @@ pub enum Defect {
     Race,
     /// A recv is marked as fused although its data must be stored.
     IllegalFusion,
+    /// Sends share a write, or reduces a fold, although that changes what they do.
+    IllegalMerge,
     /// A block is read while it holds nothing.
     UnwrittenRead,
     /// An output block ends with the wrong contents.

@@ -11,6 +11,7 @@ mod edges;
 mod error;
 mod fusion;
 mod limits;
+mod merging;
 mod messages;
 mod order;
 mod part;
@@ -107,6 +108,7 @@ fn prove(plans: &[Plan], operands: Operands) -> Result<Results, VerifyError> {
     for part in &parts {
         races::check(part)?;
         fusion::check(part, &spec)?;
+        merging::check(part, &spec)?;
     }
     let results = values::check(&parts, &spec, &messages, &order, operands, &mut budget)?;
     if spec.collective == Collective::Barrier {

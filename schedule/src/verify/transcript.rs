@@ -35,6 +35,8 @@ pub(super) fn of(schedule: &Schedule) -> Plan {
                 round,
                 ordinal,
                 fused_with: None,
+                shares_write_with: None,
+                folded: None,
                 predecessors,
                 successors,
             });

@@ -57,9 +57,9 @@ impl<'a> Machine<'a> {
     }
 
     /// Does one block of `step`. `piece` is an operand that is taken straight from a message.
-    fn advance(&mut self, step: &Step, ordinal: u32, at: usize, piece: Option<(Region, u64)>) {
-        let read = |region| match piece {
-            Some((operand, value)) if operand == region => value,
+    fn advance(&mut self, step: &Step, ordinal: u32, at: usize, pieces: &[(Region, u64)]) {
+        let read = |region| match pieces.iter().find(|it| it.0 == region) {
+            Some(&(_, value)) => value,
             _ => self.outcome.memory[&blocks(self.buffers, region)[at]],
         };
         let (to, value) = match *step {
@@ -92,7 +92,7 @@ pub fn in_order(schedule: &Schedule, placement: Placement) -> Outcome {
     let mut ordinals = HashMap::<_, u32>::new();
     for step in rounds.iter().flatten() {
         let ordinal = ordinals.entry((step.peer(), step.writes().is_some())).or_default();
-        (0..len(step)).for_each(|at| machine.advance(step, *ordinal, at, None));
+        (0..len(step)).for_each(|at| machine.advance(step, *ordinal, at, &[]));
         *ordinal += 1;
     }
     let apart = machine.finish();
@@ -133,11 +133,12 @@ pub fn in_any_order(plan: &Plan, rng: &mut Rng) -> Outcome {
         }
         assert!(!input_is_gone || step.reads().all(|from| from.buffer != Buffer::Input));
         input_is_gone |= overlaid && step.writes().is_some_and(|to| to.buffer == Buffer::Output);
-        let piece = fused.iter().position(|&reduce| reduce == Some(index as u32)).map(|recv| {
-            let Step::Recv { peer, to } = steps[recv].step else { panic!("only recvs fuse") };
-            (to, received(peer, steps[recv].ordinal, at))
-        });
-        machine.advance(step, steps[index].ordinal, at, piece);
+        let piece =
+            (0..steps.len()).filter(|&recv| fused[recv] == Some(index as u32)).map(|recv| {
+                let Step::Recv { peer, to } = steps[recv].step else { panic!("only recvs fuse") };
+                (to, received(peer, steps[recv].ordinal, at))
+            });
+        machine.advance(step, steps[index].ordinal, at, &Vec::from_iter(piece));
     }
     assert!((0..steps.len()).all(|index| finished(&turns, index)));
     machine.finish()

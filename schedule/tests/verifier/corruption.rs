@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rondel_schedule::{
-    Buffer, Collective, Placement, Plan, Region, Step, Wait, verify, verify_as_written,
+    Buffer, Collective, Folded, Placement, Plan, Region, Step, Wait, verify, verify_as_written,
 };
 
 use crate::compile_all;
@@ -119,7 +119,13 @@ impl Damage {
             1 => self.hit_tables(plan)?,
             2 | 3 => self.hit_wiring(plan)?,
             4 => self.hit_region(self.pick(&mut plan.buffers.scratch)?),
-            5 => self.pick(&mut plan.steps)?.fused_with = Some(self.value),
+            5 => match (self.pick(&mut plan.steps)?, self.field % 4) {
+                (step, 0) => step.fused_with = Some(self.value),
+                (step, 1) => step.shares_write_with = Some(self.value),
+                (step, field) => {
+                    step.folded = Some(Folded { into: self.value, is_stored: field == 2 })
+                }
+            },
             _ => self.hit_step(&mut self.pick(&mut plan.steps)?.step),
         }
         Some(())

@@ -4,6 +4,7 @@ mod accepts;
 mod as_written;
 mod corruption;
 mod samples;
+mod wrong_merges;
 mod wrong_plans;
 mod wrong_schedules;
 

@@ -50,6 +50,8 @@ fn wired(
                     round,
                     ordinal,
                     fused_with,
+                    shares_write_with: None,
+                    folded: None,
                     predecessors,
                     successors,
                 });

@@ -11,6 +11,7 @@ use super::Options;
 use super::quota::Quota;
 use crate::network::{Directory, Secret};
 use crate::process::outer_user;
+use crate::topology::Locality;
 use crate::{ConnectError, WIRE_VERSION, failed_to};
 
 /// Longer settings are compared by their digest.
@@ -26,6 +27,7 @@ pub struct Card {
     pub node: u64,
     /// Equal for ranks that can share memory: on one host and node, and of one user.
     pub memory: u64,
+    pub locality: Locality,
     cores: Vec<u64>,
     quotas: Vec<Quota>,
     settings: Vec<String>,
@@ -70,6 +72,7 @@ impl Card {
             host,
             node,
             memory: digest((host, node, outer_user())),
+            locality: Locality::of_this_thread(),
             cores,
             quotas: Quota::of_this_process(),
             settings: options.common.iter().map(brief).collect(),
@@ -113,14 +116,16 @@ impl Card {
         Ok(cards)
     }
 
-    /// Whether the ranks on this card's machine outnumber the cores that they may run on, or those
-    /// in one of its cgroups outnumber the CPUs of its quota.
-    pub fn is_crowded(&self, all: &[Self]) -> bool {
+    /// How many ranks on this card's machine take turns on each core that they may run on or, if that is
+    /// more, on each CPU of a cgroup's quota. All of them come to the same number.
+    pub fn ranks_per_core(&self, all: &[Self]) -> u32 {
         let here = || all.iter().filter(|it| it.machine == self.machine);
         let word = |at: usize| here().filter_map(|it| it.cores.get(at)).fold(0, |a, b| a | b);
-        let cores = (0..CpuSet::MAX_CPU / 64).map(|at| word(at).count_ones() as usize).sum();
-        let sharing = |quota| here().filter(|it| it.quotas.contains(quota)).count();
-        here().count() > cores || self.quotas.iter().any(|it| it.is_short_for(sharing(it)))
+        let cores: usize = (0..CpuSet::MAX_CPU / 64).map(|at| word(at).count_ones() as usize).sum();
+        let mut sharing = FxHashMap::<Quota, usize>::default();
+        here().flat_map(|it| &it.quotas).for_each(|&quota| *sharing.entry(quota).or_default() += 1);
+        let in_cgroups = sharing.into_iter().map(|(quota, ranks)| quota.ranks_per_cpu(ranks));
+        in_cgroups.fold(here().count().div_ceil(cores.max(1)), usize::max) as u32
     }
 }
 

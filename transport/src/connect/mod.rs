@@ -6,7 +6,6 @@ mod card;
 mod quota;
 
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::filter::Filter;
@@ -14,7 +13,7 @@ use crate::launch::{Launcher, MOST_ENTRY_BYTES};
 use crate::network::{Directory, Network, Site};
 use crate::process::make_room_for_descriptors;
 use crate::shm::{self, Door, NodeSleeper, Party};
-use crate::{ConnectError, Router, fabric, tcp};
+use crate::{ConnectError, Frames, Router, Seating, fabric, tcp};
 use card::Card;
 
 /// A transport, as `RONDEL_TRANSPORT` names it.
@@ -84,14 +83,14 @@ impl Options {
 pub struct Connected {
     /// What its engine runs on.
     pub end: (Router, NodeSleeper),
-    /// The node of each rank, numbered by first appearance, unless all are on one.
-    pub nodes: Option<Arc<[u32]>>,
+    /// Where the ranks lie.
+    pub seating: Seating,
     /// This rank's number among those of its host.
     pub local_rank: usize,
 }
 
-/// The most descriptors that a rank holds at once. A peer takes up to three in shared memory, or two
-/// connections that cross, or those and one of libfabric's.
+/// The most descriptors that a rank holds at once. A peer takes two while a node's first rank shares out
+/// its memory, or two connections that cross, or those and one of libfabric's.
 fn descriptors_of_a_rank(ranks: usize) -> usize {
     3 * ranks + 32
 }
@@ -99,10 +98,13 @@ fn descriptors_of_a_rank(ranks: usize) -> usize {
 /// The ranks of a job that is all threads of this process, in one shared memory.
 pub fn threads(ranks: usize) -> Result<Vec<Connected>, ConnectError> {
     shm::check_size(ranks)?;
-    // Threads share the descriptors that each process would have a copy of.
+    // Each thread has a doorbell, a poll and an alarm.
     make_room_for_descriptors(descriptors_of_a_rank(ranks));
-    let connected =
-        |(local_rank, end)| Connected { end: Router::within(end), nodes: None, local_rank };
+    let connected = |(local_rank, end)| {
+        let end = Router::within(end);
+        let seating = Seating { is_crowded: end.0.ranks_per_core() > 1, ..Seating::default() };
+        Connected { end, seating, local_rank }
+    };
     Ok(shm::threads(ranks)?.into_iter().enumerate().map(connected).collect())
 }
 
@@ -154,18 +156,24 @@ pub fn connect(launcher: &mut Launcher, options: &Options) -> Result<Connected, 
         Some(party) => party.share(options.patience),
         None => shm::threads(1).map(|mut ends| ends.remove(0)),
     });
+    let ranks_per_core = own.ranks_per_core(&cards);
+    let seating = Seating {
+        nodes: cards
+            .iter()
+            .any(|it| it.node != own.node)
+            .then(|| card::number_nodes(&cards).collect()),
+        localities: (cards.iter().any(|it| it.locality != own.locality))
+            .then(|| cards.iter().map(|it| it.locality).collect()),
+        near_ranks: (near_ranks.len() < ranks).then(|| near_ranks.clone()),
+        is_crowded: ranks_per_core > 1,
+    };
     let end = near.and_then(|near| match network {
         Some(network) => Router::across(near, near_ranks, network),
         None => Ok(Router::within(near)),
     });
     let (mut end, _) = agree(launcher, end, |_| Vec::new())?;
-    end.0.set_crowded(own.is_crowded(&cards));
-    let has_nodes = cards.iter().any(|it| it.node != own.node);
-    Ok(Connected {
-        end,
-        nodes: has_nodes.then(|| card::number_nodes(&cards).collect()),
-        local_rank,
-    })
+    end.0.set_ranks_per_core(ranks_per_core);
+    Ok(Connected { end, seating, local_rank })
 }
 
 /// The first network that all ranks can open, or none if shared memory comes first and will do.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const MOST_QUOTAS: usize = 8;
 
 /// The CPU time that the processes in a cgroup have between them.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Quota {
     /// The device and inode of the cgroup, whose path differs between containers.
     cgroup: (u64, u64),
@@ -48,9 +48,9 @@ impl Quota {
         Some(Self { cgroup, micros, period_micros })
     }
 
-    /// Whether `ranks` ranks that never sleep would use it up.
-    pub fn is_short_for(self, ranks: usize) -> bool {
-        self.period_micros.saturating_mul(ranks as u64) > self.micros
+    /// Above 1 if `ranks` ranks that never sleep would use it up.
+    pub fn ranks_per_cpu(self, ranks: usize) -> usize {
+        self.period_micros.saturating_mul(ranks as u64).div_ceil(self.micros.max(1)) as usize
     }
 }
 
@@ -97,7 +97,7 @@ mod tests {
             top.display()
         );
         let most_ranks = |cgroups| {
-            let most = |quota: Quota| (1..).take_while(|&it| !quota.is_short_for(it)).count();
+            let most = |quota: Quota| (1..).take_while(|&it| quota.ranks_per_cpu(it) == 1).count();
             Vec::from_iter(Quota::find(cgroups, &mounts).into_iter().map(most))
         };
         assert_eq!(most_ranks("0::/pod/free/own\n"), [4, 2]);

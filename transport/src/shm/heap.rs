@@ -20,7 +20,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::process::{self, Inheritable, Uninherited};
 
 /// The logarithm of a rank's range.
-const RANGE_BITS: u32 = 54;
+const RANGE_BITS: u32 = 52;
 
 /// Allocations start at multiples of this, which every page size divides.
 const GRAIN: u64 = 2 << 20;

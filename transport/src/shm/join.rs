@@ -2,7 +2,7 @@
 //!
 //! Each rank has a door: an abstract socket, which has no file and serves only the same user. The
 //! node's first rank, its host, calls at the doors of the others, its guests. It then collects their
-//! descriptors, and hands each the segment and everyone's descriptors.
+//! signs of life, and hands each the segment and the signs of the few ranks that it watches.
 //!
 //! A job puts an exchange before the calls and another after them. So no rank ever waits at a socket
 //! that is not yet connected, where it could not tell that the other end has died.
@@ -20,7 +20,8 @@ use rustix::net::{
 };
 use socket2::{SockAddr, Socket};
 
-use super::node::{Contact, Node, new_doorbell, new_segment};
+use super::lives::watched_by;
+use super::node::{Node, new_segment};
 use super::{NodeSleeper, SharedMemory, check_size};
 use crate::process::{Deadline, Uninherited, is_same_user, sign_of_life, sockets};
 use crate::{ConnectError, failed_to};
@@ -79,43 +80,52 @@ impl Party {
     }
 
     pub fn share(self, patience: Duration) -> Result<(SharedMemory, NodeSleeper), ConnectError> {
-        let process = sign_of_life().map_err(failed_to("open a pidfd or a pipe"))?;
-        let own = Contact { doorbell: new_doorbell()?, process: Some(process) };
-        let (segment, contacts) = match self.role {
+        let own = sign_of_life().map_err(failed_to("open a pidfd or a pipe"))?;
+        let watched = Vec::from_iter(watched_by(self.place, self.ranks));
+        let (segment, signs) = match self.role {
             Role::Host(guests) => serve(&guests, own, Deadline::after(patience))?,
             Role::Guest { door, host } => {
                 let deadline = Deadline::after_host(patience);
-                visit(&door.answer(host, deadline)?, own, self.ranks, deadline)?
+                visit(&door.answer(host, deadline)?, own, watched.len(), deadline)?
             }
         };
+        let node = Node::open(segment, self.ranks, watched.into_iter().zip(signs).collect())?;
         // SAFETY: only one process can hold a rank's door, and the host calls at each once.
-        unsafe { SharedMemory::new(Arc::new(Node::open(segment, contacts)?), self.place) }
+        unsafe { SharedMemory::new(Arc::new(node), self.place) }
     }
 }
 
-/// A node's segment, and the contact of each of its ranks.
-type Shared = (OwnedFd, Vec<Contact>);
+/// A node's segment, and the signs of life that one of its ranks watches.
+type Shared = (OwnedFd, Vec<OwnedFd>);
 
-fn serve(guests: &[Link], own: Contact, deadline: Deadline) -> Result<Shared, ConnectError> {
-    let theirs = guests.iter().map(|guest| guest.receive_contact(deadline));
-    let contacts = [Ok(own)].into_iter().chain(theirs).collect::<Result<Vec<_>, _>>()?;
-    let segment = new_segment(contacts.len())?;
-    for guest in guests {
-        guest.send(&[segment.as_fd()], deadline)?;
-        contacts.iter().try_for_each(|contact| guest.send_contact(contact, deadline))?;
+fn serve(guests: &[Link], own: OwnedFd, deadline: Deadline) -> Result<Shared, ConnectError> {
+    let theirs = guests.iter().map(|guest| guest.receive(deadline).map(|[sign]| sign));
+    let mut signs = [Ok(own)].into_iter().chain(theirs).collect::<Result<Vec<_>, _>>()?;
+    let (segment, ranks) = (new_segment(signs.len())?, signs.len());
+    for (place, guest) in (1..).zip(guests) {
+        let watched = watched_by(place, ranks).map(|it| &signs[it]);
+        [&segment]
+            .into_iter()
+            .chain(watched)
+            .try_for_each(|it| guest.send(&[it.as_fd()], deadline))?;
         // The kernel limits descriptors in flight, so serve one rank at a time.
         let [] = guest.receive(deadline)?;
     }
-    Ok((segment, contacts))
+    Ok((segment, signs.drain(1..=watched_by(0, ranks).count()).collect()))
 }
 
-fn visit(host: &Link, own: Contact, ranks: usize, until: Deadline) -> Result<Shared, ConnectError> {
-    host.send_contact(&own, until)?;
+fn visit(
+    host: &Link,
+    own: OwnedFd,
+    watched: usize,
+    until: Deadline,
+) -> Result<Shared, ConnectError> {
+    host.send(&[own.as_fd()], until)?;
     drop(own);
-    let [segment] = host.receive(until)?;
-    let contacts = (0..ranks).map(|_| host.receive_contact(until)).collect::<Result<_, _>>()?;
+    let receive = |_| host.receive(until).map(|[it]| it);
+    let (segment, signs) = (receive(0)?, (0..watched).map(receive).collect::<Result<_, _>>()?);
     host.send(&[], until)?;
-    Ok((segment, contacts))
+    Ok((segment, signs))
 }
 
 /// Tells a failure of `peer` from one of this rank.
@@ -130,13 +140,13 @@ fn blame(peer: usize, deadline: Deadline) -> impl FnOnce(io::Error) -> ConnectEr
     }
 }
 
-/// A connection between a host and a guest. A message is one byte, and up to two descriptors.
+/// A connection between a host and a guest. A message is one byte, and at most one descriptor.
 struct Link {
     socket: Uninherited<Socket>,
     peer: usize,
 }
 
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 
 impl Link {
     fn call(peer: usize, door: &str) -> Result<Self, ConnectError> {
@@ -148,16 +158,6 @@ impl Link {
             )));
         }
         Ok(Self { socket, peer })
-    }
-
-    fn send_contact(&self, contact: &Contact, deadline: Deadline) -> Result<(), ConnectError> {
-        let process = contact.process.as_ref().expect("a rank that joins is a process");
-        self.send(&[contact.doorbell.as_fd(), process.as_fd()], deadline)
-    }
-
-    fn receive_contact(&self, deadline: Deadline) -> Result<Contact, ConnectError> {
-        let [doorbell, process] = self.receive(deadline)?;
-        Ok(Contact { doorbell, process: Some(process) })
     }
 
     fn send(&self, descriptors: &[BorrowedFd<'_>], deadline: Deadline) -> Result<(), ConnectError> {

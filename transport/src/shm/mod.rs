@@ -1,131 +1,142 @@
 //! Shared memory between the processes, or the threads, of one node.
 //!
-//! Every ordered pair of ranks has a ring. A rank rings a peer's doorbell only when the peer has
-//! announced sleep: each side stores, fences and then loads what the other stores, so at least one
-//! of them sees the other. The fence stalls, so a sender looks once without it, which nearly always
-//! suffices, and again at the next flush.
+//! Each rank writes its frames to its own outbox, where its peers read them. A peer may not be polling
+//! that outbox, or may be asleep. To be sure of seeing either takes a fence, which stalls. So a writer
+//! looks once without it, which nearly always suffices, and again at the next flush.
 
+mod cells;
 mod copier;
+#[cfg(not(loom))]
+mod doorbell;
+#[cfg_attr(loom, expect(unused, reason = "the models have a geometry of their own"))]
+mod geometry;
 mod heap;
+mod inbox;
 #[cfg(not(loom))]
 mod join;
 pub mod ledger;
+#[cfg(not(loom))]
+mod lives;
 mod loans;
 #[cfg_attr(loom, path = "../../tests/doubles/node.rs")]
 mod node;
+mod outbox;
 mod prefetch;
-mod ring;
+mod presence;
+mod private;
+#[cfg(not(loom))]
+mod sleeper;
+mod timings;
+mod units;
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::frames::send_in_steps;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::atomic::{AtomicBool, AtomicU32, fence};
+use crate::sync::atomic::Ordering::SeqCst;
+use crate::sync::atomic::fence;
 use crate::{
-    Arrival, ConnectError, Frame, Frames, Header, Liveness, Reference, RemoteMemory, Sleep,
+    Arrival, ConnectError, Frames, Header, Hold, INLINE_PAYLOAD, Liveness, Name, Reference,
+    RemoteMemory, Room, Sleep,
 };
 use copier::Copier;
 pub use heap::{Allocation, Heap};
+use inbox::Inbox;
 #[cfg(not(loom))]
 pub(crate) use join::{Door, Party};
 use node::Node;
+#[cfg(loom)]
 pub use node::NodeSleeper;
-use ring::{Reader, Writer};
+use outbox::{Outbox, PIECE_BYTES};
+use presence::Presence;
+#[cfg(not(loom))]
+pub use sleeper::NodeSleeper;
 
-/// The most ranks on one node. Each holds two descriptors per peer.
-pub const MOST_RANKS: usize = 256;
+/// The most ranks on one node.
+pub const MOST_RANKS: usize = 1024;
 
-/// Short enough for a message to pipeline through many ranks.
-const PIECE_BYTES: usize = 16 << 10;
-
-/// A shorter message is sent through the ring, wherever it lies, since that needs no answer.
+/// A shorter message goes through the outbox, wherever it lies, since that needs no answer.
 pub const LEAST_SHARED_BYTES: usize = 2 * PIECE_BYTES;
-
-/// What a rank shows its peers. All zeros is a rank that is there and awake.
-#[derive(Default)]
-#[repr(C, align(128))]
-struct Presence {
-    asleep: AtomicBool,
-    left: AtomicBool,
-    /// Set before `left`, if it did not leave in good order.
-    died: AtomicBool,
-    /// Changes whenever a peer leaves, so that polling watches one word.
-    departures: AtomicU32,
-    withdrawals: ledger::Withdrawals,
-}
 
 impl Node {
     /// Rings the doorbell of `rank` if it has announced sleep. That is sure only after a fence.
     #[inline(never)]
     fn wake(&self, rank: usize) {
-        let asleep = &self.presence(rank).asleep;
-        if asleep.load(Relaxed) && asleep.swap(false, Relaxed) {
+        if self.presence(rank).take_sleep() {
             self.ring_doorbell(rank);
         }
     }
 
-    /// Tells `peer` that `rank` has left.
-    fn report_departure(&self, rank: usize, peer: usize) {
-        self.presence(rank).left.store(true, Release);
-        self.presence(peer).departures.fetch_add(1, Release);
-        fence(SeqCst);
-        self.wake(peer);
+    /// Tells every rank that `rank` is gone.
+    fn announce_departure(&self, rank: usize) {
+        self.gone().insert(rank);
+        for peer in (0..self.geometry().ranks).filter(|&it| it != rank && !self.gone().has(it)) {
+            self.presence(peer).bring_news();
+            self.wake(peer);
+        }
     }
 }
 
-/// Aligned, so that finding one is a shift.
-#[repr(align(256))]
+/// What a rank owes a peer at its next flush.
+#[repr(align(64))]
 struct Link {
-    writer: Writer,
-    reader: Reader,
-    /// The peer whose ring is polled after this one.
-    next: usize,
-    copier: Copier,
     /// The peer's, which lies in the node.
     presence: NonNull<Presence>,
-    /// If the peer is among those to be woken at the next flush, the next of them.
-    to_wake: Option<u32>,
-    departure_reported: bool,
+    /// If the peer is among those to be seen to, the next of them.
+    next_owed: Option<u32>,
+    /// Whether it has been sent frames, and not only been given room.
+    has_frames: bool,
+    /// Whether it is known to poll this rank for good, as on a node of few ranks.
+    is_watching: bool,
+    copier: Copier,
 }
 
 // SAFETY: any thread may use a presence.
 unsafe impl Send for Link {}
 
-/// Ends the list of peers to be woken.
+/// Ends the list of peers to be seen to.
 const NOBODY: u32 = u32::MAX;
 
 impl Link {
     #[inline(always)]
-    fn may_be_asleep(&self) -> bool {
+    fn presence(&self) -> &Presence {
         // SAFETY: the node outlives its links.
-        unsafe { self.presence.as_ref() }.asleep.load(Relaxed)
+        unsafe { self.presence.as_ref() }
     }
 
-    /// Wakes its `peer` if that is seen to sleep, and puts it on the list that `first` begins.
+    /// Whether the peer is seen to sleep, or not to poll the frames that it has from `rank`.
     #[inline(always)]
-    fn wake_now_or_at_flush(&mut self, peer: usize, node: &Node, first: &mut u32) {
-        if self.to_wake.is_none() {
-            self.to_wake = Some(std::mem::replace(first, peer as u32));
+    fn is_unaware(&self, rank: usize) -> bool {
+        self.presence().may_be_asleep() || self.may_miss_frames(rank)
+    }
+
+    #[inline(always)]
+    fn may_miss_frames(&self, rank: usize) -> bool {
+        !self.is_watching && self.has_frames && !self.presence().watched().has(rank)
+    }
+
+    #[inline(never)]
+    fn alert(&mut self, node: &Node, rank: usize, peer: usize) {
+        if self.may_miss_frames(rank) {
+            self.presence().watched().insert(rank);
+            self.presence().bring_news();
+            self.is_watching = node.geometry().ranks <= node.geometry().watched_peers;
         }
-        // loom takes the worst case, in which this look sees nothing.
-        if !cfg!(loom) && self.may_be_asleep() {
-            node.wake(peer);
-        }
+        node.wake(peer);
     }
 }
 
 /// One rank's end of a node's shared memory.
 pub struct SharedMemory {
     rank: usize,
+    outbox: Outbox,
+    inbox: Inbox,
     links: Box<[Link]>,
-    piece_bytes: usize,
-    most_piece_bytes: usize,
     /// The first of the peers that have been given frames or room since the last flush.
-    to_wake: u32,
-    last_heard: usize,
-    departures_seen: u32,
+    first_owed: u32,
+    ranks_per_core: u32,
+    has_sent: bool,
     has_left: bool,
     loans: loans::Loans,
     node: Arc<Node>,
@@ -148,37 +159,30 @@ impl SharedMemory {
     /// # Safety
     /// Nobody else, in any process, takes or has taken `rank` of this node.
     unsafe fn new(node: Arc<Node>, rank: usize) -> Result<(Self, NodeSleeper), ConnectError> {
-        // SAFETY: these ends are this rank's alone, and `node` is dropped after them.
-        let link = |peer| unsafe {
-            let writer = Writer::new(node.ring(rank, peer));
-            let reader = Reader::new(node.ring(peer, rank));
-            Link {
-                writer,
-                reader,
-                next: (1..=node.ranks())
-                    .map(|it| (peer + it) % node.ranks())
-                    .find(|&it| it != rank)
-                    .unwrap_or(rank),
-                copier: Copier::default(),
-                presence: node.presence(peer).into(),
-                to_wake: None,
-                departure_reported: false,
-            }
+        let (sleeper, ranks) = (NodeSleeper::new(node.clone(), rank)?, node.geometry().ranks);
+        let link = |peer| Link {
+            presence: node.presence(peer).into(),
+            next_owed: None,
+            has_frames: false,
+            is_watching: false,
+            copier: Copier::default(),
         };
-        let most_piece_bytes = node.ring(rank, rank).geometry.most_payload();
-        let transport = Self {
+        // SAFETY: the caller's promise, and `node` is dropped after them.
+        let (outbox, inbox) = unsafe { (Outbox::new(&node, rank), Inbox::new(&node, rank)) };
+        let mut transport = Self {
             rank,
-            links: (0..node.ranks()).map(link).collect(),
-            piece_bytes: most_piece_bytes.min(PIECE_BYTES),
-            most_piece_bytes,
-            to_wake: NOBODY,
-            last_heard: (rank + node.ranks() - 1) % node.ranks(),
-            departures_seen: 0,
+            outbox,
+            inbox,
+            links: (0..ranks).map(link).collect(),
+            first_owed: NOBODY,
+            ranks_per_core: 1,
+            has_sent: false,
             has_left: false,
             loans: loans::Loans::new(node.clone(), rank),
-            node: node.clone(),
+            node,
         };
-        Ok((transport, NodeSleeper::new(node, rank)?))
+        transport.set_ranks_per_core(transport.node.ranks_per_core());
+        Ok((transport, sleeper))
     }
 
     /// Where this rank allocates memory that the others can map.
@@ -186,29 +190,65 @@ impl SharedMemory {
         self.loans.heap.clone()
     }
 
-    #[inline(always)]
-    fn peek(&mut self, peer: usize) -> Option<Arrival> {
-        let (header, payload, len) = self.links[peer].reader.peek()?;
-        Some(Arrival::Frame(Frame { peer, header, payload, len }))
+    /// Overrules what it makes of its own ranks and cores.
+    pub fn set_ranks_per_core(&mut self, ranks: u32) {
+        self.ranks_per_core = ranks;
+        self.outbox.set_crowded(ranks > 1);
+        crate::copying::set_shares_cores(ranks > 1);
     }
 
-    /// A peer that has left since this was last asked, and whether all its frames have been taken. The
-    /// last may have come since the rings were polled.
-    #[cold]
-    fn next_departure(&mut self, departures: u32) -> Option<(usize, bool)> {
-        for peer in (0..self.links.len()).filter(|&peer| peer != self.rank) {
-            let link = &mut self.links[peer];
-            if !link.departure_reported && self.node.presence(peer).left.load(Acquire) {
-                link.departure_reported = link.reader.peek().is_none();
-                return Some((peer, link.departure_reported));
-            }
+    /// Ranks that share cores have no fixed places, so one copier learns for all.
+    #[inline(always)]
+    fn copier(&mut self, peer: usize) -> &mut Copier {
+        &mut self.links[if self.ranks_per_core > 1 { 0 } else { peer }].copier
+    }
+
+    /// Makes sure, now or at the next flush, that `peer` learns of new frames or room.
+    #[inline(always)]
+    fn owe(&mut self, peer: usize, has_frames: bool) {
+        let link = &mut self.links[peer];
+        link.has_frames |= has_frames;
+        if link.next_owed.is_none() {
+            link.next_owed = Some(std::mem::replace(&mut self.first_owed, peer as u32));
         }
-        self.departures_seen = departures;
+        // loom takes the worst case, in which this look sees nothing.
+        if !cfg!(loom) && link.is_unaware(self.rank) {
+            link.alert(&self.node, self.rank, peer);
+        }
+    }
+
+    #[inline(always)]
+    fn owe_frame(&mut self, peer: usize) {
+        self.owe(peer, true);
+        // SAFETY: it has a link.
+        unsafe { self.inbox.reader(peer) }.expect_no_backlog();
+    }
+
+    #[inline(never)]
+    fn reserve_units(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
+        let room = self.outbox.reserve_units(&self.node, peer, len);
+        room.or_else(|| self.note_refusal())
+    }
+
+    /// If a shorter frame would fit, has the next `receive` say so.
+    #[cold]
+    fn note_refusal<R>(&mut self) -> Option<R> {
+        if self.outbox.take_shortened() {
+            self.node.presence(self.rank).bring_news();
+            self.node.wake(self.rank);
+        }
         None
+    }
+
+    #[cold]
+    fn depart(&mut self) -> Option<usize> {
+        let peer = self.inbox.take_departure()?;
+        self.outbox.forget(peer);
+        Some(peer)
     }
 }
 
-// SAFETY: payloads lie in the rings, which follow the rules in `ring.rs`.
+// SAFETY: payloads lie in the outboxes, which follow the rules in `cells.rs`.
 unsafe impl Frames for SharedMemory {
     fn rank(&self) -> usize {
         self.rank
@@ -219,116 +259,142 @@ unsafe impl Frames for SharedMemory {
     }
 
     #[inline(always)]
-    fn piece_bytes(&mut self, _peer: usize) -> usize {
-        self.piece_bytes
+    fn piece_bytes(&mut self, peer: usize) -> usize {
+        self.outbox.most_payload(peer).min(PIECE_BYTES)
     }
 
     #[inline(always)]
-    fn long_piece_bytes(&mut self, _peer: usize, affordable: usize) -> usize {
-        affordable.clamp(self.piece_bytes, self.most_piece_bytes)
+    fn long_piece_bytes(&mut self, peer: usize, affordable: usize) -> usize {
+        self.outbox.most_payload(peer).min(affordable.max(PIECE_BYTES))
     }
 
     #[inline(always)]
     fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
-        self.links[peer].writer.reserve(len)
+        let cell = self.outbox.reserve_cell(peer)?;
+        if len <= INLINE_PAYLOAD { Some(cell.inline()) } else { self.reserve_units(peer, len) }
+    }
+
+    fn reserve_named(&mut self, peer: usize, name: Name) -> Option<Room> {
+        let cell = self.outbox.reserve_cell(peer)?;
+        if name.bytes[1] - name.bytes[0] <= INLINE_PAYLOAD {
+            return Some(Room { start: cell.inline(), is_filled: false });
+        }
+        let room = self.outbox.reserve_named(&self.node, peer, name);
+        room.or_else(|| self.note_refusal())
     }
 
     #[inline(always)]
     unsafe fn fill(&mut self, peer: usize, room: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: the caller's promise; the ring gives large payloads whole cache lines.
+        // SAFETY: the caller's promise; a unit starts a cache line.
         unsafe {
             if len < copier::LEAST_BYTES {
                 return crate::copy(room, from, len);
             }
-            let awaiting = self.links[self.last_heard].reader.waiting_payload(len);
-            self.links[peer].copier.copy(room, from, len, awaiting);
+            let awaiting = self.inbox.waiting_payload(len);
+            let may_stream = self.ranks_per_core == 1;
+            self.copier(peer).copy(room, from, len, awaiting, may_stream);
         }
     }
 
     #[inline(always)]
     unsafe fn post(&mut self, peer: usize, header: &Header, len: usize) {
-        let link = &mut self.links[peer];
-        // SAFETY: the caller's promise is the writer's.
-        unsafe { link.writer.post(header, len) };
-        link.reader.expect_no_backlog();
-        link.wake_now_or_at_flush(peer, &self.node, &mut self.to_wake);
-        if peer == self.rank {
-            // Most ranks never send to themselves, so only now is that ring polled.
-            self.links[peer.checked_sub(1).unwrap_or(self.links.len() - 1)].next = peer;
-        }
+        // SAFETY: the caller's promise is the outbox's.
+        unsafe { self.outbox.post(peer, header, len) };
+        self.owe_frame(peer);
     }
 
     #[inline(always)]
     unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
-        let ([a, b, c, d, e], link) = (header, &mut self.links[peer]);
-        // SAFETY: the caller's promise, and the room was just reserved.
+        let [a, b, c, d, e] = header;
+        let is_short = len <= INLINE_PAYLOAD && peer < self.links.len();
+        // SAFETY: the caller's promise, and the checks here.
         unsafe {
-            if len > ring::INLINE_BYTES || peer == self.rank {
+            if !(is_short && self.outbox.send_plain(peer, &[a, b, c, d, e], from, len)) {
                 return send_in_steps(self, peer, [a, b, c, d, e], from, len);
             }
-            let Some(room) = link.writer.reserve(len) else { return false };
-            crate::copy(room, from, len);
-            link.writer.post(&[a, b, c, d, e], len);
         }
-        link.reader.expect_no_backlog();
-        link.wake_now_or_at_flush(peer, &self.node, &mut self.to_wake);
+        self.owe_frame(peer);
         true
+    }
+
+    fn ranks_per_core(&self) -> u32 {
+        self.ranks_per_core
     }
 
     #[inline(always)]
     fn flush(&mut self) {
-        if self.to_wake == NOBODY {
+        self.outbox.end_turn();
+        if self.first_owed == NOBODY {
             return;
         }
         fence(SeqCst);
-        let mut peer = std::mem::replace(&mut self.to_wake, NOBODY) as usize;
+        let mut peer = std::mem::replace(&mut self.first_owed, NOBODY) as usize;
         while let Some(link) = self.links.get_mut(peer) {
-            if link.may_be_asleep() {
-                self.node.wake(peer);
+            if link.is_unaware(self.rank) {
+                link.alert(&self.node, self.rank, peer);
             }
-            peer = link.to_wake.take().unwrap_or(NOBODY) as usize;
+            self.has_sent |= std::mem::take(&mut link.has_frames);
+            peer = link.next_owed.take().unwrap_or(NOBODY) as usize;
         }
     }
 
     #[inline(always)]
-    fn send_off(&mut self) {}
+    fn send_off(&mut self) {
+        self.outbox.end_turn();
+    }
 
     #[inline(always)]
     fn receive(&mut self) -> Option<Arrival> {
-        // Peers take turns, so that a busy one starves no other.
-        let mut peer = self.last_heard;
-        loop {
-            peer = self.links[peer].next;
-            if let Some(arrival) = self.peek(peer) {
-                self.last_heard = peer;
-                return Some(arrival);
-            }
-            if peer == self.last_heard {
-                break;
-            }
+        if self.inbox.needs_tending() && self.inbox.tend(&self.node) {
+            return Some(Arrival::Movement);
         }
-        let departures = self.node.presence(self.rank).departures.load(Acquire);
-        if departures == self.departures_seen {
-            return None;
+        match self.inbox.poll() {
+            Some(frame) => Some(Arrival::Frame(frame.by_words())),
+            None if self.inbox.has_departures() => self.depart().map(Arrival::Departure),
+            None => None,
         }
-        let (peer, is_drained) = self.next_departure(departures)?;
-        Some(if is_drained { Arrival::Departure(peer) } else { Arrival::Movement })
     }
 
     #[inline(always)]
     unsafe fn release(&mut self, peer: usize) {
         // SAFETY: the caller's promise is the reader's.
-        if unsafe { self.links[peer].reader.release() } {
-            self.links[peer].wake_now_or_at_flush(peer, &self.node, &mut self.to_wake);
+        if unsafe { self.inbox.reader(peer).release() } {
+            self.owe(peer, false);
         }
+    }
+
+    fn hold(&mut self, peer: usize) -> Option<Hold> {
+        Some(self.inbox.hold(peer))
+    }
+
+    fn unhold(&mut self, peer: usize, hold: Hold) {
+        self.inbox.unhold(peer, hold);
+        self.owe(peer, false);
     }
 }
 
 // SAFETY: views lie in mappings that only a later view removes.
 unsafe impl RemoteMemory for SharedMemory {
     #[inline(always)]
-    fn refer(&mut self, _peer: usize, bytes: *const [u8]) -> Option<Reference> {
-        (bytes.len() >= LEAST_SHARED_BYTES).then(|| self.loans.lend(bytes))?
+    fn refer(&mut self, peer: usize, bytes: *const [u8], saved_copies: u32) -> Option<Reference> {
+        // Where ranks share cores, all copies add up, and a message that fills its window takes further
+        // turns of the scheduler.
+        let fills_window = bytes.len() >= self.node.geometry().window_bytes();
+        let saved_copies = match self.ranks_per_core {
+            1 => saved_copies,
+            _ => saved_copies.min(1) * if fills_window { 3 } else { 2 },
+        };
+        let cost = self.copier(peer).cost();
+        (bytes.len() >= LEAST_SHARED_BYTES)
+            .then(|| self.loans.lend(peer, bytes, saved_copies, cost))?
+    }
+
+    fn times_copy(&mut self, _peer: usize) -> bool {
+        self.loans.times_copy()
+    }
+
+    fn note_copy(&mut self, _peer: usize, time: Duration, bytes: usize) {
+        self.loans.note_copy(time, bytes);
     }
 
     fn take_back(&mut self, _peer: usize, reference: Reference) {
@@ -343,6 +409,17 @@ unsafe impl RemoteMemory for SharedMemory {
         self.loans.view(reference, len)
     }
 
+    unsafe fn fetch(
+        &mut self,
+        peer: usize,
+        reference: Reference,
+        at: usize,
+        to: *mut [u8],
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.loans.fetch(peer, reference, at, to) }
+    }
+
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {
         self.loans.stands(peer, reference)
     }
@@ -350,22 +427,20 @@ unsafe impl RemoteMemory for SharedMemory {
 
 impl Liveness for SharedMemory {
     fn has_died(&self, peer: usize) -> bool {
-        self.node.presence(peer).died.load(Relaxed)
+        self.node.presence(peer).has_died()
     }
 
     fn announce_death(&mut self) {
         if !self.has_left {
-            self.node.presence(self.rank).died.store(true, Relaxed);
-            // It voids the loans too, before their memory is used again.
-            fence(SeqCst);
+            self.node.presence(self.rank).announce_death();
         }
     }
 
     fn leave(&mut self) {
         if !std::mem::replace(&mut self.has_left, true) {
-            for peer in (0..self.links.len()).filter(|&peer| peer != self.rank) {
-                self.node.report_departure(self.rank, peer);
-            }
+            self.flush();
+            self.inbox.leave();
+            self.node.announce_departure(self.rank);
         }
     }
 }
@@ -374,21 +449,21 @@ impl Sleep for SharedMemory {
     type Sleeper = NodeSleeper;
 
     fn announce_sleep(&mut self) -> Option<Duration> {
-        self.node.presence(self.rank).asleep.store(true, Relaxed);
-        fence(SeqCst);
+        self.outbox.end_turn();
+        self.node.presence(self.rank).announce_sleep();
         None
     }
 
     fn announce_awake(&mut self) {
-        self.node.presence(self.rank).asleep.store(false, Relaxed);
+        self.node.presence(self.rank).announce_awake();
     }
 
     fn interrupt_sleep(&mut self) {
         self.node.wake(self.rank);
     }
 
-    fn is_crowded(&self) -> bool {
-        self.node.is_crowded()
+    fn take_has_sent(&mut self) -> bool {
+        std::mem::take(&mut self.has_sent)
     }
 }
 

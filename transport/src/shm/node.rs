@@ -1,77 +1,64 @@
-//! What the ranks of a node share: one memory segment, and a doorbell each.
+//! What the ranks of a node share: one memory segment, and a way to ring each other's doorbells.
 //!
 //! All of it is anonymous, so the kernel frees it with the last rank, however that ends.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Duration;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use super::Presence;
+use super::cells::{Area, LINE_BYTES, Mark};
+use super::doorbell::{Nameplate, Ringer};
+use super::geometry::{Geometry, HUGE_PAGE_BYTES, PAGE_BYTES, UNIT_BYTES};
 use super::heap::Mapping;
-use super::ring::{Cell, Freed, Geometry, Ring};
+use super::lives::{LifeLock, Vigil};
+use super::presence::{Presence, RankSet};
+use super::private::Process;
 use crate::process::Uninherited;
-use crate::{ConnectError, Sleeper, failed_to};
-
-const PAGE_BYTES: usize = 4096;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+use crate::{ConnectError, failed_to};
 
 /// Linux 6.1 and later.
 const MADV_COLLAPSE: libc::c_int = 25;
 
-/// Where things lie in the segment: the presences, then each rank's incoming rings. The
-/// [heaps](super::Heap) lie far beyond.
-#[derive(Clone, Copy)]
-struct Map {
-    ranks: usize,
-    geometry: Geometry,
+/// The start of the segment.
+#[repr(C, align(128))]
+struct Roll {
+    gone: RankSet,
+    vigil: Vigil,
 }
 
+/// What follows for each rank, before its marks.
+#[repr(C)]
+struct Entry {
+    presence: Presence,
+    doorbell: Nameplate,
+    process: Process,
+}
+
+/// Where things lie in the segment: the roll, each rank's entry, and then each rank's outbox. The
+/// [heaps](super::Heap) lie far beyond.
+#[derive(Clone, Copy)]
+struct Map(Geometry);
+
 impl Map {
-    /// Rings shrink as ranks multiply, to keep each rank's share within about 5 MiB.
-    fn new(ranks: usize) -> Self {
-        let share = (3 << 20) / (ranks as u32 - 1).max(1);
-        let data_bytes = if ranks == 1 { 256 << 10 } else { 1u32 << share.ilog2() }.max(16 << 10);
-        Self { ranks, geometry: Geometry { cells: (data_bytes >> 10).clamp(16, 128), data_bytes } }
+    fn entry_offset(self, rank: usize) -> usize {
+        let marks = (self.0.ranks * size_of::<AtomicU32>()).next_multiple_of(2 * LINE_BYTES);
+        size_of::<Roll>() + rank * (size_of::<Entry>() + marks)
     }
 
-    fn data_offset(self) -> usize {
-        let cells = self.geometry.cells as usize * size_of::<Cell>();
-        (cells + size_of::<Freed>()).next_multiple_of(PAGE_BYTES)
-    }
-
-    fn ring_offset(self, from: usize, to: usize) -> usize {
-        let presences = (self.ranks * size_of::<Presence>()).next_multiple_of(PAGE_BYTES);
-        presences + (to * self.ranks + from) * self.ring_bytes()
-    }
-
-    fn ring_bytes(self) -> usize {
-        self.data_offset() + self.geometry.data_bytes as usize
-    }
-
-    /// Only then, since a rank would otherwise map much of other ranks' rings.
-    fn has_rings_of_huge_pages(self) -> bool {
-        self.geometry.data_bytes as usize >= HUGE_PAGE_BYTES
+    fn outbox_offset(self, rank: usize) -> usize {
+        let page = if self.0.is_huge_page() { HUGE_PAGE_BYTES } else { PAGE_BYTES };
+        let outbox = (self.0.payloads_offset() + self.0.payload_bytes()).next_multiple_of(page);
+        self.entry_offset(self.0.ranks).next_multiple_of(page) + rank * outbox
     }
 
     fn bytes(self) -> usize {
-        self.ring_offset(0, self.ranks)
+        self.outbox_offset(self.0.ranks)
     }
-}
-
-/// The descriptors through which others reach one rank.
-pub struct Contact {
-    pub doorbell: OwnedFd,
-    /// Becomes readable when the rank's process ends. Threads have none.
-    pub process: Option<OwnedFd>,
 }
 
 pub struct Node {
@@ -79,20 +66,27 @@ pub struct Node {
     base: NonNull<u8>,
     _mapping: Uninherited<Mapping>,
     pub(super) segment: Arc<Uninherited<OwnedFd>>,
-    contacts: Vec<Contact>,
+    ringer: Ringer,
+    /// Some peers, each with a descriptor that becomes readable when its process ends. Threads have none.
+    signs_of_life: Vec<(usize, OwnedFd)>,
+    /// It lasts as long as anything can read the node.
+    life_lock: Mutex<Option<LifeLock>>,
 }
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for Node {}
-// SAFETY: a shared node hands out only atomics, and rings that are unsafe to use.
+// SAFETY: a shared node hands out only atomics, and outboxes that are unsafe to use.
 unsafe impl Sync for Node {}
 
-pub fn new_doorbell() -> Result<OwnedFd, ConnectError> {
-    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed_to("make a doorbell"))
+/// Claims pages, so that a shortage is an error and not a signal.
+fn claim(segment: &OwnedFd, start: usize, len: usize) -> Result<(), ConnectError> {
+    let claim = || fallocate(segment, FallocateFlags::empty(), start as u64, len as u64);
+    rustix::io::retry_on_intr(claim).map_err(failed_to("reserve shared memory"))
 }
 
 pub fn new_segment(ranks: usize) -> Result<OwnedFd, ConnectError> {
-    let bytes = Map::new(ranks).bytes() as u64;
+    let map = Map(Geometry::new(ranks));
+    let bytes = map.bytes() as u64;
     // The kernel would refuse with a signal.
     if let Some(most) = getrlimit(Resource::Fsize).current.filter(|&most| most < bytes) {
         let cause = format!("it takes {bytes} bytes, but `ulimit -f` allows a file only {most}");
@@ -102,6 +96,7 @@ pub fn new_segment(ranks: usize) -> Result<OwnedFd, ConnectError> {
     let segment = memfd_create("rondel", MemfdFlags::CLOEXEC);
     let segment = segment.map_err(failed_to("create shared memory"))?;
     ftruncate(&segment, bytes).map_err(failed_to("size shared memory"))?;
+    claim(&segment, 0, map.entry_offset(ranks))?;
     Ok(segment)
 }
 
@@ -121,129 +116,138 @@ fn map_aligned(segment: &OwnedFd, bytes: usize) -> rustix::io::Result<NonNull<u8
 
 impl Node {
     pub fn for_threads(ranks: usize) -> Result<Self, ConnectError> {
-        let contact = |_| Ok(Contact { doorbell: new_doorbell()?, process: None });
-        let contacts = (0..ranks).map(contact).collect::<Result<_, _>>()?;
-        Self::open(new_segment(ranks)?, contacts)
+        Self::open(new_segment(ranks)?, ranks, Vec::new())
     }
 
-    /// Maps a segment that [`new_segment`] made for as many ranks as there are contacts.
-    pub fn open(segment: OwnedFd, contacts: Vec<Contact>) -> Result<Self, ConnectError> {
-        let map = Map::new(contacts.len());
+    /// Maps a segment that [`new_segment`] made for `ranks`.
+    pub fn open(
+        segment: OwnedFd,
+        ranks: usize,
+        signs_of_life: Vec<(usize, OwnedFd)>,
+    ) -> Result<Self, ConnectError> {
+        let (map, ringer) = (Map(Geometry::new(ranks)), Ringer::new()?);
         let base = map_aligned(&segment, map.bytes()).map_err(failed_to("map shared memory"))?;
-        // SAFETY: it was just mapped, and every ring end holds the node.
+        // SAFETY: it was just mapped, and every end holds the node.
         let mapping =
             unsafe { Mapping::from_raw(NonNull::slice_from_raw_parts(base, map.bytes())) };
         let (_mapping, segment) = (Uninherited::new(mapping), Arc::new(Uninherited::new(segment)));
-        Ok(Self { map, base, _mapping, segment, contacts })
+        Ok(Self { map, base, _mapping, segment, ringer, signs_of_life, life_lock: None.into() })
     }
 
-    /// Claims the pages of the rings to `rank`, so that a shortage is an error and not a signal.
-    /// Each rank does this for itself, which also puts the pages near it.
-    fn reserve(&self, rank: usize) -> Result<(), ConnectError> {
-        let start = if rank == 0 { 0 } else { self.map.ring_offset(0, rank) };
-        let len = self.map.ring_offset(0, rank + 1) - start;
-        let claim =
-            || fallocate(&**self.segment, FallocateFlags::empty(), start as u64, len as u64);
-        rustix::io::retry_on_intr(claim).map_err(failed_to("reserve shared memory"))?;
-        if self.map.has_rings_of_huge_pages() {
-            let [first, end] = [start, start + len].map(|it| it.next_multiple_of(HUGE_PAGE_BYTES));
-            let len = end.min(self.map.bytes()).saturating_sub(first);
-            // SAFETY: the range is in the mapping, and this advice changes no byte. It may fail.
-            unsafe {
-                libc::madvise(self.base.as_ptr().wrapping_add(first).cast(), len, MADV_COLLAPSE)
-            };
-        }
-        // Otherwise calls take page faults for a whole lap of each ring.
-        for peer in (0..self.map.ranks).filter(|&peer| peer != rank) {
-            for offset in [self.map.ring_offset(peer, rank), self.map.ring_offset(rank, peer)] {
-                // SAFETY: the ring is in the mapping, and this advice changes no byte of it.
-                let _ = unsafe {
-                    let ring = self.base.add(offset).as_ptr().cast();
-                    madvise(ring, self.map.ring_bytes(), Advice::LinuxPopulateWrite)
-                };
+    /// Claims the pages of the outbox of `rank`, but for spare units that are pages of their own. Each
+    /// rank does this for itself, which puts the pages on its NUMA node.
+    pub fn claim_outbox(&self, rank: usize) -> Result<(), ConnectError> {
+        let (geometry, start) = (self.geometry(), self.map.outbox_offset(rank));
+        let len = match geometry.is_huge_page() {
+            true => HUGE_PAGE_BYTES,
+            false => geometry.payloads_offset() + geometry.units * UNIT_BYTES,
+        };
+        claim(&self.segment, start, len)?;
+        // SAFETY: the range is in the mapping, and neither advice changes a byte. Both may fail.
+        unsafe {
+            let outbox = self.base.add(start).as_ptr().cast();
+            if geometry.is_huge_page() {
+                libc::madvise(outbox, len, MADV_COLLAPSE);
             }
+            // Otherwise calls take page faults for a whole lap.
+            let _ = madvise(outbox, len, Advice::LinuxPopulateWrite);
         }
         Ok(())
     }
 
-    pub fn ranks(&self) -> usize {
-        self.map.ranks
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        std::thread::available_parallelism().is_ok_and(|cores| self.ranks() > cores.get())
+    /// Claims the unit at `offset` among the payloads of `rank`, and says whether it could.
+    pub fn claim_unit(&self, rank: usize, offset: usize) -> bool {
+        let payloads = self.map.outbox_offset(rank) + self.geometry().payloads_offset();
+        claim(&self.segment, payloads + offset, UNIT_BYTES).is_ok()
     }
 
     #[inline]
-    pub(super) fn presence(&self, rank: usize) -> &Presence {
-        assert!(rank < self.map.ranks);
-        // SAFETY: the segment starts with a presence per rank, made of atomics that start at zero.
-        unsafe { self.base.cast::<Presence>().add(rank).as_ref() }
+    pub fn geometry(&self) -> Geometry {
+        self.map.0
     }
 
-    pub fn ring(&self, from: usize, to: usize) -> Ring {
-        assert!(from < self.map.ranks && to < self.map.ranks);
-        let geometry = self.map.geometry;
-        // SAFETY: `Map` places all three parts inside the mapping.
+    pub fn ranks_per_core(&self) -> u32 {
+        std::thread::available_parallelism()
+            .map_or(1, |it| self.map.0.ranks.div_ceil(it.get()) as u32)
+    }
+
+    pub fn signs_of_life(&self) -> &[(usize, OwnedFd)] {
+        &self.signs_of_life
+    }
+
+    /// Shows that the process of `rank` lives, unless the ranks are threads.
+    pub fn take_life_lock(&self, rank: usize) -> Result<(), ConnectError> {
+        if !self.signs_of_life.is_empty() {
+            let lock = LifeLock::take(&self.segment, self.vigil(), [rank, self.map.0.ranks]);
+            *self.life_lock.lock().unwrap_or_else(PoisonError::into_inner) =
+                lock.map_err(failed_to("lock shared memory"))?;
+        }
+        Ok(())
+    }
+
+    /// See [`LifeLock::make_round`].
+    pub fn unwatched_deaths(&self) -> Vec<usize> {
+        let mut lock = self.life_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        lock.as_mut().map_or_else(Vec::new, |it| it.make_round(self.vigil()))
+    }
+
+    fn roll(&self) -> &Roll {
+        // SAFETY: the segment starts with it, and it is made of atomics that start at zero.
+        unsafe { self.base.cast().as_ref() }
+    }
+
+    /// The ranks that have left or died.
+    pub fn gone(&self) -> &RankSet {
+        &self.roll().gone
+    }
+
+    pub fn vigil(&self) -> &Vigil {
+        &self.roll().vigil
+    }
+
+    #[inline]
+    fn entry(&self, rank: usize) -> &Entry {
+        assert!(rank < self.map.0.ranks);
+        // SAFETY: `Map` places it inside the mapping, and it is made of atomics that start at zero.
+        unsafe { self.base.add(self.map.entry_offset(rank)).cast().as_ref() }
+    }
+
+    #[inline]
+    pub fn presence(&self, rank: usize) -> &Presence {
+        &self.entry(rank).presence
+    }
+
+    pub fn doorbell(&self, rank: usize) -> &Nameplate {
+        &self.entry(rank).doorbell
+    }
+
+    pub fn process(&self, rank: usize) -> &Process {
+        &self.entry(rank).process
+    }
+
+    pub fn mark(&self, writer: usize, reader: usize) -> Mark {
+        assert!(writer.max(reader) < self.map.0.ranks);
+        let marks = self.map.entry_offset(reader) + size_of::<Entry>();
+        // SAFETY: `Map` leaves room there for a word for each rank.
+        Mark(unsafe { self.base.add(marks).cast().add(writer) })
+    }
+
+    pub fn outbox(&self, rank: usize) -> Area {
+        let geometry = self.geometry();
+        assert!(rank < geometry.ranks);
+        // SAFETY: `Map` places both parts inside the mapping.
         unsafe {
-            let start = self.base.add(self.map.ring_offset(from, to));
-            let cells = start.cast::<Cell>();
-            let freed = cells.add(geometry.cells as usize).cast();
-            Ring { geometry, freed, cells, data: start.add(self.map.data_offset()) }
+            let start = self.base.add(self.map.outbox_offset(rank));
+            let payloads = start.add(geometry.payloads_offset());
+            Area {
+                cells: NonNull::slice_from_raw_parts(start.cast(), geometry.cells()),
+                payloads: NonNull::slice_from_raw_parts(payloads, geometry.payload_bytes()),
+            }
         }
     }
 
     #[cold]
     pub fn ring_doorbell(&self, rank: usize) {
-        // Adding to an event counter fails only when it would pass 2^64.
-        let _ = rustix::io::write(&self.contacts[rank].doorbell, &1u64.to_ne_bytes());
-    }
-}
-
-/// Sleeps until the rank's doorbell rings or a peer's process ends.
-pub struct NodeSleeper {
-    poll: Poll,
-    events: Events,
-    node: Arc<Node>,
-    rank: usize,
-}
-
-impl NodeSleeper {
-    pub(super) fn new(node: Arc<Node>, rank: usize) -> Result<Self, ConnectError> {
-        node.reserve(rank)?;
-        let poll = Poll::new().map_err(failed_to("create a poll"))?;
-        for (peer, contact) in node.contacts.iter().enumerate() {
-            let watched =
-                if peer == rank { Some(&contact.doorbell) } else { contact.process.as_ref() };
-            let Some(watched) = watched else { continue };
-            // mio reports edges, and every ring is one, so a doorbell is never read.
-            poll.registry()
-                .register(&mut SourceFd(&watched.as_raw_fd()), Token(peer), Interest::READABLE)
-                .map_err(failed_to("watch a peer"))?;
-        }
-        Ok(Self { poll, events: Events::with_capacity(16), node, rank })
-    }
-
-    /// Also wakes when `descriptor` becomes readable.
-    pub(crate) fn watch(&self, descriptor: RawFd) -> Result<(), ConnectError> {
-        let (source, token) = (&mut SourceFd(&descriptor), Token(self.rank));
-        self.poll
-            .registry()
-            .register(source, token, Interest::READABLE)
-            .map_err(failed_to("watch the network"))
-    }
-}
-
-impl Sleeper for NodeSleeper {
-    fn sleep(&mut self, timeout: Option<Duration>) {
-        // The only failure is a signal, which counts as waking for no reason.
-        let _ = self.poll.poll(&mut self.events, timeout);
-        for Token(peer) in self.events.iter().map(|event| event.token()) {
-            if peer != self.rank {
-                let presence = self.node.presence(peer);
-                presence.died.fetch_or(!presence.left.load(Acquire), Relaxed);
-                self.node.report_departure(peer, self.rank);
-            }
-        }
+        self.ringer.ring(self.doorbell(rank));
     }
 }

@@ -1,13 +1,15 @@
 //! A seeded network in memory, for tests.
 //!
 //! It delays frames, reorders them across peers, cuts messages at odd places, misaligns payloads,
-//! runs out of room, and by chance passes messages by reference.
+//! runs out of room, and by chance passes messages by reference, holds payloads and writes named ones once.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 
-use rondel_transport::{Arrival, Frame, Frames, Header, Liveness, Reference, RemoteMemory};
+use rondel_transport::{
+    Arrival, Frame, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
+};
 
 /// The payload starts at `bytes[padding]`.
 struct Parcel {
@@ -19,6 +21,8 @@ struct Parcel {
 #[derive(Default)]
 struct Link {
     parcels: VecDeque<Parcel>,
+    /// Those whose payloads the receiver holds, which still take room.
+    holds: HashMap<u8, Parcel>,
     closed: bool,
     has_died: bool,
     /// The address and length of each loan that stands, by its number.
@@ -35,7 +39,12 @@ pub struct Simulated {
     most_piece_bytes: usize,
     most_parcels: usize,
     reserved: Option<Parcel>,
-    held: Option<Parcel>,
+    /// The name of what is reserved, and the last few named payloads.
+    name: Option<Name>,
+    named: VecDeque<(Name, Vec<MaybeUninit<u8>>)>,
+    received: Option<Parcel>,
+    /// The sender and the number of a hold on that.
+    hold: Option<(usize, u8)>,
     departure_reported: Vec<bool>,
     loans_made: u64,
     /// Whether it ever sends by reference.
@@ -56,7 +65,10 @@ pub fn network(ranks: usize, seed: u64) -> Vec<Simulated> {
         most_piece_bytes,
         most_parcels,
         reserved: None,
-        held: None,
+        name: None,
+        named: VecDeque::new(),
+        received: None,
+        hold: None,
         departure_reported: vec![false; ranks],
         loans_made: 0,
         may_refer: true,
@@ -93,30 +105,46 @@ unsafe impl Frames for Simulated {
     }
 
     fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
-        if self.link(self.rank, peer, |link| link.parcels.len()) >= self.most_parcels {
+        if self.link(self.rank, peer, |link| link.parcels.len() + link.holds.len())
+            >= self.most_parcels
+        {
             return None;
         }
+        self.name = None;
         let padding = self.random.usize(..8);
         let bytes = vec![MaybeUninit::uninit(); padding + len];
         let parcel = self.reserved.insert(Parcel { header: Header::default(), padding, bytes });
         Some(parcel.bytes[padding..].as_mut_ptr().cast())
     }
 
+    fn reserve_named(&mut self, peer: usize, name: Name) -> Option<Room> {
+        let start = self.reserve(peer, name.bytes[1] - name.bytes[0])?;
+        let known = self.named.iter().find(|it| it.0 == name);
+        // SAFETY: equal names have equal lengths.
+        known.inspect(|it| unsafe { start.copy_from(it.1.as_ptr().cast(), it.1.len()) });
+        self.name = known.is_none().then_some(name);
+        Some(Room { start, is_filled: known.is_some() })
+    }
+
     unsafe fn post(&mut self, peer: usize, header: &Header, len: usize) {
         let parcel = Parcel { header: *header, ..self.reserved.take().expect("room was reserved") };
         assert_eq!(parcel.bytes.len(), parcel.padding + len);
+        if let Some(name) = self.name.take() {
+            self.named.truncate(3);
+            self.named.push_front((name, parcel.bytes[parcel.padding..].into()));
+        }
         self.link(self.rank, peer, |link| link.parcels.push_back(parcel));
     }
 
     fn flush(&mut self) {}
 
     fn receive(&mut self) -> Option<Arrival> {
-        assert!(self.held.is_none(), "the last frame was not released");
+        assert!(self.received.is_none(), "the last frame was not released");
         let peer = self.random.usize(..self.ranks);
         let (parcel, closed) =
             self.link(peer, self.rank, |link| (link.parcels.pop_front(), link.closed));
         if let Some(parcel) = parcel {
-            let Parcel { header, padding, bytes } = self.held.insert(parcel);
+            let Parcel { header, padding, bytes } = self.received.insert(parcel);
             let (payload, len) = (bytes[*padding..].as_ptr().cast(), bytes.len() - *padding);
             return Some(Arrival::Frame(Frame { peer, header: *header, payload, len }));
         }
@@ -124,14 +152,34 @@ unsafe impl Frames for Simulated {
         is_news.then_some(Arrival::Departure(peer))
     }
 
-    unsafe fn release(&mut self, _peer: usize) {
-        self.held.take().expect("a frame was received");
+    unsafe fn release(&mut self, peer: usize) {
+        let parcel = self.received.take().expect("a frame was received");
+        if let Some((_, hold)) = self.hold.take() {
+            self.link(peer, self.rank, |link| link.holds.insert(hold, parcel));
+        }
+    }
+
+    fn hold(&mut self, peer: usize) -> Option<Hold> {
+        assert!(self.received.is_some() && self.hold.is_none(), "no frame has just come");
+        let free =
+            self.link(peer, self.rank, |link| (0..u8::MAX).find(|it| !link.holds.contains_key(it)));
+        self.hold = free.filter(|_| self.random.usize(..8) > 0).map(|it| (peer, it));
+        self.hold.map(|it| Hold(it.1))
+    }
+
+    fn unhold(&mut self, peer: usize, Hold(hold): Hold) {
+        if self.hold.take_if(|it| *it == (peer, hold)).is_none() {
+            let mut parcel =
+                self.link(peer, self.rank, |link| link.holds.remove(&hold)).expect("it is held");
+            parcel.bytes.fill(MaybeUninit::new(0xee));
+            std::hint::black_box(&parcel.bytes);
+        }
     }
 }
 
 // SAFETY: a loan is read only while it stands, since the ranks of a test take turns.
 unsafe impl RemoteMemory for Simulated {
-    fn refer(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
+    fn refer(&mut self, peer: usize, bytes: *const [u8], _saved_copies: u32) -> Option<Reference> {
         if !self.may_refer || self.random.bool() {
             return None;
         }

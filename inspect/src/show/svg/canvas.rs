@@ -23,7 +23,8 @@ rect.added{stroke:#1a7f37;stroke-width:2}rect.removed{fill:#fff;stroke:#cf222e;s
 text.removed{fill:#cf222e;text-decoration:line-through}
 polyline{fill:none;stroke:#424a53;stroke-width:1.2;marker-end:url(#edge)}
 .message{stroke:#0969da;marker-end:url(#near)}.far{stroke:#bf3989;marker-end:url(#far)}
-.stream{stroke-dasharray:4 3}.fused{stroke-width:3}";
+.stream{stroke-dasharray:4 3}.fused{stroke-width:3}.folded{stroke:#bc4c00}
+.shared{stroke:#8250df}";
 
 const ARROWHEADS: [(&str, &str); 3] =
     [("edge", "#424a53"), ("near", "#0969da"), ("far", "#bf3989")];
@@ -147,10 +148,12 @@ impl Canvas {
 fn appearance(link: Link) -> (&'static str, &'static str) {
     match link {
         Link::Message => ("message", "message"),
+        Link::SharedMessage => ("message shared", "message that shares one write"),
         Link::MessageBetweenNodes => ("message far", "message between nodes"),
         Link::Whole => ("whole", "waits for the whole step"),
         Link::Stream => ("stream", "streams"),
         Link::Fused => ("fused", "reduced as it arrives"),
+        Link::Folded => ("fused folded", "reduced in one pass"),
     }
 }
 

@@ -45,15 +45,17 @@ pub(super) struct Arrow {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Link {
     Message,
+    SharedMessage,
     MessageBetweenNodes,
     Whole,
     Stream,
     Fused,
+    Folded,
 }
 
 impl Link {
     pub fn is_message(self) -> bool {
-        matches!(self, Self::Message | Self::MessageBetweenNodes)
+        matches!(self, Self::Message | Self::SharedMessage | Self::MessageBetweenNodes)
     }
 }
 
@@ -101,6 +103,9 @@ impl Diagram {
                     let link = match edge.wait {
                         Wait::Whole => Link::Whole,
                         Wait::Stream if planned.fused_with == Some(edge.step) => Link::Fused,
+                        Wait::Stream if planned.folded.is_some_and(|it| it.into == edge.step) => {
+                            Link::Folded
+                        }
                         Wait::Stream => Link::Stream,
                     };
                     arrows.push(Arrow { from, to: first[lane] + edge.step as usize, link });
@@ -110,7 +115,11 @@ impl Diagram {
                 {
                     let nodes = plan.shape.nodes.as_deref();
                     let is_near = nodes.is_none_or(|it| it.node_of(rank) == it.node_of(peer));
-                    let link = if is_near { Link::Message } else { Link::MessageBetweenNodes };
+                    let link = match (is_near, planned.shares_write_with) {
+                        (false, _) => Link::MessageBetweenNodes,
+                        (true, Some(_)) => Link::SharedMessage,
+                        (true, None) => Link::Message,
+                    };
                     arrows.push(Arrow { from, to: first[other] + recv, link });
                 }
             }

@@ -10,7 +10,7 @@ use rondel_schedule::{CompileError, PASSES, Placement, Schedule};
 
 pub(crate) use self::canvas::escape;
 use super::heading;
-use super::passes::{Change, history, plans, summary, summary_of_edges};
+use super::passes::{Change, history, plans, summary, summary_of_edges, summary_of_merges};
 use canvas::Canvas;
 use diagram::Diagram;
 
@@ -52,6 +52,7 @@ pub fn svg(algorithm: &str, schedules: &[Schedule], view: View) -> Result<String
             }
             let compiled = &history[PASSES.len()];
             canvas.caption(&summary_of_edges(compiled));
+            canvas.caption(&summary_of_merges(compiled));
             panel::draw(&mut canvas, &Diagram::dag(compiled));
         }
     }

@@ -1,5 +1,6 @@
 //! Every kernel against a scalar reference that shares no code with it.
 
+mod folds;
 mod reference;
 
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned};
@@ -94,6 +95,12 @@ fn check_against_reference<T: Reference>() -> Basic {
             check(op, left, right, &expected, offsets);
             check(op, right, left, &expected, offsets);
         };
+        for count in [1, 2, 7, LINE / size_of::<T>(), 67, MAX_COUNT] {
+            let inputs = [(); 5].map(|()| values(count));
+            let reduce = |left: T, right| T::reduce(op, left, right).unwrap();
+            let total = |index| inputs.iter().map(|it| it[index]).reduce(reduce).unwrap();
+            folds::check(op, false, &inputs, &Vec::from_iter((0..count).map(total)));
+        }
         for count in 0..=MAX_COUNT {
             for offsets in [[0; 3], [count + 1, 3 * count, 7 * count + 5]] {
                 compare(&values(count), &values(count), offsets);

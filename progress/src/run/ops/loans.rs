@@ -5,7 +5,7 @@
 //! loans, and waits for nobody. Its memory may then change under a reader, which therefore reads it
 //! only with volatile loads, and uses the result once it knows that the loan still stood.
 
-use rondel_transport::{Reference, Transport, copy_changing};
+use rondel_transport::{Reference, Transport};
 
 use super::local::{Recv, absorb};
 use super::stepped::{Stepped, Took, unexpected};
@@ -14,6 +14,7 @@ use crate::header::{Frame, Kind, Readable};
 use crate::kernels::tolerates_change;
 use crate::program::Op;
 use crate::run::cursors::{Flow, UNBOUNDED};
+use crate::run::links::BUDGET;
 use crate::run::operands::Operator;
 use crate::run::resources::Resources;
 use crate::run::state::{Loan, Run};
@@ -27,7 +28,7 @@ const PIECES_PER_TURN: usize = 16;
 const PARTS_TO_FOLLOW: usize = 4;
 
 /// What other code has to read is first copied to a buffer of this size, which stays in the cache.
-const BOUNCE_BYTES: usize = 8 << 10;
+const BOUNCE_BYTES: usize = 16 << 10;
 
 /// Lends the memory of a send that has not begun, if the transport prefers that.
 #[inline(never)]
@@ -35,7 +36,9 @@ pub fn lend<T: Transport>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Op
     let (peer, port, size) = (op.peer as usize, op.ports[0], run.size(op));
     let start = run.places_mut().address(port, 0..size, &mut with.pool).ok()??;
     let bytes = std::ptr::slice_from_raw_parts(start.as_ptr().cast_const(), size);
-    let reference = with.links.transport_mut().refer(peer, bytes)?;
+    // A lone send that its credit covers would otherwise have to wait for its recv.
+    let saved_copies = if op.saved_copies > 1 || size > BUDGET { op.saved_copies } else { 0 };
+    let reference = with.links.transport_mut().refer(peer, bytes, saved_copies.into())?;
     run.cursor_mut(op.index).flow = Flow::Lent;
     run.loans().push(Loan { op: op.index, reference, told: None });
     Some(())
@@ -115,6 +118,9 @@ pub fn take_lent<T: Transport>(
     if (end < size || with.links.can_reply_at_once(frame.peer))
         && let Some(last) = read_lent(run, with, recv, (frame.peer, readable.reference), end)?
     {
+        if end == size {
+            with.links.reply(frame, Kind::Taken, 0);
+        }
         return Ok((end == ready)
             .then(|| Stepped::at(last, [end, size], 0))
             .ok_or(Stepped::HasMore));
@@ -139,10 +145,12 @@ fn read_lent<'a, T: Transport>(
 ) -> Fallible<Option<&'a Op>> {
     let (transport, size) = (with.links.transport_mut(), run.size(op));
     // Not only afterwards, since reading a freed allocation would bring its pages back.
-    let view = transport.is_lent(peer, reference).then(|| transport.view(peer, reference, end));
-    let Some(start) = view.flatten() else { return Ok(None) };
+    if !transport.is_lent(peer, reference) {
+        return Ok(None);
+    }
     if let reduce @ Some(_) =
         recv.ready_reduce(run, [end, size]).filter(|_| has_tolerant_kernel(run))
+        && let Some(start) = transport.view(peer, reference, end)
     {
         let done = run.cursor(op).done;
         // SAFETY: the transport vouches for the view, and the caller has checked `end`.
@@ -163,9 +171,12 @@ fn read_lent<'a, T: Transport>(
         let is_rest = place.is_some() || end - done <= BOUNCE_BYTES;
         let stop = if is_rest { end } else { done + run.whole_elements(done, BOUNCE_BYTES) };
         let copy = place.map_or(bounce.start(), std::ptr::NonNull::as_ptr);
-        // SAFETY: as above.
-        unsafe { copy_changing(copy, start.add(done), stop - done) };
-        if !with.links.transport_mut().is_lent(peer, reference) {
+        let (transport, to) =
+            (with.links.transport_mut(), std::ptr::slice_from_raw_parts_mut(copy, stop - done));
+        // SAFETY: these bytes are within the recv's place, or fit the bounce buffer.
+        if !(unsafe { transport.fetch(peer, reference, done, to) }
+            && transport.is_lent(peer, reference))
+        {
             break None;
         }
         let reduce = recv.ready_reduce(run, [stop, size]).filter(|_| place.is_none());

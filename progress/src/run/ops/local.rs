@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use rondel_transport::copy_past_cache;
+
 use super::stepped::Stepped;
 use crate::error::{Cause, Fallible};
 use crate::float_mode::FloatMode;
@@ -14,10 +16,44 @@ use crate::run::state::{PIECE_BYTES, Run};
 use crate::user_code;
 
 /// A long op keeps pace with its call's messages in pieces of up to this.
-const LONG_PIECE_BYTES: usize = 64 << 10;
+pub const LONG_PIECE_BYTES: usize = 64 << 10;
+
+/// From this size, the C library is the faster at copying bytes that are not with another core.
+const LEAST_OWN_BYTES: usize = 128 << 10;
+
+/// Outputs of this many bytes in all fit no cache that up to [`RANKS_OF_A_CACHE`] ranks share.
+const UNCACHED_BYTES: usize = 64 << 20;
+const RANKS_OF_A_CACHE: usize = 32;
+
+/// Writes `bytes` of a recv or a copy straight to memory if the cache would not keep them anyway, and
+/// gives where they now lie.
+///
+/// # Safety
+/// They are its next, it may reach their end, and they can be read at `from`.
+pub unsafe fn write_if_uncached(
+    run: &Run,
+    op: &Op,
+    bytes: Range<usize>,
+    from: *const u8,
+) -> *const u8 {
+    let ranks = run.program().group().ranks().min(RANKS_OF_A_CACHE);
+    let is_uncached = op.next.is_none()
+        && op.joins.is_empty()
+        && run.places().bytes(1) >= UNCACHED_BYTES / ranks
+        && run.program().kind(0).pair().is_none();
+    let to = run.places().start(op.ports[0]).map(|it| it.as_ptr().wrapping_add(bytes.start));
+    match to.filter(|to| is_uncached && to.addr().abs_diff(from.addr()) >= bytes.len()) {
+        // SAFETY: the caller's promise, and the two do not overlap.
+        Some(to) => unsafe {
+            copy_past_cache(to, from, bytes.len());
+            to
+        },
+        None => from,
+    }
+}
 
 /// A piece's worth of whole elements.
-fn piece_bytes(most: usize, element_bytes: usize) -> usize {
+pub fn piece_bytes(most: usize, element_bytes: usize) -> usize {
     (most / element_bytes).max(1) * element_bytes
 }
 
@@ -63,7 +99,10 @@ pub unsafe fn do_piece<T>(
             (Action::Reduce, _) => reduce(run, &mut with.pool, op, bytes, None)?,
             (_, Some(from)) => {
                 let from = from.as_ptr().wrapping_add(bytes.start);
-                run.places_mut().write(op.ports[0], bytes, from, &mut with.pool)?
+                match run.places().start(op.ports[0]).filter(|_| size >= LEAST_OWN_BYTES) {
+                    Some(to) => to.as_ptr().add(bytes.start).copy_from(from, bytes.len()),
+                    None => run.places_mut().write(op.ports[0], bytes, from, &mut with.pool)?,
+                }
             }
             _ => copy_scattered(run, &mut with.pool, op, bytes)?,
         }
@@ -228,7 +267,7 @@ unsafe fn reduce_scattered(
 /// # Safety
 /// As for a [`Kernel`](crate::kernels::Kernel), and the call is running.
 #[inline(always)]
-unsafe fn apply(
+pub unsafe fn apply(
     run: &Run,
     op: &Op,
     to: *mut u8,

@@ -1,5 +1,6 @@
 //! The interpreter. Every op works a piece at a time; a short one's first piece is its last.
 
+mod fold;
 mod loans;
 mod local;
 mod recv;
@@ -7,13 +8,13 @@ mod send;
 mod stepped;
 mod transfers;
 
-use rondel_transport::Transport;
+use rondel_transport::{INLINE_PAYLOAD, Transport};
 
 use super::resources::Resources;
 use super::state::{PIECE_BYTES, Run};
 use crate::error::Fallible;
 use crate::header::Frame;
-use crate::program::{Action, Op};
+use crate::program::{Action, Merge, Op};
 pub use loans::withdraw_loans;
 use local::Recv;
 pub use recv::land;
@@ -76,7 +77,7 @@ fn send_if_short<T: Transport>(run: &mut Run, with: &mut Resources<T>, op: &Op) 
     let Some(from) = run.places().start(op.ports[0]) else { return false };
     with.recorder.is_none()
         && !with.links.is_congested(peer)
-        && size <= with.links.transport_mut().piece_bytes(peer)
+        && (size <= INLINE_PAYLOAD || (op.merge == Merge::None && size <= with.links.transport_mut().piece_bytes(peer)))
         // SAFETY: that was just checked.
         && unsafe { send::post(run, with, op, from, [0, size, size], false) }.is_ok()
 }
@@ -94,6 +95,11 @@ fn step<'a, T: Transport>(
         Action::Send => send::send(run, with, op, is_first),
         Action::Recv => recv::resume(run, with, Recv::new(ops, op)),
         Action::Reduce | Action::Copy => local::work(run, with, op),
+        Action::Fold => match op.merge {
+            // SAFETY: no op changes the run's program.
+            Merge::Fold(number) => fold::work(run, with, ops, (op, unsafe { run.fold(number) })),
+            _ => unreachable!("bind gives a fold its number"),
+        },
         Action::Download | Action::Upload => transfers::transfer(run, with, op),
     })?;
     Ok(follow(run, with, op, stepped, is_first).map(|last| &ops[last as usize]))
@@ -129,6 +135,7 @@ fn deliver_if_short<T: Transport>(
         && frame.header.fingerprint() == run.fingerprint_for(op, size)
         && size == run.size(op)
         && run.cursors().may_begin(op)
+        && (size <= INLINE_PAYLOAD || op.merge == Merge::None)
         && with.recorder.is_none();
     if !is_short {
         return None;

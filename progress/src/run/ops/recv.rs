@@ -1,17 +1,26 @@
 //! Recvs: checking a frame against its op, and taking it or keeping it for later.
 
-use rondel_transport::Transport;
+use std::time::Instant;
+
+use rondel_transport::{INLINE_PAYLOAD, Transport};
 
 use super::loans;
-use super::local::{Recv, absorb};
+use super::local::{Recv, absorb, write_if_uncached};
 use super::stepped::{Stepped, Took, unexpected};
 use crate::error::{Cause, Disagreement, Fallible};
 use crate::header::{Frame, Kind};
 use crate::mistake::{Difference, Mistake};
-use crate::program::Op;
+use crate::program::{Merge, Op};
 use crate::run::resources::Resources;
-use crate::run::state::Run;
-use crate::run::unexpected::Kept;
+use crate::run::state::{PIECE_BYTES, Run};
+
+/// Whether `frame`, which is for the recv `op` of a fold, may wait for that in its unexpected queue.
+pub fn may_wait(run: &Run, op: &Op, frame: &Frame<'_>) -> bool {
+    frame.header.is_piece()
+        && frame.len() > INLINE_PAYLOAD
+        && run.lead(op) == 0
+        && (frame.len() % run.element_bytes(), run.cursor(op).done % run.element_bytes()) == (0, 0)
+}
 
 /// Hands `frame` to a recv, and lets go of it unless it has to be kept.
 pub fn deliver<T: Transport>(
@@ -22,8 +31,20 @@ pub fn deliver<T: Transport>(
 ) -> Fallible<Stepped> {
     let is_alike = frame.header.fingerprint() == run.fingerprint_for(op, run.size(op));
     let judged = if is_alike { Ok(()) } else { reconcile(run, with, Some(op), frame) };
+    if let (Merge::Feeds(fold), Ok(())) = (op.merge, &judged)
+        && may_wait(run, op, frame)
+        // Nothing else would keep copies that cost no credit from piling up.
+        && (frame.header.costs_credit() || !with.queues.starts_with_copy(run.cursor(op).unexpected))
+        && let Some(kept) = with.keep_in_place(frame)
+    {
+        with.queues.push_back(&mut run.cursor_mut(op.index).unexpected, kept);
+        run.offer(op, fold, &mut with.ready);
+        return Ok(Stepped::Rests);
+    }
     let taken = judged.and_then(|()| match run.cursor(op).unexpected.is_empty() {
         true => take(run, with, recv, frame),
+        // This frame cannot wait for a fold, so those before it must not either.
+        false if op.merge != Merge::None => Ok(Err(Stepped::HasMore)),
         false => Ok(Err(Stepped::Rests)),
     });
     if let Ok(Err(stepped)) = taken {
@@ -40,7 +61,7 @@ fn keep<T: Transport>(
     op: &Op,
     frame: Frame<'_>,
 ) -> Fallible {
-    let kept = Kept::copy_of(&frame, &mut with.pool).inspect_err(|_| with.links.let_go(&frame))?;
+    let kept = with.keep(&frame)?;
     with.queues.push_back(&mut run.cursor_mut(op.index).unexpected, kept);
     Ok(())
 }
@@ -173,8 +194,18 @@ fn take<T: Transport>(
         return Ok(Err(Stepped::Rests));
     }
     let reduce = recv.ready_reduce(run, bytes);
+    let transport = with.links.transport_mut();
+    let is_copy = frame.len() >= PIECE_BYTES && reduce.is_none();
+    let began = (is_copy && transport.times_copy(frame.peer)).then(Instant::now);
     // SAFETY: that was just checked.
-    unsafe { absorb_piece(run, with, op, reduce, frame, bytes)? };
+    unsafe {
+        let from = write_if_uncached(run, op, end - frame.len()..end, frame.payload());
+        absorb(run, &mut with.pool, op, reduce, from, end - frame.len()..end)?;
+    }
+    if let Some(began) = began {
+        transport.note_copy(frame.peer, began.elapsed(), frame.len());
+    }
+    run.advance_recv(op, reduce, bytes, &mut with.ready);
     Ok(Ok(Stepped::at(reduce.unwrap_or(op), bytes, 0)))
 }
 

@@ -2,13 +2,13 @@
 
 use std::ptr::NonNull;
 
-use rondel_transport::Transport;
+use rondel_transport::{Name, Room, Transport};
 
 use super::loans;
 use super::stepped::Stepped;
 use crate::error::Fallible;
 use crate::header::{Frame, Header, Kind};
-use crate::program::Op;
+use crate::program::{Merge, Op};
 use crate::run::cursors::{Cursor, Flow};
 use crate::run::links::Lack;
 use crate::run::resources::Resources;
@@ -49,11 +49,19 @@ pub fn send<T: Transport>(
     let from = run.places_mut().address(op.ports[0], done..end, &mut with.pool)?;
     // SAFETY: `end` is within the op's size, and room is reserved for `len` bytes.
     let posted = unsafe {
-        match from {
-            Some(from) => post(run, with, op, from, [done, end, size], is_cleared),
-            None => match with.links.reserve(peer, len, is_cleared) {
-                Ok(room) => {
-                    run.places_mut().read(op.ports[0], done..end, room, &mut with.pool)?;
+        match (from, name_of(run, op, [done, end])) {
+            (Some(from), None) => post(run, with, op, from, [done, end, size], is_cleared),
+            (_, name) => match with.links.reserve(peer, len, name, is_cleared) {
+                Ok(Room { start, is_filled }) => {
+                    match from {
+                        _ if is_filled => {}
+                        Some(from) => {
+                            with.links.transport_mut().fill(peer, start, from.as_ptr(), len)
+                        }
+                        None => {
+                            run.places_mut().read(op.ports[0], done..end, start, &mut with.pool)?
+                        }
+                    }
                     let header = header_of(run, op, [end, size], is_cleared);
                     with.links.transport_mut().post(peer, &header.0, len);
                     run.advance(op, [end, size], &mut with.ready);
@@ -68,6 +76,13 @@ pub fn send<T: Transport>(
         Err(Lack::Room) => Stepped::Blocked,
         Err(Lack::Credit) => request(run, with, op),
     })
+}
+
+/// That of some `bytes` of a send that shares its write. The stages of a call differ in their programs.
+fn name_of(run: &Run, op: &Op, bytes: [usize; 2]) -> Option<Name> {
+    let Merge::Write(first) = op.merge else { return None };
+    let step = (run.program().number() as u64) << 32 | u64::from(first);
+    Some(Name { message: [run.ticket().serial(), step], bytes })
 }
 
 #[inline(always)]
