@@ -1,6 +1,6 @@
 //! Makes warm calls on two ranks from one thread, so that their instructions can be counted.
 //!
-//! `benches/count-instructions` runs it: `instructions FORM CALLS`.
+//! `benches/count-instructions` runs it: `instructions FORM CALLS`. The form `idle:RANKS` polls instead.
 
 use std::hint::black_box;
 use std::sync::{Barrier, Mutex};
@@ -50,10 +50,35 @@ fn repeat(form: &str, calls: usize, first: &Comm, second: &Comm) -> Result<()> {
     }
 }
 
+/// Has one of `ranks` ranks poll in vain, after it has heard from all others.
+fn poll_idly(ranks: usize, polls: usize) -> Result<()> {
+    let turn = Barrier::new(ranks);
+    let outcomes = Settings::default().progress(Progress::Poll).spawn(ranks, |comm| {
+        comm.using("alltoall=linear")?.alltoall(&mut vec![0_u8; ranks])?;
+        turn.wait();
+        if comm.rank() == 0 {
+            (0..1000).for_each(|_| _ = comm.progress());
+            counted(&comm, polls);
+        }
+        turn.wait();
+        Ok(())
+    })?;
+    outcomes.into_iter().collect()
+}
+
+/// callgrind finds this by its name, since the start of a job takes a varying number of instructions.
+#[inline(never)]
+fn counted(comm: &Comm, polls: usize) {
+    (0..polls).for_each(|_| _ = comm.progress());
+}
+
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1).filter(|it| it != "--bench");
     let form = arguments.next().unwrap_or("allreduce".to_owned());
     let calls = arguments.next().map_or(1000, |it| it.parse().expect("CALLS is a number"));
+    if let Some(ranks) = form.strip_prefix("idle:") {
+        return poll_idly(ranks.parse().expect("RANKS is a number"), calls);
+    }
     let (lent, turn) = (Mutex::new(None), Barrier::new(2));
     let outcomes = Settings::default().progress(Progress::Poll).spawn(2, |comm| {
         let own = if comm.rank() == 1 { lent.lock().unwrap().replace(comm) } else { Some(comm) };
