@@ -44,10 +44,10 @@ impl Trials {
 
 impl Copier {
     /// That of a long copy, or 0 if it is not yet known. One past the cache also fetches what is read next,
-    /// though not while it is timed, and then takes about three times as long.
+    /// though not while it is timed, and then takes about four times as long.
     pub fn cost(&self) -> u32 {
         let Trials { ways, way, .. } = &self.trials[1];
-        ways[usize::from(CACHED)].cost() * if *way == CACHED { 1 } else { 3 }
+        ways[usize::from(CACHED)].cost() * if *way == CACHED { 1 } else { 4 }
     }
 
     /// Copies at least [`LEAST_BYTES`]. As many at `awaiting`, which are to be read next, may be fetched

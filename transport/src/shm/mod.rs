@@ -382,7 +382,7 @@ unsafe impl RemoteMemory for SharedMemory {
         let fills_window = bytes.len() >= self.node.geometry().window_bytes();
         let saved_copies = match self.ranks_per_core {
             1 => saved_copies,
-            _ => saved_copies.min(1) * if fills_window { 3 } else { 2 },
+            _ => saved_copies.min(1) * if fills_window { 5 } else { 2 },
         };
         let cost = self.copier(peer).cost();
         (bytes.len() >= LEAST_SHARED_BYTES)

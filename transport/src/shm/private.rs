@@ -16,7 +16,7 @@ use super::timings::Timings;
 pub const LEAST_BYTES: usize = 64 << 10;
 
 /// Of this many messages, a few in a row go the way that seems slower, in case that has changed. The first
-/// of them finds the caches cold. Early trials come sooner, since the very first meets page faults too.
+/// of them finds the caches cold. Early trials of reading come sooner, since the first meets page faults too.
 const TRIAL_PERIOD: u32 = 1024;
 const FIRST_TRIAL_PERIOD: u32 = 64;
 const MOST_TRIAL_MESSAGES: usize = 6;
@@ -126,7 +126,11 @@ impl Private {
             (REFUSED, ..) => place == 0,
             (0, ..) => true,
             (_, 0, _) | (_, _, 0) => is_first_trial,
-            (cost, write, read) => (cost < (write + read) * saved_copies / 2) != is_trial,
+            // A loan also waits for its answer, so it must win clearly.
+            (cost, write, read) if cost < (write + read) * saved_copies * 2 / 5 => {
+                !is_trial || self.offers < TRIAL_PERIOD
+            }
+            _ => is_trial,
         }
     }
 

@@ -18,8 +18,8 @@ use crate::user_code;
 /// A long op keeps pace with its call's messages in pieces of up to this.
 pub const LONG_PIECE_BYTES: usize = 64 << 10;
 
-/// From this size, the C library is the faster at copying bytes that are not with another core.
-const LEAST_OWN_BYTES: usize = 128 << 10;
+/// The C library is the faster at a copy step of such a size, whose bytes lie in a far cache of this core.
+const FAR_CACHE_BYTES: Range<usize> = 128 << 10..2 << 20;
 
 /// Outputs of this many bytes in all fit no cache that up to [`RANKS_OF_A_CACHE`] ranks share.
 const UNCACHED_BYTES: usize = 64 << 20;
@@ -99,7 +99,7 @@ pub unsafe fn do_piece<T>(
             (Action::Reduce, _) => reduce(run, &mut with.pool, op, bytes, None)?,
             (_, Some(from)) => {
                 let from = from.as_ptr().wrapping_add(bytes.start);
-                match run.places().start(op.ports[0]).filter(|_| size >= LEAST_OWN_BYTES) {
+                match run.places().start(op.ports[0]).filter(|_| FAR_CACHE_BYTES.contains(&size)) {
                     Some(to) => to.as_ptr().add(bytes.start).copy_from(from, bytes.len()),
                     None => run.places_mut().write(op.ports[0], bytes, from, &mut with.pool)?,
                 }
