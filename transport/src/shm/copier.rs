@@ -43,11 +43,10 @@ impl Trials {
 }
 
 impl Copier {
-    /// That of a long copy, or 0 if it is not yet known. One past the cache also fetches what is read next,
-    /// though not while it is timed, and then takes about four times as long.
+    /// That of a long copy in the way that is in use, or 0 if it is not yet known.
     pub fn cost(&self) -> u32 {
         let Trials { ways, way, .. } = &self.trials[1];
-        ways[usize::from(CACHED)].cost() * if *way == CACHED { 1 } else { 4 }
+        ways[usize::from(*way)].cost()
     }
 
     /// Copies at least [`LEAST_BYTES`]. As many at `awaiting`, which are to be read next, may be fetched

@@ -18,14 +18,15 @@ use crate::user_code;
 /// A long op keeps pace with its call's messages in pieces of up to this.
 pub const LONG_PIECE_BYTES: usize = 64 << 10;
 
-/// The C library is the faster at a copy step of such a size, whose bytes lie in a far cache of this core.
-const FAR_CACHE_BYTES: Range<usize> = 128 << 10..2 << 20;
+/// From this size, the C library is the faster at copying bytes that are not with another core.
+const LEAST_OWN_BYTES: usize = 128 << 10;
 
-/// Outputs of this many bytes in all fit no cache that up to [`RANKS_OF_A_CACHE`] ranks share.
-const UNCACHED_BYTES: usize = 64 << 20;
-const RANKS_OF_A_CACHE: usize = 32;
+/// Outputs of this many bytes in all, with their inputs, overflow a cache that up to [`RANKS_OF_A_CACHE`]
+/// ranks share. Streaming less would speed up the call, but slow the program that reads its output.
+const UNCACHED_BYTES: usize = 16 << 20;
+const RANKS_OF_A_CACHE: usize = 8;
 
-/// Writes `bytes` of a recv or a copy straight to memory if the cache would not keep them anyway, and
+/// Writes `bytes` of a recv straight to memory if the cache would not keep them anyway, and
 /// gives where they now lie.
 ///
 /// # Safety
@@ -99,7 +100,7 @@ pub unsafe fn do_piece<T>(
             (Action::Reduce, _) => reduce(run, &mut with.pool, op, bytes, None)?,
             (_, Some(from)) => {
                 let from = from.as_ptr().wrapping_add(bytes.start);
-                match run.places().start(op.ports[0]).filter(|_| FAR_CACHE_BYTES.contains(&size)) {
+                match run.places().start(op.ports[0]).filter(|_| size >= LEAST_OWN_BYTES) {
                     Some(to) => to.as_ptr().add(bytes.start).copy_from(from, bytes.len()),
                     None => run.places_mut().write(op.ports[0], bytes, from, &mut with.pool)?,
                 }
