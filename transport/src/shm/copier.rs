@@ -38,7 +38,7 @@ impl Trials {
         self.ways[usize::from(way)].record(time, bytes);
         let [cached, streamed] = self.ways.map(Timings::cost);
         // Streaming also makes the reader go to memory, so it must win clearly.
-        self.way = if 2 * cached > 3 * streamed { STREAMED } else { CACHED };
+        self.way = if streamed > 0 && 2 * cached > 3 * streamed { STREAMED } else { CACHED };
     }
 }
 
@@ -114,6 +114,18 @@ mod tests {
             assert_eq!(room.0[..len], from[3..][..len]);
             assert!(room.0[len..].iter().all(|&byte| byte == 255));
         }
+    }
+
+    #[test]
+    fn a_copier_that_may_not_stream_knows_its_cost() {
+        #[repr(align(64))]
+        struct Room([u8; 8192]);
+        let (mut copier, mut room, from) = (Copier::default(), Room([0; 8192]), [1; 8192]);
+        for _ in 0..PERIOD {
+            // SAFETY: both have that many bytes.
+            unsafe { copier.copy(room.0.as_mut_ptr(), from.as_ptr(), from.len(), None, false) };
+        }
+        assert_ne!(copier.cost(), 0);
     }
 
     #[test]
