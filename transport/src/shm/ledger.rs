@@ -9,12 +9,17 @@ use crate::sync::atomic::{AtomicU32, fence};
 
 /// The most loans of one rank at a time. Further messages are copied. loom has few, since each
 /// of its fences visits every atomic.
-const PLACES: usize = if cfg!(loom) { 2 } else { u32::BITS as usize };
+const PLACES: usize = if cfg!(loom) { 2 } else { u128::BITS as usize };
 
 /// For each place, how many loans were withdrawn from it. It lies in shared memory.
-#[derive(Default)]
 #[repr(C, align(128))]
 pub struct Withdrawals([AtomicU32; PLACES]);
+
+impl Default for Withdrawals {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| AtomicU32::default()))
+    }
+}
 
 /// Names a loan among those of its lender.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -35,7 +40,7 @@ impl Withdrawals {
 /// The lender's side.
 #[derive(Default)]
 pub struct Ledger {
-    places_in_use: u32,
+    places_in_use: u128,
 }
 
 impl Ledger {
