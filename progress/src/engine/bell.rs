@@ -13,7 +13,7 @@ pub const SOON: Duration = Duration::from_micros(50);
 pub const PROMPTLY: Duration = Duration::from_micros(10);
 
 /// The time between a parked helper's looks.
-const PARKED_PERIOD: Duration = Duration::from_millis(100);
+pub const PARKED_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Helper {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rondel_transport::sync::thread;
 use rondel_transport::{Sleep, process};
 
-use super::bell::Helper;
+use super::bell::{Helper, PARKED_PERIOD};
 use super::driving::{drive, visit};
 use super::lock::{Entered, Shared};
 use super::pace::{Pace, Progress};
@@ -56,13 +56,14 @@ fn on_core<R>(core: usize, spawn: impl FnOnce() -> io::Result<R>) -> io::Result<
 }
 
 fn help<T: Sleep>(shared: &Shared<T>, pace: Pace) {
-    let (mut idle_looks, mut intrusions) = (0, 0);
+    let (mut idle_looks, mut intrusions, mut ranks_per_core) = (0, 0, 1);
     loop {
         shared.alarm().wait();
         // Whoever holds the lock is attending to the engine, and must not be held up.
         let engine = shared.try_enter();
-        slow_down_if_in_the_way(shared, &mut intrusions, engine.is_none());
+        slow_down_if_in_the_way(shared, &mut intrusions, engine.is_none(), ranks_per_core);
         let Some(mut engine) = engine else { continue };
+        ranks_per_core = engine.transport().ranks_per_core();
         if !engine.must_stop() && look(&mut engine, shared.progress(), pace) {
             idle_looks = 0;
         }
@@ -112,6 +113,7 @@ fn slow_down_if_in_the_way<T: Sleep>(
     shared: &Shared<T>,
     intrusions: &mut u32,
     found_a_caller: bool,
+    ranks_per_core: u32,
 ) {
     let was_slow = *intrusions >= INTRUSIONS_TO_SLOW_DOWN;
     *intrusions = match found_a_caller {
@@ -119,8 +121,10 @@ fn slow_down_if_in_the_way<T: Sleep>(
         false => intrusions.saturating_sub(1),
     };
     let is_slow = *intrusions >= INTRUSIONS_TO_SLOW_DOWN;
-    if shared.progress() == Progress::Auto && is_slow != was_slow {
-        let period = shared.progress().period() * if is_slow { 4 } else { 1 };
-        shared.alarm().set(period, period);
+    // A caller that has lost its core within the engine stays there until the others have had their turns.
+    let turns = if found_a_caller { ranks_per_core } else { 1 };
+    if shared.progress() == Progress::Auto && (is_slow != was_slow || turns > 1) {
+        let (period, slowing) = (shared.progress().period(), if is_slow { 4 } else { 1 });
+        shared.alarm().set(PARKED_PERIOD.min(period * turns.max(slowing)), period * slowing);
     }
 }
