@@ -65,9 +65,24 @@ fn communicators_that_are_dropped_leave_nothing_behind() {
         (0..300).try_for_each(|_| come_and_go(&comm))?;
         let warm = BALANCE.get();
         (0..ROUNDS).try_for_each(|_| come_and_go(&comm))?;
-        // Free slots keep the plans that they last ran, whose sizes vary a little.
+        // Free runs keep the programs that they last ran, and a hash table may double once.
         let growth = BALANCE.get() - warm;
         assert!(growth < 32 * ROUNDS, "{growth} bytes more");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_calls_of_new_communicators_reuse_the_memory_of_dropped_ones() {
+    job_with(mode(Progress::Poll), 1, |comm| {
+        let use_one = |_| comm.split(0, 0)?.allreduce(&mut [1], Sum);
+        // Until it remembers as many closed communicators as it ever will.
+        (0..1000).try_for_each(|_| comm.split(0, 0).map(drop))?;
+        (0..3).try_for_each(use_one)?;
+        let warm = BALANCE.get();
+        (0..200).try_for_each(use_one)?;
+        let growth = BALANCE.get() - warm;
+        assert!(growth < 10_000, "{growth} bytes more");
         Ok(())
     });
 }

@@ -66,7 +66,7 @@ impl Table {
 
     #[cold]
     fn add(&mut self, program: &Arc<Program>, bucket: usize) {
-        if self.slots.len() >= KEPT && self.take_over(bucket).is_some() {
+        if self.take_over(bucket).is_some() {
             return;
         }
         let slot = self.vacant.pop().unwrap_or(self.slots.len() as u32);
@@ -81,10 +81,14 @@ impl Table {
         self.free[bucket] = slot;
     }
 
-    /// Moves a run to the empty `bucket` from one that has several, as a burst leaves them.
+    /// Moves a run that no program needs to the empty `bucket`: one whose communicator is gone, or in a
+    /// full table one of several, as a burst leaves them.
     fn take_over(&mut self, bucket: usize) -> Option<()> {
-        let next_of = |slot: u32| Some(self.slots.get(slot as usize)?.as_ref()?.next);
-        let other = self.free.iter().position(|&it| next_of(it).is_some_and(|it| it != NO_SLOT))?;
+        let is_full = self.slots.len() >= KEPT;
+        let is_spare =
+            |it: &Slot| Arc::strong_count(it.run.program()) == 1 || (is_full && it.next != NO_SLOT);
+        let slot_at = |slot: u32| self.slots.get(slot as usize)?.as_deref();
+        let other = self.free.iter().position(|&it| slot_at(it).is_some_and(is_spare))?;
         let slot = self.slots[self.free[other] as usize].as_mut()?;
         self.free[bucket] = self.free[other];
         (self.free[other], slot.next, slot.bucket) = (slot.next, NO_SLOT, bucket as u8);
