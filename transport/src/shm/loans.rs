@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use super::heap::{Extent, Heap, Views};
 use super::ledger::{Entry, Ledger};
 use super::node::Node;
-use super::private::{self, Private};
+use super::private::{Offer, Private};
 use crate::{Reference, copy_changing};
 
 /// What the words of a reference mean.
@@ -43,25 +43,12 @@ impl Loans {
         Self { heap, ledger, views, private, node, rank }
     }
 
-    /// Lends shared memory, and private memory if that is faster than `saved_copies`.
+    /// Lends shared memory, and private memory if that is faster than the outbox.
     #[inline(never)]
-    pub fn lend(
-        &mut self,
-        peer: usize,
-        bytes: *const [u8],
-        saved_copies: u32,
-        write_cost: u32,
-    ) -> Option<Reference> {
+    pub fn lend(&mut self, peer: usize, bytes: *const [u8], offer: Offer) -> Option<Reference> {
         let shared = self.heap.find(bytes).map(|(allocation, offset)| (allocation, offset as u64));
         let (allocation, offset) = shared.or_else(|| {
-            let is_faster = saved_copies > 0
-                && bytes.len() >= private::LEAST_BYTES
-                && self.private.should_lend(
-                    self.node.process(peer),
-                    bytes.len(),
-                    saved_copies,
-                    write_cost,
-                );
+            let is_faster = self.private.should_lend(self.node.process(peer), offer);
             let [start, len] = [bytes.expose_provenance(), bytes.len()].map(|it| it as u64);
             is_faster.then_some((Extent { start, len }, PRIVATE))
         })?;

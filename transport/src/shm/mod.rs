@@ -377,16 +377,16 @@ unsafe impl Frames for SharedMemory {
 unsafe impl RemoteMemory for SharedMemory {
     #[inline(always)]
     fn refer(&mut self, peer: usize, bytes: *const [u8], saved_copies: u32) -> Option<Reference> {
-        // Where ranks share cores, all copies add up, and a message that fills its window takes further
-        // turns of the scheduler.
-        let fills_window = bytes.len() >= self.node.geometry().window_bytes();
-        let saved_copies = match self.ranks_per_core {
-            1 => saved_copies,
-            _ => saved_copies.min(1) * if fills_window { 5 } else { 2 },
+        if bytes.len() < LEAST_SHARED_BYTES {
+            return None;
+        }
+        let offer = private::Offer {
+            len: bytes.len(),
+            saved_copies,
+            write_cost: self.copier(peer).cost(),
+            crowded_window: (self.ranks_per_core > 1).then(|| self.node.geometry().window_bytes()),
         };
-        let cost = self.copier(peer).cost();
-        (bytes.len() >= LEAST_SHARED_BYTES)
-            .then(|| self.loans.lend(peer, bytes, saved_copies, cost))?
+        self.loans.lend(peer, bytes, offer)
     }
 
     fn times_copy(&mut self, _peer: usize) -> bool {

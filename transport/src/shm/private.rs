@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::timings::Timings;
 
 /// A shorter read is not worth its system call and its answer.
-pub const LEAST_BYTES: usize = 64 << 10;
+const LEAST_BYTES: usize = 64 << 10;
 
 /// Of this many messages, a few in a row go the way that seems slower, in case that has changed. The first
 /// of them finds the caches cold. Early trials of reading come sooner, since the first meets page faults too.
@@ -91,6 +91,33 @@ static SURVIVES_READS: LazyLock<bool> = LazyLock::new(|| {
     }
 });
 
+/// A message that could be lent.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub len: usize,
+    /// How many copies through the outbox a loan would save.
+    pub saved_copies: u32,
+    /// What this rank's copies into its outbox take, in picoseconds per byte, or 0 if it is not known.
+    pub write_cost: u32,
+    /// If ranks share cores, how much of the outbox one reader may have at once.
+    pub crowded_window: Option<usize>,
+}
+
+impl Offer {
+    /// The cost below which a read beats the outbox, whose reader's copies take `copy_cost`.
+    fn break_even(self, copy_cost: u32) -> u32 {
+        let fifths = match self.crowded_window {
+            // The two ranks' copies overlap, and a loan also waits for its answer, so it must win clearly.
+            None => 2 * self.saved_copies,
+            // Where ranks share cores, the copies add up.
+            Some(window) if self.len < window => 4,
+            // The message would take further turns of the scheduler.
+            Some(_) => 10,
+        };
+        (self.write_cost + copy_cost) * fifths / 5
+    }
+}
+
 /// One rank's reads of private memory, and its choice of whether to lend its own.
 pub struct Private {
     survives_reads: bool,
@@ -109,25 +136,20 @@ impl Default for Private {
 }
 
 impl Private {
-    /// Whether to lend `len` bytes to `reader`, which saves some copies. This rank's take `write_cost`.
-    pub fn should_lend(
-        &mut self,
-        reader: &Process,
-        len: usize,
-        saved_copies: u32,
-        write_cost: u32,
-    ) -> bool {
+    pub fn should_lend(&mut self, reader: &Process, offer: Offer) -> bool {
+        if offer.saved_copies == 0 || offer.len < LEAST_BYTES {
+            return false;
+        }
         let place =
             self.offers % (1 << (self.offers | 1).ilog2()).clamp(FIRST_TRIAL_PERIOD, TRIAL_PERIOD);
-        let is_trial = (place as usize) < TRIAL_BYTES.div_ceil(len).min(MOST_TRIAL_MESSAGES);
+        let is_trial = (place as usize) < TRIAL_BYTES.div_ceil(offer.len).min(MOST_TRIAL_MESSAGES);
         let is_first_trial = is_trial && self.offers == place;
         self.offers = self.offers.wrapping_add(1);
-        match (reader.cost.load(Relaxed), write_cost, reader.copy_cost.load(Relaxed)) {
+        match (reader.cost.load(Relaxed), offer.write_cost, reader.copy_cost.load(Relaxed)) {
             (REFUSED, ..) => place == 0,
             (0, ..) => true,
             (_, 0, _) | (_, _, 0) => is_first_trial,
-            // A loan also waits for its answer, so it must win clearly.
-            (cost, write, read) if cost < (write + read) * saved_copies * 2 / 5 => {
+            (cost, _, copy_cost) if cost < offer.break_even(copy_cost) => {
                 !is_trial || self.offers < TRIAL_PERIOD
             }
             _ => is_trial,
@@ -182,10 +204,10 @@ mod tests {
     fn the_faster_way_takes_all_messages_but_the_trials() {
         let lent = |cost, write_cost| {
             let (mut private, reader) = (Private::default(), reader_at(cost));
+            let offer =
+                Offer { len: LEAST_BYTES, saved_copies: 2, write_cost, crowded_window: None };
             private.offers = TRIAL_PERIOD;
-            (0..TRIAL_PERIOD)
-                .filter(|_| private.should_lend(&reader, LEAST_BYTES, 2, write_cost))
-                .count() as u32
+            (0..TRIAL_PERIOD).filter(|_| private.should_lend(&reader, offer)).count() as u32
         };
         assert_eq!(lent(0, 0), TRIAL_PERIOD);
         assert_eq!(lent(50, 0), 0);
