@@ -60,8 +60,8 @@ impl Bell {
 
     /// Has the helper's next look wait for `delay`, if it is looking in regularly.
     pub fn postpone(&mut self, delay: Duration) {
-        if self.helper == Helper::Looking && delay > self.progress.period() {
-            self.ring(delay.min(PARKED_PERIOD));
+        if self.helper == Helper::Looking {
+            self.ring(delay);
         }
     }
 

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use rondel_transport::sync::thread;
 use rondel_transport::{Sleep, process};
 
-use super::bell::{Helper, PARKED_PERIOD};
+use super::backoff::Backoff;
+use super::bell::Helper;
 use super::driving::{drive, visit};
 use super::lock::{Entered, Shared};
 use super::pace::{Pace, Progress};
 use crate::user_code::catching;
 
 const LOOKS_BEFORE_PARKING: u32 = if cfg!(loom) { 1 } else { 100 };
-const INTRUSIONS_TO_SLOW_DOWN: u32 = 16;
 
 pub fn spawn<T: Sleep>(
     shared: Arc<Shared<T>>,
@@ -56,15 +56,17 @@ fn on_core<R>(core: usize, spawn: impl FnOnce() -> io::Result<R>) -> io::Result<
 }
 
 fn help<T: Sleep>(shared: &Shared<T>, pace: Pace) {
-    let (mut idle_looks, mut intrusions, mut ranks_per_core) = (0, 0, 1);
+    let (mut idle_looks, mut backoff) = (0, Backoff::new(shared.progress()));
     loop {
         shared.alarm().wait();
         // Whoever holds the lock is attending to the engine, and must not be held up.
         let engine = shared.try_enter();
-        slow_down_if_in_the_way(shared, &mut intrusions, engine.is_none(), ranks_per_core);
+        if let Some((next, period)) = backoff.note_look(engine.is_none()) {
+            shared.alarm().set(next, period);
+        }
         let Some(mut engine) = engine else { continue };
-        ranks_per_core = engine.transport().ranks_per_core();
-        if !engine.must_stop() && look(&mut engine, shared.progress(), pace) {
+        backoff.set_ranks_per_core(engine.transport().ranks_per_core());
+        if !engine.must_stop() && look(&mut engine, shared.progress(), pace, &backoff) {
             idle_looks = 0;
         }
         if engine.must_stop() {
@@ -80,7 +82,12 @@ fn help<T: Sleep>(shared: &Shared<T>, pace: Pace) {
 }
 
 /// Says whether it found anything to do.
-fn look<T: Sleep>(engine: &mut Entered<'_, T>, progress: Progress, pace: Pace) -> bool {
+fn look<T: Sleep>(
+    engine: &mut Entered<'_, T>,
+    progress: Progress,
+    pace: Pace,
+    backoff: &Backoff,
+) -> bool {
     let has_traffic = !engine.has_waiters() && engine.transport().has_network() && engine.turn();
     if has_traffic {
         // A caller that comes meanwhile takes over, since only its thread may run its operator.
@@ -92,10 +99,9 @@ fn look<T: Sleep>(engine: &mut Entered<'_, T>, progress: Progress, pace: Pace) -
     }
     if !engine.has_waiters() {
         engine.tick();
-    } else if progress == Progress::Auto {
-        // A waiter that shares its core yields it without the lock, so each rank's look would cost all.
-        let delay = progress.period() * engine.transport().ranks_per_core();
-        engine.bell().postpone(delay);
+    } else if let Some(pause) = backoff.pause() {
+        // A waiter that shares its core yields it without the lock.
+        engine.bell().postpone(pause);
     }
     let is_unattended = engine.is_unattended();
     if is_unattended {
@@ -105,26 +111,4 @@ fn look<T: Sleep>(engine: &mut Entered<'_, T>, progress: Progress, pace: Pace) -
     }
     engine.transport().flush();
     has_traffic || is_unattended
-}
-
-/// A look takes the core from a caller for some tens of microseconds. So while most looks find one in
-/// the engine, `auto` makes fewer.
-fn slow_down_if_in_the_way<T: Sleep>(
-    shared: &Shared<T>,
-    intrusions: &mut u32,
-    found_a_caller: bool,
-    ranks_per_core: u32,
-) {
-    let was_slow = *intrusions >= INTRUSIONS_TO_SLOW_DOWN;
-    *intrusions = match found_a_caller {
-        true => (*intrusions + 1).min(INTRUSIONS_TO_SLOW_DOWN + 3),
-        false => intrusions.saturating_sub(1),
-    };
-    let is_slow = *intrusions >= INTRUSIONS_TO_SLOW_DOWN;
-    // A caller that has lost its core within the engine stays there until the others have had their turns.
-    let turns = if found_a_caller { ranks_per_core } else { 1 };
-    if shared.progress() == Progress::Auto && (is_slow != was_slow || turns > 1) {
-        let (period, slowing) = (shared.progress().period(), if is_slow { 4 } else { 1 });
-        shared.alarm().set(PARKED_PERIOD.min(period * turns.max(slowing)), period * slowing);
-    }
 }

@@ -11,6 +11,7 @@
 
 #[cfg_attr(loom, path = "../../tests/doubles/alarm.rs")]
 mod alarm;
+mod backoff;
 mod bell;
 mod closing;
 mod driving;
