@@ -2,7 +2,6 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::Duration;
 
 use rondel::ErrorKind::OutOfMemory;
 use rondel::{Comm, Progress, Result, Sum};
@@ -75,7 +74,11 @@ fn communicators_that_are_dropped_leave_nothing_behind() {
 #[test]
 fn the_calls_of_new_communicators_reuse_the_memory_of_dropped_ones() {
     job_with(mode(Progress::Poll), 1, |comm| {
-        let use_one = |_| comm.split(0, 0)?.allreduce(&mut [1], Sum);
+        let use_one = |_| -> Result<()> {
+            let young = comm.split(0, 0)?;
+            let requests = [young.iallreduce([1], Sum)?, young.iallreduce([1], Sum)?];
+            requests.into_iter().try_for_each(|it| Ok(_ = it.wait()?))
+        };
         // Until it remembers as many closed communicators as it ever will.
         (0..1000).try_for_each(|_| comm.split(0, 0).map(drop))?;
         (0..3).try_for_each(use_one)?;
@@ -136,14 +139,19 @@ fn no_memory_for_a_message_that_comes_early_fails_its_call_and_no_other() {
             if comm.rank() == 0 {
                 other.recv(&mut [0], 1, 0)?;
                 comm.ibcast(values, 0)?.wait()?;
-                // A rank that waits for long copies what it has left in its peer's outbox.
-                std::thread::sleep(Duration::from_millis(300));
+                other.send([0], 1, 0)?;
+                other.recv(&mut [0], 1, 0)?;
                 other.send([0], 1, 0)?;
             } else {
                 MOST_BYTES.set(1000);
                 other.send([0], 0, 0)?;
                 // Behind the early message, on the same way.
                 other.recv(&mut [0], 0, 0)?;
+                // A rank that waits for long copies what it has left in its peer's outbox.
+                let answer = other.irecv([0], 0, 0)?;
+                assert!(!(0..1000).any(|_| answer.test()));
+                other.send([0], 0, 0)?;
+                answer.wait()?;
                 MOST_BYTES.set(usize::MAX);
                 let received = comm.ibcast(values, 0).and_then(|request| request.wait());
                 let failed = received.unwrap_err();

@@ -3,6 +3,7 @@
 //! Free runs are sorted into buckets by their programs, so that a start tends to get a run that is
 //! ready for its own.
 
+use std::iter::successors;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -81,13 +82,17 @@ impl Table {
         self.free[bucket] = slot;
     }
 
-    /// Moves a run that no program needs to the empty `bucket`: one whose communicator is gone, or in a
-    /// full table one of several, as a burst leaves them.
+    /// Moves a run that no program needs to the empty `bucket`: one whose program only free runs
+    /// still hold, or in a full table one of several, as a burst leaves them.
     fn take_over(&mut self, bucket: usize) -> Option<()> {
         let is_full = self.slots.len() >= KEPT;
-        let is_spare =
-            |it: &Slot| Arc::strong_count(it.run.program()) == 1 || (is_full && it.next != NO_SLOT);
         let slot_at = |slot: u32| self.slots.get(slot as usize)?.as_deref();
+        let is_spare = |top: &Slot| {
+            let program = top.run.program();
+            let free = successors(Some(top), |it| slot_at(it.next));
+            let holders = free.filter(|it| Arc::ptr_eq(it.run.program(), program));
+            (is_full && top.next != NO_SLOT) || holders.count() == Arc::strong_count(program)
+        };
         let other = self.free.iter().position(|&it| slot_at(it).is_some_and(is_spare))?;
         let slot = self.slots[self.free[other] as usize].as_mut()?;
         self.free[bucket] = self.free[other];
