@@ -58,10 +58,13 @@ impl Bell {
         }
     }
 
-    /// Has the helper's next look wait for `delay`, if it is looking in regularly.
+    /// Has the helper's next look wait for `delay`, or for longer if it is parked.
     pub fn postpone(&mut self, delay: Duration) {
-        if self.helper == Helper::Looking {
-            self.ring(delay);
+        match self.helper {
+            Helper::Looking => self.ring(delay),
+            // A look that found the lock taken may have set the alarm meanwhile.
+            Helper::Parked => self.park(),
+            Helper::Absent | Helper::Driving => {}
         }
     }
 
