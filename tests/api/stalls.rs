@@ -47,22 +47,22 @@ fn a_timeout_names_who_is_absent_or_silent_and_their_last_calls() {
 #[test]
 fn a_fold_of_many_inputs_names_only_the_rank_whose_input_is_missing() {
     const ABSENT: usize = 69;
-    let have_failed = Barrier::new(ABSENT + 1);
-    job_with(
-        Settings::default().algorithms("reduce=shallow:1024").unwrap(),
-        ABSENT + 1,
-        move |comm| {
-            let limit = if comm.rank() == 0 { 4 * LIMIT } else { 40 * LIMIT };
-            let result = (comm.rank() < ABSENT)
-                .then(|| comm.with_timeout(limit).reduce(&mut [1; 500], Sum, 0));
-            have_failed.wait();
-            if let (0, Some(result)) = (comm.rank(), result) {
-                assert!(result.as_ref().unwrap_err().ranks().contains(&ABSENT));
-                assert_fails(result, TimedOut, "for a recv from rank 69 ");
-            }
-            Ok(())
-        },
-    );
+    let together = Barrier::new(ABSENT + 1);
+    let settings = Settings::default().algorithms("reduce=shallow:1024").unwrap();
+    job_with(settings, ABSENT + 1, move |comm| {
+        if (1..ABSENT).contains(&comm.rank()) {
+            comm.reduce(&mut [1; 500], Sum, 0)?;
+        }
+        together.wait();
+        let result =
+            (comm.rank() == 0).then(|| comm.with_timeout(4 * LIMIT).reduce(&mut [1; 500], Sum, 0));
+        together.wait();
+        if let Some(result) = result {
+            assert!(result.as_ref().unwrap_err().ranks().contains(&ABSENT));
+            assert_fails(result, TimedOut, "for a recv from rank 69 ");
+        }
+        Ok(())
+    });
 }
 
 #[test]

@@ -7,6 +7,8 @@ use rondel_transport::shm::{self, SharedMemory};
 use rondel_transport::{Arrival, Frame, Frames, Hold, Liveness, Name, RemoteMemory, SMALL_PAYLOAD};
 
 fn ends(ranks: usize) -> Vec<SharedMemory> {
+    // Two for each rank, of all the tests that may run at once.
+    rondel_transport::process::make_room_for_descriptors(2048);
     shm::threads(ranks).unwrap().into_iter().map(|it| it.0).collect()
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use rondel::ErrorKind::{PeerLeft, TimedOut, Unreachable};
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::harness::{Launcher, RONDEL, eventually, finish, piped, state};
-use crate::ranks::{ThisTest, is_rank, pass};
+use crate::harness::{Launcher, RONDEL, finish, piped};
+use crate::ranks::{ThisTest, await_stop, is_rank, pass, stop};
 use crate::trial::{RANKS, Trial, assert_survivors_work, for_each_seed};
 
 /// Each way to end, and the status that it gives.
@@ -21,19 +21,6 @@ const ENDS: [(fn(), Option<i32>); 3] = [
 /// Seeds choose the progress mode by their remainder, so nine in a row give every pair.
 fn end_of(seed: u64) -> (fn(), Option<i32>) {
     ENDS[seed as usize / 3 % ENDS.len()]
-}
-
-fn stop() {
-    kill_process(getpid(), Signal::STOP).unwrap();
-}
-
-fn await_stop(victim: &mut Launcher) {
-    let pid = victim.child.id().to_string();
-    eventually("the victim stops", || matches!(state(&pid), Some('T' | 'Z')));
-    if state(&pid) != Some('T') {
-        let [stdout, stderr] = [&mut victim.stdout, &mut victim.stderr].map(|it| it.read_to_end());
-        panic!("the victim ended: {}", String::from_utf8_lossy(&[stdout, stderr].concat()));
-    }
 }
 
 /// Starts a job for each seed, and has `judge` see it to its end.

@@ -4,10 +4,10 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rondel::{Comm, ErrorKind, Sum};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::Signal;
 
 use crate::harness::{RONDEL, finish, piped};
-use crate::ranks::{ThisTest, is_rank, pass};
+use crate::ranks::{ThisTest, await_stop, is_rank, pass, stop};
 use crate::seccomp;
 
 fn transpose(comm: &Comm, block: usize) {
@@ -76,24 +76,23 @@ fn a_death_is_noticed_though_all_ranks_that_would_hear_of_it_at_once_are_stopped
     if is_rank() {
         let comm = rondel::init().unwrap();
         comm.barrier().unwrap();
-        if comm.rank() == 0 {
-            let error = comm.recv(&mut [0], DYING, 0).unwrap_err();
-            assert_eq!((error.kind(), error.ranks()), (ErrorKind::PeerLeft, &[DYING][..]));
-            return;
+        if comm.rank() > 0 {
+            return stop();
         }
-        if comm.rank() == DYING {
-            std::thread::sleep(Duration::from_millis(300));
-        }
-        kill_process(getpid(), if comm.rank() == DYING { Signal::KILL } else { Signal::STOP })
-            .unwrap();
-        unreachable!("it is never continued");
+        println!("is waiting");
+        let error = comm.recv(&mut [0], DYING, 0).unwrap_err();
+        assert_eq!((error.kind(), error.ranks()), (ErrorKind::PeerLeft, &[DYING][..]));
+        return println!("has noticed");
     }
     let mut ranks = ThisTest::new().start(DYING + 1, &[]);
-    ranks.pop().unwrap().finish();
+    let mut survivor = ranks.remove(0);
+    survivor.stdout.expect("is waiting", 1);
+    ranks.iter_mut().for_each(await_stop);
+    ranks[DYING - 1].signal(Signal::KILL);
     let died = Instant::now();
-    pass(vec![ranks.remove(0)]);
-    // The survivor also lingers for half a second as it leaves.
-    assert!(died.elapsed() < Duration::from_secs(3), "{:?}", died.elapsed());
+    survivor.stdout.expect("has noticed", 1);
+    assert!(died.elapsed() < Duration::from_millis(2500), "{:?}", died.elapsed());
+    pass(vec![survivor]);
 }
 
 #[test]
@@ -103,7 +102,7 @@ fn stopped_readers_hold_up_no_call_between_the_others() {
         let comm = rondel::init().unwrap();
         let pair = comm.split((comm.rank() < 2).into(), 0).unwrap();
         if comm.rank() >= 2 {
-            return kill_process(getpid(), Signal::STOP).unwrap();
+            return stop();
         }
         std::thread::sleep(Duration::from_millis(300));
         for peer in 2..RANKS {

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::harness::{Finished, Launcher, piped};
+use crate::harness::{Finished, Launcher, eventually, piped, state};
 
 pub fn is_rank() -> bool {
     std::env::var_os("RONDEL_JOB").is_some()
@@ -44,6 +44,21 @@ pub fn pass(ranks: Vec<Launcher>) -> Vec<String> {
         Vec::from_iter(stdout.lines().filter_map(|line| line.strip_prefix("said: "))).join("\n")
     };
     ranks.into_iter().map(said).collect()
+}
+
+/// Stops this process. Unlike `kill`, `raise` does not let this thread run on meanwhile.
+pub fn stop() {
+    // SAFETY: it takes no pointer.
+    assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0);
+}
+
+pub fn await_stop(victim: &mut Launcher) {
+    let pid = victim.child.id().to_string();
+    eventually("the victim stops", || matches!(state(&pid), Some('T' | 'Z')));
+    if state(&pid) != Some('T') {
+        let [stdout, stderr] = [&mut victim.stdout, &mut victim.stderr].map(|it| it.read_to_end());
+        panic!("the victim ended: {}", String::from_utf8_lossy(&[stdout, stderr].concat()));
+    }
 }
 
 /// A size in the kernel's account of this process, such as `VmRSS`, in bytes.
