@@ -92,6 +92,9 @@ impl Cell {
         self.stamp.store(stamp.0, Release);
         // Far enough ahead to arrive in time, and not where the reader is watching.
         prefetch::for_writing(std::ptr::from_ref(self).wrapping_add(LOOK_AHEAD + 1));
+        // A reader close behind fetches such cells too early. Unless they are taken back, each post stalls,
+        // and so the writer never gets ahead.
+        prefetch::for_writing(std::ptr::from_ref(self).wrapping_add(2));
     }
 }
 
