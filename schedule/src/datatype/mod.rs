@@ -203,6 +203,17 @@ impl Datatype {
         element.derive(element.0.map.clone().resize(lower_bound, extent)?)
     }
 
+    /// The same type, in a form that leaves room for more constructors. A chain of any length stays
+    /// within [`MAX_NESTING`](Self::MAX_NESTING) if each of its types goes through this.
+    pub fn flattened(self) -> Result<Self, DatatypeError> {
+        if self.0.nesting <= Self::MAX_NESTING / 4 {
+            return Ok(self);
+        }
+        let pattern = self.0.map.pattern.flattened()?;
+        let nesting = pattern.depth();
+        Self::new(Map { pattern, ..self.0.map.clone() }, nesting)
+    }
+
     /// Packed bytes in one element.
     #[inline]
     pub fn size(&self) -> usize {

@@ -27,6 +27,7 @@ pub struct Nested {
     parts: Parts,
     size: usize,
     runs: usize,
+    depth: usize,
     pub(crate) bounds: Range<isize>,
     /// Whether a byte is named twice, once some layout has needed to know.
     pub(crate) overlaps: OnceLock<bool>,
@@ -86,6 +87,33 @@ impl Pattern {
         }
     }
 
+    /// How many patterns lie one inside another, below this one.
+    pub(super) fn depth(&self) -> usize {
+        match self {
+            Self::Run(_) => 0,
+            Self::Nested(nested) => nested.depth,
+        }
+    }
+
+    /// The same bytes, with each list that is most of its parent list merged into that. Any other part
+    /// has at most half of its parent's size, so few of those can lie one inside another.
+    pub(super) fn flattened(&self) -> Result<Self, DatatypeError> {
+        let mut list = ListBuilder::default();
+        self.spread(0, &mut list)?;
+        Ok(list.finish()?.1)
+    }
+
+    fn spread(&self, at: isize, list: &mut ListBuilder) -> Result<(), DatatypeError> {
+        let Self::Nested(nested) = self else { return list.push(at, self.clone()) };
+        let Parts::List(members) = &nested.parts else { return list.push(at, self.clone()) };
+        members.iter().try_for_each(|Member { offset, pattern, .. }| {
+            match pattern.size() > nested.size / 2 {
+                true => pattern.spread(at + offset, list),
+                false => list.push(at + offset, pattern.clone()),
+            }
+        })
+    }
+
     /// From the lowest byte to past the highest.
     #[inline]
     pub(crate) fn bounds(&self) -> Range<isize> {
@@ -122,7 +150,12 @@ impl Pattern {
         bounds: Range<isize>,
     ) -> Result<Self, DatatypeError> {
         fits(bounds.end.checked_sub(bounds.start))?;
-        Ok(Self::Nested(Arc::new(Nested { parts, size, runs, bounds, overlaps: OnceLock::new() })))
+        let depth = 1 + match &parts {
+            Parts::Strided { item, .. } => item.depth(),
+            Parts::List(members) => members.iter().map(|it| it.pattern.depth()).fold(0, usize::max),
+        };
+        let overlaps = OnceLock::new();
+        Ok(Self::Nested(Arc::new(Nested { parts, size, runs, depth, bounds, overlaps })))
     }
 
     /// Equality that looks at no child.

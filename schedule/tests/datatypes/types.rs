@@ -74,6 +74,18 @@ fn nesting_past_the_limit_is_refused() {
 }
 
 #[test]
+fn a_chain_that_is_flattened_as_it_grows_has_no_limit() {
+    let at = |field: isize| 16 * field + 8 * (field % 3 / 2);
+    let grow = |inner: Datatype, field| {
+        Datatype::structure([(1, 0, &inner), (1, at(field), &double())])?.flattened()
+    };
+    let grown = (1..=2017).try_fold(double(), grow).unwrap();
+    let at_once = Datatype::hindexed((0..=2017).map(|field| (1, at(field))), &double()).unwrap();
+    let wrap = |inner: Datatype, _| Datatype::contiguous(1, &inner)?.flattened();
+    assert_eq!((0..300).try_fold(grown, wrap), Ok(at_once));
+}
+
+#[test]
 fn overflow_is_refused() {
     let of = &double();
     let stacked = Datatype::resized(0, 0, of).unwrap();
