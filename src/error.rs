@@ -34,6 +34,10 @@ impl Error {
         Self::of_summary(error.as_ref().summary())
     }
 
+    pub(crate) fn into_summary(self) -> Summary {
+        *self.0
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

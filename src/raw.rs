@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
-use rondel_progress::{Group, Linger};
+use rondel_progress::{CallError, Group, Linger, Summary};
 use rondel_schedule::Neighbors;
 use rondel_transport::launch::Launcher;
 
@@ -34,9 +34,10 @@ pub fn spawn_each<R: Send>(
     crate::job::run_threads(crate::job::join_threads(ranks, &settings)?, rank)
 }
 
-/// [`Comm::finalize`], for a communicator that stays.
-pub fn finalize(comm: &Comm) -> Result<()> {
-    comm.job.finalize()
+/// [`Comm::finalize`], for a communicator that stays. An error comes with that of the call which it is
+/// about, if this rank had taken that call for a success.
+pub fn finalize(comm: &Comm) -> Result<(), (Summary, Option<&CallError>)> {
+    comm.job.finalize().map_err(|error| (error.into_summary(), comm.job.unheard()))
 }
 
 /// Finishes the pending calls and leaves the job, without waiting for the other ranks.

@@ -85,6 +85,23 @@ impl<T: Sleep> Channel<T> {
         self.timeout_ms
     }
 
+    /// The identity of its stream.
+    pub fn id(&self) -> u64 {
+        self.open.id
+    }
+
+    /// The number that its next collective gets.
+    pub fn next_number(&self) -> u64 {
+        let made = self.engine.with(|it| it.calls_mut().streams_mut().get_mut(self.stream).made());
+        made.unwrap_or(0)
+    }
+
+    /// Fails the pending calls of the communicator whose channel this is, persistent ones too. Its ranks
+    /// may then leave the job having made different calls on it.
+    pub fn revoke(&self) {
+        let _ = self.engine.with(|endpoint| endpoint.revoke(self.id()));
+    }
+
     /// An identity for a new stream. All ranks take theirs in the same order.
     pub fn next_id(&self) -> u64 {
         derived_id(self.open.id, self.open.derived.fetch_add(1, Relaxed))

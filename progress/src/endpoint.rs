@@ -59,6 +59,13 @@ impl<T: Transport> Endpoint<T> {
         self.calls.close_stream(stream);
     }
 
+    /// Fails the pending calls of a communicator, and forgives this rank for those that it never makes.
+    pub(crate) fn revoke(&mut self, communicator: u64) {
+        self.calls.streams_mut().revoke(communicator);
+        self.calls
+            .fail_each(|_, run| (run.communicator() == communicator).then_some(Cause::Revoked));
+    }
+
     /// Notes whether a thread is inside a blocking collective on `stream`, where a start is then refused.
     #[inline(always)]
     pub(crate) fn occupy(&mut self, stream: Option<Stream>, is_occupied: bool) {

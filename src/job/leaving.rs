@@ -37,6 +37,11 @@ impl Membership {
         self.error_of(self.verdict.get_or_init(close)).map_or(Ok(()), Err)
     }
 
+    /// What `finalize` has found, once it has returned.
+    pub fn verdict(&self) -> Option<&Farewell> {
+        self.verdict.get()
+    }
+
     /// Leaves where no error can be returned. Leaving again waits for nothing.
     pub fn leave(&self, linger: Linger) {
         if self.has_left.swap(true, Relaxed) {

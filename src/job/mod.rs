@@ -56,6 +56,11 @@ impl Job {
         left
     }
 
+    /// The error of a call that had succeeded, if that is what `finalize` has failed with.
+    pub fn unheard(&self) -> Option<&rondel_progress::CallError> {
+        self.membership.verdict()?.unheard.as_deref()
+    }
+
     /// Leaves without waiting for the other ranks.
     pub fn leave_alone(&self) {
         self.membership.leave(Linger::Never);

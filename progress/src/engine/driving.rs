@@ -7,12 +7,15 @@ use rondel_transport::Sleep;
 use super::lock::{Entered, NAP, TURNS_PER_VISIT};
 use super::pace::Pace;
 
-/// Most waits end sooner than this, and other work would only make them longer.
-const OTHER_WORK_AFTER: Duration = Duration::from_micros(10);
-
 /// Idle turns between two readings of the clock, while spinning. loom has no time, and goes straight
 /// to sleep.
 const TURNS_PER_READING: u32 = if cfg!(loom) { 0 } else { 256 };
+
+/// Idle turns between two calls of a companion. Most waits end before the first reading, and never call it.
+const TURNS_PER_ADVANCE: u32 = 4;
+
+/// The same for turns that do some work, each of which may copy a piece.
+const WORKING_TURNS_PER_ADVANCE: u8 = 32;
 
 /// Where it does not spin, it yields this often before it reads the clock or does other work.
 const QUICK_YIELDS: u32 = if cfg!(loom) { 0 } else { 3 };
@@ -55,6 +58,18 @@ pub fn wait_until<T: Sleep>(
 struct Idling {
     turns: u32,
     since: Option<Instant>,
+    /// Up to when a companion has heard of it.
+    noted: Option<Instant>,
+}
+
+impl Idling {
+    #[inline(always)]
+    fn note(&mut self, pace: &Pace, now: impl FnOnce() -> Instant) {
+        if let Some(note_idle) = pace.companion.and_then(|it| it.note_idle) {
+            let now = now();
+            self.noted.replace(now).inspect(|&last| note_idle(now - last));
+        }
+    }
 }
 
 /// Turns the endpoint until `is_done`, or until nothing has happened for `patience`. With no `pace`, it
@@ -76,9 +91,8 @@ pub fn drive<T: Sleep>(
                 return;
             }
             (idling, working_turns) = (Idling::default(), working_turns.wrapping_add(1));
-            // Other calls may keep a waiter from ever sleeping.
-            if working_turns == 0 {
-                engine.tick();
+            if working_turns.is_multiple_of(WORKING_TURNS_PER_ADVANCE) {
+                pause_from_work(engine, pace, working_turns == 0);
             }
             if engine.is_contended() {
                 engine.give_way();
@@ -90,12 +104,29 @@ pub fn drive<T: Sleep>(
                 std::hint::spin_loop();
             }
         } else if !spins && (0..QUICK_YIELDS).contains(&idling.turns) && !is_done(engine) {
+            if idling.turns == 0 {
+                idling.note(&pace.unwrap_or(*engine.pace()), Instant::now);
+            }
             (idling.turns, has_yielded) = (idling.turns + 1, true);
             engine.transport().take_has_sent();
             engine.give_way();
+            idling.note(&pace.unwrap_or(*engine.pace()), Instant::now);
         } else if !idle(engine, &mut idling, pace, patience, &mut is_done) {
             return;
         }
+    }
+}
+
+/// Does what a waiter that is never idle would miss.
+#[inline(never)]
+fn pause_from_work<T: Sleep>(engine: &mut Entered<'_, T>, pace: Option<Pace>, ticks: bool) {
+    if ticks {
+        engine.tick();
+    }
+    // On a shared core a companion may yield, which costs a turn of the scheduler.
+    let pace = pace.unwrap_or(*engine.pace());
+    if let Some(companion) = pace.companion.filter(|_| ticks || !pace.spins_for.is_zero()) {
+        engine.step_out(companion.advance);
     }
 }
 
@@ -126,7 +157,9 @@ fn idle<T: Sleep>(
     is_done: &mut impl FnMut(&Entered<'_, T>) -> bool,
 ) -> bool {
     let (pace, has_idled) = (pace.unwrap_or(*engine.pace()), idling.since.is_some());
-    let idle = idling.since.get_or_insert_with(Instant::now).elapsed();
+    let now = Instant::now();
+    let idle = now - *idling.since.get_or_insert(now);
+    idling.note(&pace, || now);
     // Even an idle turn may have found that no frame waits to be sent any more.
     if is_done(engine) || patience.is_some_and(|patience| idle >= patience) {
         return false;
@@ -135,20 +168,22 @@ fn idle<T: Sleep>(
     if has_idled && engine.tick() {
         return true;
     }
-    let is_due = has_idled && idle >= pace.spins_for.min(OTHER_WORK_AFTER);
-    if let Some(other_work) = pace.other_work.filter(|_| is_due) {
-        engine.step_out(other_work);
+    if let Some(companion) = pace.companion {
+        engine.step_out(companion.advance);
         if is_done(engine) {
             return false;
         }
     }
-    if cfg!(loom) || idle >= pace.sleeps_after {
-        let nap = pace.other_work.map(|_| NAP);
+    let may_sleep = pace.companion.is_none() || engine.calls().refusal().is_some();
+    if cfg!(loom) || (may_sleep && idle >= pace.sleeps_after) {
+        let nap = pace.companion.map(|_| NAP);
         engine.sleep(nap.or(patience.map(|patience| patience - idle)));
     } else if idle >= pace.spins_for {
         engine.give_way();
+        idling.note(&pace, Instant::now);
     } else {
-        idling.turns = 0;
+        idling.turns =
+            pace.companion.map_or(0, |_| TURNS_PER_READING.saturating_sub(TURNS_PER_ADVANCE));
     }
     true
 }

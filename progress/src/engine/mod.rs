@@ -38,7 +38,7 @@ pub use closing::Linger;
 use closing::{BRIEF, PATIENCE_AFTER_FAILURE};
 use driving::{visit, wait_until};
 use lock::{Entered, Shared};
-pub use pace::Progress;
+pub use pace::{Companion, Progress};
 
 /// A start of this many bytes is worth a system call to bring the helper in early.
 const LARGE_START_BYTES: usize = 256 << 10;
@@ -130,10 +130,9 @@ impl<T: Sleep> Engine<T> {
         self.entered(|engine| visit(engine))
     }
 
-    /// Has callers that wait call `other_work` whenever this engine is idle, outside its lock. The
-    /// helper thread never calls it. It must not unwind.
-    pub fn share_waits_with(&self, other_work: fn()) {
-        let _ = self.entered(|engine| *engine.pace() = engine.pace().shared_with(other_work));
+    /// Has callers that wait keep `companion` going too.
+    pub fn share_waits_with(&self, companion: &'static Companion) {
+        let _ = self.entered(|engine| *engine.pace() = engine.pace().beside(companion));
     }
 
     /// See [`Endpoint::start`].

@@ -26,13 +26,20 @@ impl Progress {
     }
 }
 
+/// Another library that moves on only while it is called. Its functions must not unwind.
+pub struct Companion {
+    /// Callers that wait call this often, outside the engine's lock. The helper never does.
+    pub advance: fn(),
+    /// Hears of the time in which such a caller has had nothing to do.
+    pub note_idle: Option<fn(Duration)>,
+}
+
 /// Its times count from a thread's last work.
 #[derive(Clone, Copy)]
 pub struct Pace {
     pub spins_for: Duration,
     pub sleeps_after: Duration,
-    /// Something else that only moves on while it is called.
-    pub other_work: Option<fn()>,
+    pub companion: Option<&'static Companion>,
 }
 
 impl Pace {
@@ -47,12 +54,12 @@ impl Pace {
         Self {
             spins_for: Duration::from_micros(spins_for),
             sleeps_after: Duration::from_micros(sleeps_after),
-            other_work: None,
+            companion: None,
         }
     }
 
-    /// Nothing wakes a sleeper for `other_work`, so it stays awake longer, and then only naps.
-    pub fn shared_with(self, other_work: fn()) -> Self {
-        Self { sleeps_after: Duration::from_millis(20), other_work: Some(other_work), ..self }
+    /// Nothing wakes a sleeper for its companion. So only a rank that is leaving sleeps, late and briefly.
+    pub fn beside(self, companion: &'static Companion) -> Self {
+        Self { sleeps_after: Duration::from_millis(20), companion: Some(companion), ..self }
     }
 }

@@ -36,13 +36,21 @@ pub enum ErrorKind {
     ShutDown,
     /// The call was made in a forked child, on a communicator of its parent.
     Forked,
+    /// An MPI program has revoked the call's communicator.
+    Revoked,
 }
 
 impl ErrorKind {
     /// The kinds that are the whole call's, whichever rank finds them, after the one that stands for
     /// any other on a peer.
-    pub(crate) const OF_PEERS: [Self; 5] =
-        [Self::PeerFailed, Self::Disagreement, Self::PeerLeft, Self::Unreachable, Self::TimedOut];
+    pub(crate) const OF_PEERS: [Self; 6] = [
+        Self::PeerFailed,
+        Self::Disagreement,
+        Self::PeerLeft,
+        Self::Unreachable,
+        Self::TimedOut,
+        Self::Revoked,
+    ];
 
     /// Whether it says that a rank is gone.
     pub(crate) fn is_loss(self) -> bool {

@@ -65,6 +65,9 @@ pub enum Cause {
     /// This rank shut down with the call unfinished, or before it.
     #[error("this rank has shut down")]
     ShutDown,
+    /// The call's communicator has been revoked.
+    #[error("the communicator has been revoked")]
+    Revoked,
     /// A panic under the engine's lock has stopped this rank.
     #[error("rondel's engine has panicked")]
     EnginePanicked,
@@ -95,6 +98,7 @@ impl Cause {
             Self::Device(_) => ErrorKind::Device,
             Self::ShutDown => ErrorKind::ShutDown,
             Self::Forked => ErrorKind::Forked,
+            Self::Revoked => ErrorKind::Revoked,
         }
     }
 
@@ -173,13 +177,14 @@ pub struct CallError {
     pub number: u64,
     /// What went wrong.
     pub cause: Cause,
-    /// Whether the call had been reported as a success, so that this comes from a later one.
-    pub had_finished: bool,
+    /// The identity of the call's stream, if the call had been reported as a success, so that this comes
+    /// from a later one.
+    pub finished_on: Option<u64>,
 }
 
 impl CallError {
     pub(crate) fn new(rank: usize, call: CallKind, number: u64, cause: Cause) -> Box<Self> {
-        Box::new(Self { rank, call, number, cause, had_finished: false })
+        Box::new(Self { rank, call, number, cause, finished_on: None })
     }
 
     /// That of any call in a child of the job rank `rank`, which can look nothing up.
@@ -196,8 +201,8 @@ impl CallError {
 
 impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rank, call, number, cause, had_finished } = self;
-        let earlier = if *had_finished { "an earlier " } else { "" };
+        let Self { rank, call, number, cause, finished_on } = self;
+        let earlier = if finished_on.is_some() { "an earlier " } else { "" };
         match (call, cause) {
             (_, Cause::Forked) => write!(f, "rank {rank}: {cause}"),
             (CallKind::Pair(_), _) => write!(f, "rank {rank}, {call}: {cause}"),

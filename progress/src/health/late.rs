@@ -20,9 +20,9 @@ impl Unheard {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, communicator: u64, mut error: Box<CallError>) {
+    pub fn add(&mut self, communicator: u64, stream: u64, mut error: Box<CallError>) {
         if self.0.iter().all(|it| it.0 != communicator) {
-            error.had_finished = true;
+            error.finished_on = Some(stream);
             self.0.push((communicator, error));
         }
     }
@@ -58,7 +58,7 @@ impl Unheard {
         }
         // The receiver of a point-to-point call has the error, and no other call is affected.
         if key.role() == Role::Collective {
-            self.add(communicator, error);
+            self.add(communicator, key.stream, error);
         }
         None
     }

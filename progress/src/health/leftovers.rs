@@ -37,6 +37,10 @@ pub fn settle<T: Transport>(calls: &mut Calls<T>, unheard: &mut Unheard, parting
         if calls.find(key).is_some() {
             continue;
         }
+        if calls.matcher().streams().is_revoked(key.stream) {
+            take_early(calls, key, |_, _| ());
+            continue;
+        }
         let mut tell = |calls: &mut Calls<T>, peer| {
             // One answer stands for all later collectives of its stream.
             if key.peer().is_some() || told.insert((peer, key.stream)) {
@@ -51,7 +55,7 @@ pub fn settle<T: Transport>(calls: &mut Calls<T>, unheard: &mut Unheard, parting
             // This rank may well have made that call, on a stream that it has since forgotten.
             (Some(cause), print) if cause.kind() == ErrorKind::Disagreement => {
                 let kind = CallKind::Collective(print.collective());
-                unheard.add(key.stream, CallError::new(own, kind, key.number, cause));
+                unheard.add(key.stream, key.stream, CallError::new(own, kind, key.number, cause));
             }
             (cause, print) => {
                 if cause.is_none() {

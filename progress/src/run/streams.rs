@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use super::pool::is_oversized;
@@ -53,6 +53,11 @@ impl Record {
         CallKey::collective(self.id, self.made - 1)
     }
 
+    /// How many collectives it has had.
+    pub fn made(&self) -> u64 {
+        self.made
+    }
+
     pub fn occupy(&mut self, is_occupied: bool) {
         self.is_occupied = is_occupied;
     }
@@ -77,6 +82,8 @@ pub struct Streams {
     old_failures: FxHashMap<u64, u64>,
     /// By communicator, the first failure of a collective for want of a rank that is gone.
     losses: FxHashMap<u64, Cause>,
+    /// The communicators whose ranks need not have made the same calls.
+    revoked: FxHashSet<u64>,
 }
 
 impl Streams {
@@ -124,6 +131,15 @@ impl Streams {
     /// How a collective on `communicator` has lost a rank.
     pub fn loss_of(&self, communicator: u64) -> Option<&Cause> {
         self.losses.get(&communicator)
+    }
+
+    pub fn revoke(&mut self, communicator: u64) {
+        self.revoked.insert(communicator);
+    }
+
+    /// Whether the communicator of the stream with this identity has been revoked.
+    pub fn is_revoked(&self, id: u64) -> bool {
+        self.revoked.contains(&self.find(id).map_or(id, Record::communicator))
     }
 
     /// Whether this rank has already made the collective with this key.

@@ -379,7 +379,7 @@ impl World {
         let (ticket, id, rank) = pending.remove(at);
         // SAFETY: every call is started with `Buffers`.
         let (mut buffers, mut outcome) = unsafe { endpoint.collect::<Buffers>(ticket) };
-        if outcome.as_ref().is_err_and(|it| it.had_finished) {
+        if outcome.as_ref().is_err_and(|it| it.finished_on.is_some()) {
             self.late.push((member, std::mem::replace(&mut outcome, Ok(())).unwrap_err().cause));
         }
         let call = &self.calls[id.0];
