@@ -6,6 +6,7 @@
 
 mod bench;
 mod dump;
+mod exec;
 mod explain;
 mod info;
 mod list;
@@ -29,6 +30,7 @@ use tracing_subscriber::prelude::*;
 #[command(name = "rondel", version)]
 enum Command {
     Run(run::Args),
+    Exec(exec::Args),
     List(list::Args),
     Dump(dump::Args),
     Explain(explain::Args),
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
     let command = Command::parse();
     let result = log_to_stderr().and_then(|()| match command {
         Command::Run(args) => run::main(args),
+        Command::Exec(args) => exec::main(args),
         Command::List(args) => list::main(args),
         Command::Dump(args) => dump::main(args),
         Command::Explain(args) => explain::main(args),

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int};
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
-use rondel_progress::{CallError, ErrorKind};
+use rondel_progress::{ErrorKind, Summary};
 use rustc_hash::FxHashMap;
 
 use crate::host::{Host, SUCCESS, pmpi};
@@ -19,6 +19,9 @@ impl Invalid {
         Self(Box::new((class, why.to_string())))
     }
 }
+
+/// `MPI_ERR_REVOKED` of Open MPI 5, the one host that tells of revoking. Programs compare codes with it.
+const ERR_REVOKED: c_int = 77;
 
 /// A host has room for few codes, so each class reuses this many, and only that many of its latest
 /// errors keep their text.
@@ -61,14 +64,15 @@ impl ErrorCodes {
     }
 
     #[cold]
-    pub fn of_failure(&self, host: &Host, failure: &CallError) -> c_int {
-        let class = match failure.cause.kind() {
+    pub fn of_summary(&self, host: &Host, error: &Summary) -> c_int {
+        let class = match error.kind {
             // The one disagreement that a host would notice, so programs expect its class.
-            _ if failure.cause.is_about_size() => host.err_truncate,
+            _ if error.is_about_size => host.err_truncate,
             ErrorKind::Disagreement | ErrorKind::Argument => host.err_arg,
             ErrorKind::OutOfMemory => host.err_no_mem,
+            ErrorKind::Revoked => return ERR_REVOKED,
             _ => host.err_other,
         };
-        self.of(host, class, failure)
+        self.of(host, class, &error.text)
     }
 }

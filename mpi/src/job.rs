@@ -2,19 +2,18 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::time::{Duration, Instant};
 
 use rondel::{Comm, raw};
 use rondel_progress::CallError;
 
-use crate::communicators::{Communicator, Communicators};
+use crate::communicators::Communicators;
 use crate::errors::ErrorCodes;
-use crate::host::{Host, OnDelete, pmpi, text_of};
+use crate::host::{Host, OnDelete, pmpi, progress};
 use crate::operators::Operators;
 use crate::requests::Requests;
 use crate::types::Types;
-use crate::{report, tune};
 
 /// All state of a rank whose collectives are served. It lasts until the process ends.
 pub struct Job {
@@ -27,11 +26,12 @@ pub struct Job {
     pub error_codes: ErrorCodes,
     /// Whether every rank has `MPI_THREAD_MULTIPLE`.
     pub may_call_from_any_thread: bool,
-    /// A communicator on which nothing is ever sent: a probe advances the host only if it fails.
-    pub quiet: usize,
+    /// A communicator of this library's, on which to call an error handler that the program's have no more.
+    pub stand_in: usize,
+    has_set_handlers: AtomicBool,
     calls: AtomicU32,
-    began: Instant,
-    advanced_in_period: AtomicU32,
+    advancing: Period,
+    asking: Period,
 }
 
 static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
@@ -56,47 +56,83 @@ pub fn stop_serving() {
     SERVING.store(std::ptr::null_mut(), Release);
 }
 
-/// Lets the host advance its own messages, which a rank that waits for rondel may be holding up.
+/// Lets the host advance its own traffic, and hears what it has revoked.
 pub fn advance_host() {
-    if let Some(job @ Job { host, quiet, .. }) = serving_job() {
-        // A forked child would take messages that are its parent's.
-        if job.is_forked() {
-            return;
-        }
-        let mut found = 0;
-        // SAFETY: a probe changes nothing.
-        unsafe {
-            pmpi!(Iprobe(host.any_source, host.any_tag, *quiet, &raw mut found, host.status_ignore))
-        };
-    } else {
-        tune::advance_host();
+    // A forked child would take messages that are its parent's.
+    if job().is_some_and(Job::is_forked) {
+        return;
+    }
+    progress::advance();
+    if let Some(job) = serving_job().filter(|it| it.communicators.can_be_revoked())
+        && job.asking.is_due(ASKING_PERIOD)
+    {
+        job.communicators.follow_all_revoking(true);
     }
 }
 
 const CALLS_PER_LOOK: u32 = 64;
 
-/// A probe takes the time of several short calls, so there is at most one in this long.
+/// Advancing the host takes the time of a short call, so calls that never wait do it once in this long.
 const ADVANCE_PERIOD: Duration = Duration::from_micros(200);
+
+/// A rank that waits goes through its communicators once in this long, to see which are revoked.
+const ASKING_PERIOD: Duration = Duration::from_millis(10);
+
+/// Tells whether a period has begun since it was last asked.
+struct Period {
+    origin: Instant,
+    last: AtomicU32,
+}
+
+impl Period {
+    fn new() -> Self {
+        Self { origin: Instant::now(), last: AtomicU32::new(0) }
+    }
+
+    fn is_due(&self, length: Duration) -> bool {
+        let period = (self.origin.elapsed().as_nanos() as u64 / length.as_nanos() as u64) as u32;
+        self.last.load(Relaxed) != period && self.last.swap(period, Relaxed) != period
+    }
+}
 
 impl Job {
     /// Serves from now on. The host tells `on_free` of the communicators and the types that it frees.
-    pub fn begin(host: Host, world: Comm, quiet: usize, any_thread: bool, on_free: [OnDelete; 2]) {
+    pub fn begin(
+        host: Host,
+        world: Comm,
+        requests: Requests,
+        any_thread: bool,
+        on_free: [OnDelete; 2],
+    ) {
+        let mut stand_in = 0usize;
+        // SAFETY: it takes only a place for the new handle.
+        unsafe { pmpi!(Comm_dup(host.comm_self, &raw mut stand_in)) };
         let job = Box::into_raw(Box::new(Self {
             // SAFETY: this library handles only calls that it has started, and its hooks only call C.
             engine: unsafe { raw::channel(&world) }.engine().clone(),
             communicators: Communicators::new(&host, world, on_free[0]),
-            types: Types::new(&host, on_free[1]),
+            types: Types::new(on_free[1]),
             operators: Operators::new(&host),
-            requests: Requests::new(&host),
+            requests,
             error_codes: ErrorCodes::default(),
             may_call_from_any_thread: any_thread,
-            quiet,
+            stand_in,
+            has_set_handlers: AtomicBool::new(false),
             calls: AtomicU32::new(0),
-            began: Instant::now(),
-            advanced_in_period: AtomicU32::new(0),
+            advancing: Period::new(),
+            asking: Period::new(),
             host,
         }));
         [&JOB, &SERVING].iter().for_each(|it| it.store(job, Release));
+    }
+
+    pub fn note_handler(&self) {
+        self.has_set_handlers.store(true, Relaxed);
+    }
+
+    /// Whether the program has ever set the error handler of a communicator.
+    pub fn has_set_handlers(&self) -> bool {
+        self.has_set_handlers.load(Relaxed)
     }
 
     /// Whether this process is a child that the rank has forked.
@@ -117,52 +153,13 @@ impl Job {
 
     #[cold]
     fn advance_host_if_due(&self) {
-        let period = (self.began.elapsed().as_nanos() / ADVANCE_PERIOD.as_nanos()) as u32;
-        if self.advanced_in_period.swap(period, Relaxed) != period {
+        if self.advancing.is_due(ADVANCE_PERIOD) {
             advance_host();
         }
     }
 
     #[cold]
     pub fn code_of(&self, failure: &CallError) -> c_int {
-        self.error_codes.of_failure(&self.host, failure)
-    }
-
-    /// Calls the error handler of `communicator`. If that has been freed, another stands in for it.
-    #[cold]
-    pub fn raise(&self, communicator: &Communicator, code: c_int) -> c_int {
-        // SAFETY: each handle is alive.
-        unsafe {
-            let comm = communicator.handle().unwrap_or_else(|| match communicator.last_handler() {
-                Some(handler) if serving_job().is_some() => {
-                    pmpi!(Comm_set_errhandler(self.quiet, handler));
-                    self.quiet
-                }
-                _ => self.host.comm_world,
-            });
-            if self.is_forked() {
-                self.raise_in_child(comm, code);
-            } else {
-                pmpi!(Comm_call_errhandler(comm, code));
-            }
-        }
-        code
-    }
-
-    /// Any handler but `MPI_ERRORS_RETURN` might abort the parent's job, so the child ends alone.
-    ///
-    /// # Safety
-    /// `comm` is alive.
-    pub unsafe fn raise_in_child(&self, comm: usize, code: c_int) {
-        let (mut handler, mut text, mut len) = (0usize, vec![0; self.host.max_error_string], 0);
-        // SAFETY: the caller's promise, and each answer has its place. None of it sends anything.
-        unsafe {
-            pmpi!(Comm_get_errhandler(comm, &raw mut handler));
-            if handler != self.host.errors_return {
-                pmpi!(Error_string(code, text.as_mut_ptr(), &raw mut len));
-                report::warn(format_args!("ending a forked child: {}", text_of(&text)));
-                libc::_exit(1);
-            }
-        }
+        self.error_codes.of_summary(&self.host, &failure.summary())
     }
 }

@@ -4,11 +4,10 @@ use rondel::{Progress, Settings, raw};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::host::{Host, fortran};
 use crate::machine::gpus;
 
 /// This rank's settings, or why it cannot be served. If it can, its log is started.
-pub fn adopt(host: &Host) -> Result<Settings, String> {
+pub fn adopt() -> Result<Settings, String> {
     wants_report()?;
     wants_shared_memory()?;
     let settings = Settings::from_env().map_err(|cause| cause.to_string())?;
@@ -19,7 +18,6 @@ pub fn adopt(host: &Host) -> Result<Settings, String> {
     if !switch("RONDEL_MPI_DEVICES", "auto", "none")? {
         gpus::check()?;
     }
-    fortran::check(host.abi)?;
     start_log()?;
     Ok(settings)
 }

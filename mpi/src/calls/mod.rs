@@ -16,26 +16,23 @@ use serve::{Form, serve};
 
 type Base = *mut c_void;
 
-macro_rules! export {
+macro_rules! collective {
     ($name:expr, $collective:ident, ($($argument:ident: $type:ty),*), ($($extra:ident: $extra_type:ty),*), $form:expr, $arguments:expr) => {
-        const _: () = {
-            #[unsafe(export_name = concat!("MPI_", $name))]
-            unsafe extern "C" fn exported($($argument: $type,)* comm: Handle $(, $extra: $extra_type)*) -> c_int {
-                // SAFETY: MPI's rules; the host gets the program's own arguments.
-                unsafe {
-                    serve::<{ Collective::$collective as usize }>($form, comm, $arguments)
-                        .unwrap_or_else(|| pmpi!(named $name, ($($argument,)* comm $(, $extra)*)))
-                }
+        export!($name, ($($argument: $type,)* comm: Handle $(, $extra: $extra_type)*) -> c_int {
+            // SAFETY: MPI's rules; the host gets the program's own arguments.
+            unsafe {
+                serve::<{ Collective::$collective as usize }>($form, comm, $arguments)
+                    .unwrap_or_else(|| pmpi!(named $name, ($($argument,)* comm $(, $extra)*) -> c_int))
             }
-        };
+        });
     };
 }
 
 macro_rules! three_forms {
     ($collective:ident, $blocking:literal, $nonblocking:literal, $suffix:literal, $parameters:tt, $arguments:expr) => {
-        export!(concat!($blocking, $suffix), $collective, $parameters, (), Form::Blocking, $arguments);
-        export!(concat!($nonblocking, $suffix), $collective, $parameters, (request: Handles), Form::Nonblocking(request), $arguments);
-        export!(
+        collective!(concat!($blocking, $suffix), $collective, $parameters, (), Form::Blocking, $arguments);
+        collective!(concat!($nonblocking, $suffix), $collective, $parameters, (request: Handles), Form::Nonblocking(request), $arguments);
+        collective!(
             concat!($blocking, "_init", $suffix), $collective, $parameters, (info: Handle, request: Handles),
             Form::Persistent(request), $arguments
         );

@@ -16,7 +16,9 @@ use crate::host::{Handle, Handles, SUCCESS};
 use crate::job::{Job, serving_job};
 use crate::mistakes::warn_of_difference;
 use crate::operators::Reduction;
+use crate::raising::{give_to_past_handler, raise, raise_on};
 use crate::report;
+use crate::report::times::{Stopwatch, Subject};
 use crate::requests::{Kept, Persistent, Request, State};
 use crate::snapshot::Snapshot;
 
@@ -64,7 +66,7 @@ pub unsafe fn serve<const COLLECTIVE: usize>(
         }
     };
     job.note_call();
-    report::count_served(job.host.has_threads);
+    report::count_served();
     Some(code)
 }
 
@@ -217,7 +219,7 @@ unsafe fn pass_on(job: &Job, reason: &'static str, form: Form, comm: Handle) -> 
         if let Some(handle) = form.request().filter(|handle| !handle.0.is_null()) {
             job.host.write(handle, 0, job.host.request_null);
         }
-        job.raise_in_child(job.host.id(comm), code);
+        raise_on(job, job.host.id(comm), code);
     }
     Some(code)
 }
@@ -244,6 +246,7 @@ unsafe fn start(
     operands: &Operands,
     kept: Option<&mut Kept>,
 ) -> c_int {
+    let timed = Stopwatch::for_call(prepared.description);
     // SAFETY: the caller's promise, and the request keeps what is kept.
     let outcome = unsafe {
         match handle {
@@ -252,6 +255,7 @@ unsafe fn start(
                 let request = pending.map(|ticket| Request {
                     communicator: on.clone(),
                     state: State::Started(ticket),
+                    subject: Subject::of(prepared.description),
                     persistent: None,
                     _kept: kept.map(std::mem::take).unwrap_or_default(),
                 });
@@ -259,6 +263,7 @@ unsafe fn start(
             }),
         }
     };
+    drop(timed);
     // SAFETY: the caller's promise.
     outcome.map_or_else(|it| unsafe { fail(job, handle, on, it) }, |()| SUCCESS)
 }
@@ -279,10 +284,12 @@ unsafe fn persist(
         Err(error) => return unsafe { fail(job, Some(handle), on, error) },
     };
     let (snapshot, sites) = (kept.snapshot.take(), std::mem::take(&mut kept.sites));
-    let (description, operands) = (description.clone(), *operands);
+    let (subject, description, operands) =
+        (Subject::of(description), description.clone(), *operands);
     let persistent = Persistent { bound, description, operands, snapshot, sites };
     let (persistent, _kept) = (Some(Box::new(persistent)), std::mem::take(kept));
-    let request = Request { communicator: on.clone(), state: State::Inactive, persistent, _kept };
+    let request =
+        Request { communicator: on.clone(), state: State::Inactive, subject, persistent, _kept };
     // SAFETY: the caller's promise.
     unsafe { job.requests.issue(&job.host, handle, Some(request)) };
     SUCCESS
@@ -294,7 +301,11 @@ unsafe fn persist(
 unsafe fn fail(job: &Job, handle: Option<Handles>, on: &Twin, failure: Box<CallError>) -> c_int {
     // SAFETY: the caller's promise.
     handle.inspect(|&it| unsafe { job.host.write(it, 0, job.host.request_null) });
-    job.raise(on, job.code_of(&failure))
+    if give_to_past_handler(job, on, &failure) {
+        SUCCESS
+    } else {
+        raise(job, on, job.code_of(&failure))
+    }
 }
 
 /// Fails a call whose arguments are wrong, here and on the other ranks.
@@ -321,5 +332,5 @@ fn refuse(
         // SAFETY: MPI's rules.
         unsafe { job.host.write(handle, 0, job.host.request_null) };
     }
-    job.raise(&communicator, job.error_codes.of(&job.host, *class, failure))
+    raise(job, &communicator, job.error_codes.of(&job.host, *class, failure))
 }

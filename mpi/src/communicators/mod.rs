@@ -1,63 +1,21 @@
 //! The host's communicators that rondel serves: those whose making it saw, within the world.
 
+mod revoking;
 mod topology;
+mod twin;
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rondel::{Comm, raw};
 use rondel_progress::Group;
 use rustc_hash::FxHashMap;
 
-use crate::host::{COPIED_KEY, Handle, Host, OnDelete, new_key, pmpi};
+use crate::host::{Copying, Handle, Host, OnDelete, new_key, pmpi};
 use crate::threads::{Counted, Guarded};
-
-/// A communicator of the host, and rondel's twin of it. Pending calls keep it past its freeing.
-pub struct Communicator {
-    pub comm: Comm,
-    handle: usize,
-    is_freed: AtomicBool,
-    /// A reference to the error handler that it had when it was freed with calls pending.
-    last_handler: OnceLock<usize>,
-}
-
-impl Communicator {
-    fn new(comm: Comm, handle: usize) -> Self {
-        Self { comm, handle, is_freed: AtomicBool::new(false), last_handler: OnceLock::new() }
-    }
-
-    #[inline(always)]
-    pub fn channel(&self) -> &raw::Channel {
-        // SAFETY: this library handles only calls that it has started.
-        unsafe { raw::channel(&self.comm) }
-    }
-
-    pub fn handle(&self) -> Option<usize> {
-        (!self.is_freed.load(Relaxed)).then_some(self.handle)
-    }
-
-    pub fn last_handler(&self) -> Option<usize> {
-        self.last_handler.get().copied()
-    }
-}
-
-impl Drop for Communicator {
-    fn drop(&mut self) {
-        let Some(mut handler) = self.last_handler() else { return };
-        let mut has_finalized = 0;
-        // SAFETY: the reference is this library's, and only the program's threads hold twins.
-        unsafe {
-            pmpi!(Finalized(&raw mut has_finalized));
-            if has_finalized == 0 {
-                pmpi!(Errhandler_free(&raw mut handler));
-            }
-        }
-    }
-}
-
-pub type Twin = Counted<Communicator>;
+use revoking::Revoking;
+pub use twin::{Communicator, Handler, Twin};
 
 /// A communicator that is served, or why it is not.
 type Entry = Result<Twin, &'static str>;
@@ -66,10 +24,11 @@ pub struct Communicators {
     world: Twin,
     /// All but the world.
     known: Guarded<FxHashMap<usize, Entry>>,
-    /// Every known one has this attribute, since nothing else tells of a free through `PMPI_`.
+    /// Every known one has this attribute, since nothing else tells of a free within the host.
     keyval: c_int,
     /// How many new communicators this rank has named, as their first rank.
     named: AtomicU64,
+    revoking: Option<Revoking>,
 }
 
 /// The identity of the `number`th communicator that `world_rank` has named.
@@ -86,16 +45,18 @@ impl Communicators {
         let (id, group) = (identity(world.rank(), 0), Group::new(0, [world.rank()]));
         // SAFETY: this rank is in the job.
         let alone = unsafe { raw::child(&world, id, group, None) };
-        let world = Counted::lasting(Communicator::new(world, host.comm_world));
-        let this = Self { world, known: Guarded::new(host), keyval, named: AtomicU64::new(1) };
+        let (revoking, known, named) = (Revoking::of_host(), Guarded::default(), AtomicU64::new(1));
+        let may_be_revoked = revoking.is_some_and(Revoking::is_expected);
+        let world = Counted::lasting(Communicator::new(world, host.comm_world, may_be_revoked));
+        let this = Self { world, known, keyval, named, revoking };
         [host.comm_world, host.comm_self].into_iter().for_each(|id| this.watch(id));
-        this.insert(host, host.comm_self, Ok(alone));
+        this.insert(host.comm_self, Ok(alone));
         this
     }
 
     #[inline(always)]
     fn with<R>(&self, visit: impl FnOnce(&mut FxHashMap<usize, Entry>) -> R) -> R {
-        // SAFETY: no visitor drops a twin or calls the host.
+        // SAFETY: no visitor drops a twin, or calls what might call back.
         unsafe { self.known.with(visit) }
     }
 
@@ -103,9 +64,19 @@ impl Communicators {
         &self.world
     }
 
-    /// The twin of `handle`, or why it has none.
+    /// The twin that serves a call on `handle`, or why none does.
     #[inline(always)]
     pub fn find(&self, host: &Host, handle: Handle) -> Entry {
+        let twin = self.twin_of(host, handle)?;
+        if twin.may_be_revoked() && self.follow_revoking(host.id(handle), &twin) {
+            return Err("a revoked communicator");
+        }
+        Ok(twin)
+    }
+
+    /// The twin of `handle`, or why it has none.
+    #[inline(always)]
+    pub fn twin_of(&self, host: &Host, handle: Handle) -> Entry {
         match host.id(handle) {
             id if id == host.comm_world => Ok(self.world.clone()),
             id => self.find_other(id),
@@ -118,20 +89,53 @@ impl Communicators {
         self.with(|known| known.get(&id).cloned()).unwrap_or(unknown)
     }
 
+    /// The twin whose ordinary calls have the stream with this identity.
+    pub fn with_stream(&self, stream: u64) -> Option<Twin> {
+        let has_it = |twin: &&Twin| twin.channel().id() == stream;
+        self.with(|known| known.values().flatten().chain([&self.world]).find(has_it).cloned())
+    }
+
+    /// Revokes the twin of the live communicator `id` if the host has revoked that, and says so.
+    #[inline(never)]
+    fn follow_revoking(&self, id: usize, twin: &Twin) -> bool {
+        // SAFETY: the communicator is alive.
+        let is_revoked = self.revoking.is_some_and(|it| unsafe { it.has_hit(id) });
+        is_revoked.then(|| twin.revoke()).is_some()
+    }
+
+    /// Whether the host can revoke a communicator.
+    pub fn can_be_revoked(&self) -> bool {
+        self.revoking.is_some()
+    }
+
+    /// Revokes the twins of all that the host has revoked, or only of those with calls pending.
+    pub fn follow_all_revoking(&self, only_busy: bool) {
+        let Some(revoking) = self.revoking else { return };
+        let revoked: Vec<Twin> = self.with(|known| {
+            let twins = known.values().flatten().filter(|it| !only_busy || it.holders() > 1);
+            // SAFETY: another thread cannot free it meanwhile, since it leaves the table first.
+            let is_hit =
+                |twin: &&Twin| twin.handle().is_some_and(|id| unsafe { revoking.has_hit(id) });
+            twins.chain([&self.world]).filter(is_hit).cloned().collect()
+        });
+        revoked.iter().for_each(|twin| twin.revoke());
+    }
+
     fn watch(&self, id: usize) {
         // SAFETY: the communicator is alive, and the attribute is this library's.
         unsafe { pmpi!(Comm_set_attr(id, self.keyval, 0usize)) };
     }
 
-    fn insert(&self, host: &Host, id: usize, comm: Result<Comm, &'static str>) {
-        let entry = comm.map(|comm| Counted::new(Communicator::new(comm, id), host));
+    fn insert(&self, id: usize, comm: Result<Comm, &'static str>) {
+        let may_be_revoked = self.revoking.is_some_and(Revoking::is_expected);
+        let entry = comm.map(|comm| Counted::new(Communicator::new(comm, id, may_be_revoked)));
         self.with(|known| known.insert(id, entry));
     }
 
     /// Follows the host's freeing of a communicator, which has yet to give up its handle.
     pub fn forget(&self, id: usize) {
         if let Some(Ok(freed)) = self.with(|known| known.remove(&id)) {
-            freed.is_freed.store(true, Relaxed);
+            freed.note_freed();
         }
     }
 
@@ -141,13 +145,9 @@ impl Communicators {
         let twin = self.find_other(id).ok()?;
         // The table is one holder, so any third is a call, which will need the error handler.
         if twin.holders() > 2 {
-            twin.last_handler.get_or_init(|| {
-                let mut handler = 0usize;
-                // SAFETY: the communicator is still alive.
-                unsafe { pmpi!(Comm_get_errhandler(id, &raw mut handler)) };
-                handler
-            });
+            twin.keep_last_handler();
         }
+        self.follow_revoking(id, &twin);
         Some(twin)
     }
 
@@ -163,7 +163,7 @@ impl Communicators {
             unsafe { raw::child(&self.world.comm, stream, Group::new(rank, members), neighbors) }
         });
         self.watch(id);
-        self.insert(host, id, comm);
+        self.insert(id, comm);
     }
 
     /// Has the host `make` a duplicate of `parent`, and gives that a twin with no exchange.
@@ -175,17 +175,17 @@ impl Communicators {
         make: impl FnOnce() -> Option<usize>,
     ) {
         // First, so that a rank on which the host fails still counts its streams as the others do.
-        let comm = self.find(host, parent).ok().and_then(|parent| parent.comm.dup().ok());
+        let comm = self.twin_of(host, parent).ok().and_then(|parent| parent.comm.dup().ok());
         // One that is still being made can get the attribute only as a copy of its parent's.
-        let outer = COPIED_KEY.replace((!is_blocking).then_some(self.keyval));
+        let copying = Copying::only((!is_blocking).then_some(self.keyval));
         let made = make();
-        COPIED_KEY.set(outer);
+        drop(copying);
         match (made, comm) {
             (Some(id), Some(comm)) => {
                 if is_blocking {
                     self.watch(id);
                 }
-                self.insert(host, id, Ok(comm));
+                self.insert(id, Ok(comm));
             }
             (Some(id), None) if is_blocking => self.adopt(host, id),
             _ => {}

@@ -1,4 +1,4 @@
-//! The calls that make and free communicators. The host does that, and rondel follows.
+//! The calls that make, change and free communicators. The host does that, and rondel follows.
 
 use std::ffi::{c_int, c_void};
 
@@ -63,7 +63,15 @@ fn free(job: &Job, comm: Handles, pass_on: impl Fn() -> c_int) -> c_int {
     pass_on()
 }
 
-pub extern "C" fn on_free(comm: Handle, _: c_int, _: usize, _: usize) -> c_int {
+fn set_handler(job: &Job, comm: Handle, pass_on: impl Fn() -> c_int) -> c_int {
+    job.note_handler();
+    if let Some(Ok(twin)) = serving_job().map(|job| job.communicators.twin_of(&job.host, comm)) {
+        twin.retire_handler();
+    }
+    pass_on()
+}
+
+pub extern "C-unwind" fn on_free(comm: Handle, _: c_int, _: usize, _: usize) -> c_int {
     job().inspect(|job| job.communicators.forget(job.host.id(comm)));
     SUCCESS
 }
@@ -71,11 +79,12 @@ pub extern "C" fn on_free(comm: Handle, _: c_int, _: usize, _: usize) -> c_int {
 intercept! {
     fn Comm_dup(comm: Handle, new: Handles) |_job, pass_on| duplicate(comm, new, true, pass_on);
     fn Comm_dup_with_info(comm: Handle, info: Handle, new: Handles) |_job, pass_on| duplicate(comm, new, true, pass_on);
-    // Both MPIs give the handle at once, though it may be used only after the wait.
+    // The hosts give the handle at once, though it may be used only after the wait.
     fn Comm_idup(comm: Handle, new: Handles, request: Handles) |_job, pass_on| duplicate(comm, new, false, pass_on);
     fn Comm_idup_with_info(comm: Handle, info: Handle, new: Handles, request: Handles) |_job, pass_on| {
         duplicate(comm, new, false, pass_on)
     };
+    fn Comm_set_errhandler(comm: Handle, handler: Handle) |job, pass_on| set_handler(job, comm, pass_on);
     fn Comm_free(comm: Handles) |job, pass_on| free(job, comm, pass_on);
     fn Comm_disconnect(comm: Handles) |job, pass_on| free(job, comm, pass_on);
 }

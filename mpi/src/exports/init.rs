@@ -5,16 +5,22 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rondel::{Comm, ErrorKind, Settings, raw};
+use rondel::{Comm, Settings, raw};
+use rondel_progress::Companion;
 use rondel_transport::launch::Launcher;
 
 use super::{communicators, requests, types};
-use crate::host::{Abi, Handle, Host, OnDelete, SUCCESS, new_key, pmpi};
+use crate::host::{self, Handle, Handles, Host, OnDelete, SUCCESS, new_key, pmpi, progress};
 use crate::job::{Job, advance_host, job, serving_job, stop_serving};
 use crate::launcher::World;
 use crate::machine::{rdma, routes};
 use crate::mistakes::warn_of_difference;
-use crate::{report, settings, tune};
+use crate::raising::raise_on_leaving;
+use crate::requests::Requests;
+use crate::{report, settings, threads, tune};
+
+static HOST: Companion = Companion { advance: advance_host, note_idle: None };
+static TIMED_HOST: Companion = Companion { note_idle: Some(report::times::note_idle), ..HOST };
 
 /// The code of an error that this rank heard of only as it left.
 static LATE_ERROR: AtomicI32 = AtomicI32::new(SUCCESS);
@@ -30,26 +36,34 @@ fn join(settings: &Settings, world: &World<'_>) -> Result<Comm, String> {
     Ok(comm)
 }
 
-fn connect(host: Host, rank: usize, ranks: usize) -> Result<(), String> {
+fn connect(
+    host: Host,
+    rank: usize,
+    ranks: usize,
+    fitness: Result<(), String>,
+) -> Result<(), String> {
     let world = World { host: &host, rank, ranks };
-    let settings = world.all_or_none(settings::adopt(&host))?;
-    let flags = world.exchange(&[host.has_threads, tune::is_wanted()].map(u8::from));
+    threads::begin(&host);
+    let prepared = fitness.and_then(|()| Ok((Requests::new(&host)?, settings::adopt()?)));
+    let (requests, settings) = world.all_or_none(prepared)?;
+    let flags = [host.has_threads, tune::is_wanted(), settings::wants_report() == Ok(true)];
+    let flags = world.exchange(&flags.map(u8::from));
     let all_have_threads = flags.entries().all(|it| it[0] == 1);
     let any_tunes = flags.entries().any(|it| it[1] == 1);
+    let is_timed = flags.entries().take(1).all(|it| it[2] == 1);
     let comm = join(&settings, &world)?;
 
-    // MPICH does not advance for a probe among one rank. Open MPI does, which saves an exchange here.
-    let parent = if host.abi == Abi::OpenMpi { host.comm_self } else { host.comm_world };
-    let mut quiet = 0usize;
-    // SAFETY: it takes only a place for the new handle.
-    unsafe { pmpi!(Comm_dup(parent, &raw mut quiet)) };
+    progress::begin();
     stop_at_finalize(&host);
-    // SAFETY: this library handles only calls that it has started, and `advance_host` only calls C.
+    // SAFETY: this library handles only calls that it has started, and its companion only calls C.
     let engine = unsafe { raw::channel(&comm) }.engine();
-    engine.share_waits_with(advance_host);
+    engine.share_waits_with(if is_timed { &TIMED_HOST } else { &HOST });
     let _ = engine.with(|it| it.tolerate_mistakes(warn_of_difference));
-    let comm = if any_tunes { tune::tuned(&world, comm, quiet) } else { comm };
-    Job::begin(host, comm, quiet, all_have_threads, [communicators::on_free, types::on_free]);
+    let comm = if any_tunes { tune::tuned(&world, comm) } else { comm };
+    if is_timed {
+        report::start_timing(&host);
+    }
+    Job::begin(host, comm, requests, all_have_threads, [communicators::on_free, types::on_free]);
     Ok(())
 }
 
@@ -59,8 +73,8 @@ fn launched_as() -> Option<usize> {
     names.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
 
-/// Follows the host's initialisation, which gave `code`. Fortran's may have gone through C's.
-pub fn start(code: c_int) -> c_int {
+/// Follows the host's initialisation, which gave `code`. A rank that is not fit still takes part, to object.
+fn start(code: c_int, fitness: Result<(), String>) -> c_int {
     static HAS_STARTED: OnceLock<()> = OnceLock::new();
     if code != SUCCESS || HAS_STARTED.set(()).is_err() {
         return code;
@@ -72,7 +86,7 @@ pub fn start(code: c_int) -> c_int {
             pmpi!(Comm_rank(host.comm_world, &raw mut rank));
             pmpi!(Comm_size(host.comm_world, &raw mut ranks));
         }
-        connect(host, rank as usize, ranks as usize)
+        connect(host, rank as usize, ranks as usize, fitness)
     });
     if rank == 0 && settings::wants_report() == Ok(true) {
         report::start_counting();
@@ -86,40 +100,52 @@ pub fn start(code: c_int) -> c_int {
     SUCCESS
 }
 
-#[unsafe(export_name = "MPI_Init")]
-unsafe extern "C" fn init(argc: *mut c_int, argv: *mut c_void) -> c_int {
-    // SAFETY: the arguments are the program's own.
-    start(unsafe { pmpi!(Init(argc, argv)) })
+/// Follows `MPI_Init`. If that has not led here, a tool has gone round this library, and will again.
+fn start_unless_started(code: c_int) -> c_int {
+    let cause = "a profiling tool calls the host directly; put this library after it in LD_PRELOAD";
+    let mut is_initialised = 0;
+    // Serial builds of some programs have a stand-in for MPI_Init, and no MPI.
+    if host::find(c"PMPI_Initialized").is_some() {
+        // SAFETY: it takes only a place for its answer.
+        unsafe { pmpi!(Initialized(&raw mut is_initialised)) };
+    }
+    if is_initialised != 0 { start(code, Err(cause.to_owned())) } else { code }
 }
 
-#[unsafe(export_name = "MPI_Init_thread")]
-unsafe extern "C" fn init_thread(
-    argc: *mut c_int,
-    argv: *mut c_void,
-    required: c_int,
-    provided: *mut c_int,
-) -> c_int {
+export!("Init", (argc: *mut c_int, argv: *mut c_void) -> c_int {
+    host::arrange();
     // SAFETY: the arguments are the program's own.
-    start(unsafe { pmpi!(Init_thread(argc, argv, required, provided)) })
-}
+    start(unsafe { pmpi!(Init(argc, argv)) }, Ok(()))
+}, after a tool start_unless_started);
+
+export!("Init_thread", (argc: *mut c_int, argv: *mut c_void, required: c_int, provided: *mut c_int) -> c_int {
+    host::arrange();
+    // SAFETY: the arguments are the program's own.
+    start(unsafe { pmpi!(Init_thread(argc, argv, required, provided)) }, Ok(()))
+}, after a tool start_unless_started);
+
+// A session's threads may call while the world's do, whatever the level of either.
+export!("Session_init", (info: Handle, handler: Handle, session: Handles) -> c_int {
+    threads::allow_concurrency();
+    // SAFETY: the arguments are the program's own.
+    unsafe { pmpi!(Session_init(info, handler, session)) }
+});
 
 /// Finishes the pending calls and reports. The host takes any later collective.
-extern "C" fn stop(_: Handle, _: c_int, _: usize, _: usize) -> c_int {
+extern "C-unwind" fn stop(_: Handle, _: c_int, _: usize, _: usize) -> c_int {
     if let Some(job) = serving_job() {
-        let world = job.communicators.world();
-        if let Err(error) = raw::finalize(&world.comm) {
-            // Few programs look at what `MPI_Finalize` returns.
-            report::warn(&error);
-            let is_disagreement = error.kind() == ErrorKind::Disagreement;
-            let class = if is_disagreement { job.host.err_arg } else { job.host.err_other };
-            let code = job.error_codes.of(&job.host, class, error);
-            LATE_ERROR.store(job.raise(world, code), Relaxed);
+        let world = &job.communicators.world().comm;
+        job.communicators.follow_all_revoking(false);
+        if let Err((error, call)) = raw::finalize(world) {
+            LATE_ERROR.store(raise_on_leaving(job, &error, call), Relaxed);
         }
         requests::release_orphans(job);
         stop_serving();
-        let mut quiet = job.quiet;
-        // SAFETY: the communicator is this library's own, and is probed no more.
-        unsafe { pmpi!(Comm_free(&raw mut quiet)) };
+        progress::end(&job.host);
+        report::gather_times(&job.host, world.rank(), world.ranks());
+        let mut stand_in = job.stand_in;
+        // SAFETY: the communicator is this library's own, and is used no more.
+        unsafe { pmpi!(Comm_free(&raw mut stand_in)) };
     }
     report::print();
     SUCCESS
@@ -137,8 +163,7 @@ fn stop_at_finalize(host: &Host) {
     }
 }
 
-#[unsafe(export_name = "MPI_Finalize")]
-unsafe extern "C" fn finalize() -> c_int {
+fn finalize() -> c_int {
     match job() {
         None => report::print(),
         // As from an exit handler that it inherited. The host would end its parent's part in the job.
@@ -147,11 +172,14 @@ unsafe extern "C" fn finalize() -> c_int {
     }
     // SAFETY: it takes nothing.
     let code = unsafe { pmpi!(Finalize()) };
-    // With a session still open, a host may keep the attributes for later. It takes no probes now.
+    // With a session still open, a host may keep the attributes for later. It takes no more calls.
     if let Some(job) = serving_job() {
         stop_serving();
+        progress::forget();
         raw::leave(&job.communicators.world().comm);
     }
     report::print();
     if code == SUCCESS { LATE_ERROR.load(Relaxed) } else { code }
 }
+
+export!("Finalize", () -> c_int { finalize() });

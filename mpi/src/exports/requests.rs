@@ -2,10 +2,14 @@
 
 use std::ffi::c_int;
 
+use rondel_progress::CallError;
+
 use crate::communicators::Twin;
-use crate::host::{Abi, Handle, Handles, SUCCESS, Statuses};
+use crate::host::{Abi, Handle, Handles, SUCCESS, Statuses, pmpi};
 use crate::job::{Job, advance_host, job};
-use crate::requests::{ENDED, Persistent, State};
+use crate::raising::{give_to_past_handler, raise};
+use crate::report::times::Stopwatch;
+use crate::requests::{ENDED, Persistent, State, integer_of};
 
 /// An error, and whose handler hears of it.
 pub struct Failed(pub Twin, pub c_int);
@@ -26,14 +30,14 @@ pub fn release_orphans(job: &Job) {
 /// The index of the request at `position` of `handles`, if it is this library's.
 ///
 /// # Safety
-/// `handles` is null, or has more than `position` entries.
+/// `handles` is null, or has more than `position` requests.
 #[inline(always)]
 pub unsafe fn own_request(job: &Job, handles: Handles, position: usize) -> Option<usize> {
     if handles.0.is_null() {
         return None;
     }
     // SAFETY: the caller's promise.
-    job.requests.index_of(unsafe { job.host.read(handles, position) }.0)
+    unsafe { job.requests.index_of(job.host.read(handles, position).0) }
 }
 
 pub fn is_active(job: &Job, index: usize) -> bool {
@@ -42,24 +46,39 @@ pub fn is_active(job: &Job, index: usize) -> bool {
 
 /// Advances all calls, and says whether this one has ended or is inactive.
 pub fn has_ended(job: &Job, index: usize) -> bool {
-    job.requests.state(index).ticket().is_none_or(|ticket| job.engine.test(ticket))
+    job.requests.call(index).is_none_or(|(ticket, subject)| {
+        let _timed = Stopwatch::for_wait(subject);
+        job.engine.test(ticket)
+    })
 }
 
 /// Waits for a request, and says whether it lives on, being persistent.
 #[inline(never)]
 fn complete(job: &Job, index: usize) -> (bool, Result<(), Failed>) {
-    let outcome = match job.requests.claim(index) {
+    match job.requests.claim(index) {
         None => return (false, Err(bad_request(job, index, "the request has been freed"))),
-        Some(State::Awaited(_)) => {
+        Some((State::Awaited(_), _)) => {
             return (true, Err(bad_request(job, index, "another thread waits for the request")));
         }
-        // SAFETY: every call is started with `()` for its cargo, and its ticket is taken once.
-        Some(State::Started(ticket)) => unsafe { job.engine.wait::<()>(ticket) }
-            .1
-            .map_err(|failure| Failed(communicator_of(job, index), job.code_of(&failure))),
-        Some(State::Inactive | State::Succeeded) => Ok(()),
-    };
-    (job.requests.conclude(index).is_none(), outcome)
+        Some((State::Started(ticket), subject)) => {
+            let _timed = Stopwatch::for_wait(subject);
+            // SAFETY: every call is started with `()` for its cargo, and its ticket is taken once.
+            let ((), outcome) = unsafe { job.engine.wait(ticket) };
+            if let Err(failure) = outcome {
+                return conclude_failure(job, index, &failure);
+            }
+        }
+        Some((State::Inactive | State::Succeeded, _)) => {}
+    }
+    (job.requests.conclude(index).is_none(), Ok(()))
+}
+
+#[cold]
+fn conclude_failure(job: &Job, index: usize, failure: &CallError) -> (bool, Result<(), Failed>) {
+    let (communicator, lives_on) =
+        (communicator_of(job, index), job.requests.conclude(index).is_none());
+    let is_heard = give_to_past_handler(job, &communicator, failure);
+    (lives_on, if is_heard { Ok(()) } else { Err(Failed(communicator, job.code_of(failure))) })
 }
 
 fn communicator_of(job: &Job, index: usize) -> Twin {
@@ -78,15 +97,16 @@ fn bad_request(job: &Job, index: usize, why: &str) -> Failed {
 #[inline(always)]
 pub unsafe fn finish(job: &Job, index: usize, handles: Handles, at: usize) -> Result<(), Failed> {
     let (lives_on, outcome) = if index == ENDED { (false, Ok(())) } else { complete(job, index) };
-    let id = if lives_on { job.requests.id_of(index) } else { job.host.request_null };
-    // SAFETY: the caller's promise.
-    unsafe { job.host.write(handles, at, id) };
+    if !lives_on {
+        // SAFETY: the caller's promise.
+        unsafe { job.host.write(handles, at, job.host.request_null) };
+    }
     outcome
 }
 
 #[inline(always)]
 pub fn code_after_raising(job: &Job, outcome: Result<(), Failed>) -> c_int {
-    outcome.map_or_else(|Failed(communicator, code)| job.raise(&communicator, code), |()| SUCCESS)
+    outcome.map_or_else(|Failed(communicator, code)| raise(job, &communicator, code), |()| SUCCESS)
 }
 
 /// # Safety
@@ -120,6 +140,7 @@ pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
         let failure = bound.channel().refuse(description.kind(), cause.into());
         return Err(Failed(communicator_of(job, index), job.code_of(&failure)));
     }
+    let timed = Stopwatch::for_call(description);
     // SAFETY: by MPI's rules the buffers stay until the call has ended, and none is in flight.
     let started = unsafe {
         if let Some(snapshot) = snapshot {
@@ -127,6 +148,7 @@ pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
         }
         job.engine.start_unless_quick(&bound.prepare_again(description), *operands)
     };
+    drop(timed);
     let pending = started.map_err(|it| Failed(communicator_of(job, index), job.code_of(&it)))?;
     job.requests.activate(index, pending.map_or(State::Succeeded, State::Started));
     job.note_call();
@@ -173,9 +195,9 @@ intercept! {
         })
     };
     fn Request_get_status(request: Handle, flag: *mut c_int, status: Statuses) |job, pass_on| {
-        let Some(index) = job.requests.index_of(job.host.id(request)) else { return pass_on() };
         // SAFETY: MPI's rules.
         unsafe {
+            let Some(index) = job.requests.index_of(job.host.id(request)) else { return pass_on() };
             *flag = poll(job, index).into();
             job.host.clear_status(status, 0);
         }
@@ -183,34 +205,23 @@ intercept! {
     };
 }
 
-/// Where requests are pointers, a program can turn one into an integer and back. This library's
-/// take the integers from here on, which no host reaches.
-const FIRST_INTEGER: c_int = 0x7c00_0000;
-
+/// MPICH's requests are integers already.
 macro_rules! conversions {
     ($($to_integer:literal $from_integer:literal),*) => {$(
-        const _: () = {
-            #[unsafe(export_name = concat!("MPI_", $to_integer))]
-            unsafe extern "C" fn to_integer(request: Handle) -> c_int {
-                match job().filter(|job| job.host.abi != Abi::Mpich).and_then(|job| job.requests.index_of(request.0)) {
-                    Some(index) => FIRST_INTEGER + index as c_int,
-                    // SAFETY: the argument is the program's own.
-                    None => unsafe { crate::host::pmpi!(named $to_integer, (request)) },
-                }
+        export!($to_integer, (request: Handle) -> c_int {
+            let job = job().filter(|job| job.host.abi != Abi::Mpich);
+            // SAFETY: MPI's rules.
+            unsafe {
+                let index = job.and_then(|job| job.requests.index_of(request.0));
+                index.map_or_else(|| pmpi!(named $to_integer, (request) -> c_int), integer_of)
             }
-
-            #[unsafe(export_name = concat!("MPI_", $from_integer))]
-            unsafe extern "C" fn from_integer(integer: c_int) -> usize {
-                static HOSTS: crate::host::Function = crate::host::Function::new(concat!("PMPI_", $from_integer, "\0"));
-                match job().filter(|job| job.host.abi != Abi::Mpich && integer >= FIRST_INTEGER) {
-                    Some(job) => job.requests.id_of((integer - FIRST_INTEGER) as usize),
-                    // SAFETY: the argument is the program's own, and the result is a handle.
-                    None => unsafe {
-                        std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn(c_int) -> usize>(HOSTS.address())(integer)
-                    },
-                }
-            }
-        };
+        });
+        export!($from_integer, (integer: c_int) -> usize {
+            let job = job().filter(|job| job.host.abi != Abi::Mpich);
+            let id = job.and_then(|job| job.requests.id_of_integer(integer));
+            // SAFETY: the argument is the program's own, and the result is a handle.
+            id.unwrap_or_else(|| unsafe { pmpi!(named $from_integer, (integer) -> usize) })
+        });
     )*};
 }
 

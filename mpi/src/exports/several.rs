@@ -3,12 +3,16 @@
 //! The host is given a copy of the array with those made null, so positions mean the same to both.
 
 use std::ffi::c_int;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
 use super::requests::{self, Failed, code_after_raising, has_ended, own_request};
-use crate::host::{Handles, SUCCESS, Statuses, pmpi};
+use crate::host::{Abi, Handles, SUCCESS, Statuses, pmpi, progress};
 use crate::job::{Job, advance_host};
+use crate::raising::raise;
+use crate::report::times::{self, Stopwatch};
+use crate::requests::ENDED;
 
 /// Whether a call completes requests, or only looks at them (`MPI_Request_get_status_*`).
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +25,29 @@ type Out<'a> = &'a mut c_int;
 
 /// For requests of this library, the place of the status and how the call went.
 type Outcomes = SmallVec<[(usize, Result<(), Failed>); 8]>;
+
+/// What comes between the tries of a wait on both kinds of request, since neither side can wait for the other's.
+#[derive(Default)]
+struct Pause {
+    tries: u64,
+    last: Option<Instant>,
+}
+
+impl Pause {
+    /// The time is put down to the request `index`, if that has a call.
+    fn after_trying(&mut self, job: &Job, index: usize) {
+        self.tries += 1;
+        if self.tries > 100 {
+            // A peer may need this core.
+            std::thread::yield_now();
+            advance_host();
+            let (now, call) = (Instant::now(), job.requests.call(index));
+            if let Some((last, (_, subject))) = self.last.replace(now).zip(call) {
+                times::note_waiting(subject, now - last);
+            }
+        }
+    }
+}
 
 struct Mixed<'a> {
     job: &'a Job,
@@ -50,8 +77,10 @@ impl<'a> Mixed<'a> {
     /// The request at `position` if it is the host's, or else null.
     fn hosts(&self, position: usize) -> usize {
         // SAFETY: the promise made to `new`.
-        let id = unsafe { self.job.host.read(self.handles, position) }.0;
-        self.job.requests.index_of(id).map_or(id, |_| self.job.host.request_null)
+        unsafe {
+            let id = self.job.host.read(self.handles, position).0;
+            self.job.requests.index_of(id).map_or(id, |_| self.job.host.request_null)
+        }
     }
 
     fn has_hosts(&self) -> bool {
@@ -104,13 +133,33 @@ impl<'a> Mixed<'a> {
         }
         let Some(Failed(communicator, cause)) = failed else { return code };
         // The handler gets the cause, since a fatal one prints it.
-        self.job.raise(communicator, *cause);
+        raise(self.job, communicator, *cause);
         host.err_in_status
     }
 
+    /// Tests the host's requests until they are complete, and gives its code, unless this library's end
+    /// first. Some move on only while they are tested, as MPICH's for files do, and a peer may wait for one.
+    fn complete_hosts_unless_last(&self, statuses: Statuses) -> Option<c_int> {
+        let mut pause = Pause::default();
+        for (_, index) in self.own() {
+            while !has_ended(self.job, index) {
+                let mut flag = 0;
+                // SAFETY: the promise made to `new`.
+                let code = self.ask_host(|count, copy| unsafe {
+                    pmpi!(Testall(count, copy, &raw mut flag, statuses))
+                });
+                if flag != 0 || code != SUCCESS {
+                    return Some(code);
+                }
+                pause.after_trying(self.job, index);
+            }
+        }
+        None
+    }
+
     fn wait_all(&self, statuses: Statuses) -> c_int {
-        let (has_hosts, mut outcomes, mut code) = (self.has_hosts(), Outcomes::new(), SUCCESS);
-        // The host's messages move on meanwhile.
+        let (has_hosts, mut outcomes) = (self.has_hosts(), Outcomes::new());
+        let hosts_code = has_hosts.then(|| self.complete_hosts_unless_last(statuses)).flatten();
         for own in self.own() {
             let outcome = self.finish(own, Intent::Complete);
             if has_hosts || outcome.is_err() {
@@ -118,19 +167,26 @@ impl<'a> Mixed<'a> {
             }
         }
         // SAFETY: the promise made to `new`.
-        unsafe {
+        let code = hosts_code.unwrap_or_else(|| unsafe {
             if has_hosts {
-                code = self.ask_host(|count, copy| pmpi!(Waitall(count, copy, statuses)));
-            } else {
-                (0..self.count).for_each(|place| self.job.host.clear_status(statuses, place));
+                return self.ask_host(|count, copy| pmpi!(Waitall(count, copy, statuses)));
             }
-        }
+            (0..self.count).for_each(|place| self.job.host.clear_status(statuses, place));
+            SUCCESS
+        });
         self.conclude(statuses, self.count, code, &outcomes)
     }
 
     fn test_all(&self, flag: Out, statuses: Statuses, intent: Intent) -> c_int {
         *flag = 0;
         if !self.own().all(|own| requests::poll(self.job, own.1)) {
+            // None may be completed yet, but those that need it are still tested.
+            if self.job.host.abi != Abi::OpenMpi {
+                let hosts = (0..self.count).map(|position| self.hosts(position));
+                hosts
+                    .filter(|&id| id != self.job.host.request_null)
+                    .for_each(|id| _ = progress::has_ended(id));
+            }
             return SUCCESS;
         }
         let done = &raw mut *flag;
@@ -201,19 +257,22 @@ impl<'a> Mixed<'a> {
 
     /// Repeats `test` until it gives a code.
     fn wait(&self, mut test: impl FnMut() -> Option<c_int>) -> c_int {
-        let mut tries = 0u64;
+        let mut pause = Pause::default();
         loop {
-            tries += 1;
             if let Some(code) = test() {
                 return code;
             }
-            let tickets: SmallVec<[_; 8]> =
-                self.own().filter_map(|own| self.job.requests.state(own.1).ticket()).collect();
-            if !self.has_hosts() && !tickets.is_empty() {
-                self.job.engine.wait_any(tickets.iter().copied());
-            } else if tries > 100 {
-                // Neither side can wait for the other's requests, and a peer may need this core.
-                std::thread::yield_now();
+            let calls: SmallVec<[_; 8]> = self
+                .own()
+                .filter_map(|own| Some((own.1, self.job.requests.call(own.1)?)))
+                .collect();
+            match calls.first() {
+                Some(&(_, (_, subject))) if !self.has_hosts() => {
+                    let _timed = Stopwatch::for_wait(subject);
+                    self.job.engine.wait_any(calls.iter().map(|it| it.1.0));
+                }
+                Some(&(index, _)) => pause.after_trying(self.job, index),
+                None => pause.after_trying(self.job, ENDED),
             }
         }
     }

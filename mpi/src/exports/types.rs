@@ -6,7 +6,7 @@ use crate::host::{Handle, Handles, SUCCESS};
 use crate::job::{Job, job};
 use crate::operators::Held;
 
-pub extern "C" fn on_free(_: Handle, _: c_int, id: usize, _: usize) -> c_int {
+pub extern "C-unwind" fn on_free(_: Handle, _: c_int, id: usize, _: usize) -> c_int {
     job().inspect(|job| job.types.forget(id));
     SUCCESS
 }

@@ -5,7 +5,7 @@
 /// A family of binary-compatible MPIs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
-    /// MPICH 4 and 5. Handles are `int`s.
+    /// MPICH and its relatives, such as Intel MPI, MVAPICH and Cray's. Handles are `int`s.
     Mpich,
     /// Open MPI 4 and 5. Handles are pointers, the predefined ones to its globals.
     OpenMpi,
@@ -56,6 +56,7 @@ constants! {
         comm_self "MPI_COMM_SELF": 0x4400_0001, "ompi_mpi_comm_self", 0x102;
         comm_null "MPI_COMM_NULL": 0x0400_0000, "ompi_mpi_comm_null", 0x100;
         request_null "MPI_REQUEST_NULL": 0x2c00_0000, "ompi_request_null", 0x180;
+        errors_are_fatal "MPI_ERRORS_ARE_FATAL": 0x5400_0000, "ompi_mpi_errors_are_fatal", 0x141;
         errors_return "MPI_ERRORS_RETURN": 0x5400_0001, "ompi_mpi_errors_return", 0x143;
         info_null "MPI_INFO_NULL": 0x1c00_0000, "ompi_mpi_info_null", 0x130;
         datatype_null "MPI_DATATYPE_NULL": 0x0c00_0000, "ompi_mpi_datatype_null", 0x200;
@@ -81,6 +82,8 @@ constants! {
     numbers {
         handle_bytes: usize = "sizeof(MPI_Request)": [4, 8, 8];
         status_bytes: usize = "sizeof(MPI_Status)": [20, 24, 32];
+        status_source_offset: usize = "offsetof(MPI_Status, MPI_SOURCE)": [8, 0, 0];
+        status_tag_offset: usize = "offsetof(MPI_Status, MPI_TAG)": [12, 4, 4];
         status_error_offset: usize = "offsetof(MPI_Status, MPI_ERROR)": [16, 8, 8];
         status_ignore: usize = "MPI_STATUS_IGNORE": [1, 0, 0];
         statuses_ignore: usize = "MPI_STATUSES_IGNORE": [1, 0, 0];

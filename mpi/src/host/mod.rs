@@ -1,18 +1,19 @@
 //! The host MPI: which ABI it has, and its handles and statuses.
 
+mod abi;
+mod binding;
 mod constants;
-pub mod fortran;
-mod lacking;
 mod loaded;
+pub mod progress;
 mod symbols;
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
+pub use binding::arrange;
 pub use constants::Abi;
-use constants::{Constants, Spelling};
-pub use loaded::find_in_others;
-pub use symbols::{Function, find};
+use constants::Constants;
+pub use symbols::{Function, find, find_anywhere, tool_for};
 pub(crate) use symbols::{inferred, pmpi};
 
 pub const SUCCESS: c_int = 0;
@@ -36,13 +37,13 @@ pub struct Statuses(pub *mut u8);
 #[derive(derive_more::Deref)]
 pub struct Host {
     pub abi: Abi,
-    /// Whether this rank has `MPI_THREAD_MULTIPLE`.
+    /// Whether this rank's world has `MPI_THREAD_MULTIPLE`.
     pub has_threads: bool,
     #[deref]
     constants: Constants,
     handle_mask: usize,
     /// The status of a request that moved no message.
-    empty_status: [u8; 32],
+    empty_status: [u8; abi::STATUS_ROOM],
 }
 
 /// The text in a buffer that the host has filled.
@@ -51,49 +52,17 @@ pub fn text_of(buffer: &[u8]) -> String {
         .map_or_else(|_| String::new(), |text| text.to_string_lossy().into_owned())
 }
 
-fn abi_of_host() -> Result<Abi, String> {
-    let (mut major, mut minor, mut len, mut version) = (-1, -1, 0, vec![0u8; 16 << 10]);
-    // SAFETY: both take only places for their answers, and no ABI has a longer version string.
-    unsafe {
-        if find(c"PMPI_Abi_get_version").is_some() {
-            pmpi!(Abi_get_version(&raw mut major, &raw mut minor));
-        }
-        pmpi!(Get_library_version(version.as_mut_ptr(), &raw mut len));
-    }
-    let version = text_of(&version);
-    let words: Vec<_> = version.split_whitespace().collect();
-    let is_known =
-        |number: &str| matches!(number.trim_start_matches('v').split('.').next(), Some("4" | "5"));
-    match words[..] {
-        _ if major == 1 => Ok(Abi::Standard),
-        ["MPICH", "Version:", number, ..] if major < 0 && is_known(number) => Ok(Abi::Mpich),
-        ["Open", "MPI", number, ..] if major < 0 && is_known(number) => Ok(Abi::OpenMpi),
-        _ => Err(format!(
-            "it does not know the ABI of {:?}",
-            version.lines().next().unwrap_or_default()
-        )),
-    }
-}
-
 impl Host {
     /// Recognises the host, which has been initialised. Known or not, what it lacks is hidden.
     pub fn recognise() -> Result<Self, String> {
-        lacking::hide();
-        let abi = abi_of_host()?;
-        let constants = Constants::resolve(abi, |_, spelling| match spelling {
-            Spelling::Number(number) => Some(number),
-            Spelling::Global(name) => Some(find(&CString::new(name).ok()?)?.addr().get() as isize),
-        });
-        let constants = constants.ok_or("it cannot find the host's predefined handles")?;
-        let (mut null, mut status) = (constants.request_null, [0u64; 4]);
-        // SAFETY: waiting for the null request only fills in a status, and none is larger.
-        unsafe { pmpi!(Wait(&raw mut null, &raw mut status)) };
-        let mut level = 0;
+        binding::hide_what_the_host_lacks();
+        let (abi, constants) = abi::recognise()?;
+        let (empty_status, mut level) = (abi::empty_status(&constants), 0);
         // SAFETY: it takes only a place for its answer.
         unsafe { pmpi!(Query_thread(&raw mut level)) };
         let has_threads = level == constants.thread_multiple;
         let handle_mask = usize::MAX >> (usize::BITS as usize - 8 * constants.handle_bytes);
-        Ok(Self { abi, has_threads, constants, handle_mask, empty_status: bytemuck::cast(status) })
+        Ok(Self { abi, has_threads, constants, handle_mask, empty_status })
     }
 
     /// The handle as a number that can be compared.
@@ -165,11 +134,26 @@ impl Host {
 }
 
 /// An attribute's callback: the handle, the key, the value and the key's state.
-pub type OnDelete = extern "C" fn(Handle, c_int, usize, usize) -> c_int;
+pub type OnDelete = extern "C-unwind" fn(Handle, c_int, usize, usize) -> c_int;
 
 thread_local! {
     /// The one attribute of this library that the host may copy now, on this thread.
-    pub static COPIED_KEY: Cell<Option<c_int>> = const { Cell::new(None) };
+    static COPIED_KEY: Cell<Option<c_int>> = const { Cell::new(None) };
+}
+
+/// Lets the host copy an attribute of this library, until it is dropped.
+pub struct Copying(Option<c_int>);
+
+impl Copying {
+    pub fn only(key: Option<c_int>) -> Self {
+        Self(COPIED_KEY.replace(key))
+    }
+}
+
+impl Drop for Copying {
+    fn drop(&mut self) {
+        COPIED_KEY.set(self.0);
+    }
 }
 
 /// The key of a new attribute. `create` is given its copy callback, and the place for the key.

@@ -3,39 +3,88 @@
 //! On the 64-bit Linux targets, every integer argument takes a whole register or stack slot. So a
 //! handle travels as a `usize` whatever its ABI, even one that is unknown.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Python loads MPI out of the global scope, where it can be found only by name.
-const LIBRARIES: [&CStr; 6] = [
-    c"libmpi.so.40",
-    c"libmpi.so.12",
-    c"libmpich.so.12",
-    c"libmpi_abi.so.1",
-    c"libmpi_abi.so.0",
-    c"libmpi.so",
-];
+use rondel_transport::process::base_of;
 
-/// The host's library, once it is loaded. It is kept, since each name that is not loaded costs a
-/// search of the file system.
-fn library() -> Option<NonNull<c_void>> {
-    static LIBRARY: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    NonNull::new(LIBRARY.load(Relaxed)).or_else(|| {
-        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
-        // SAFETY: the names are C strings, and `RTLD_NOLOAD` runs no library's code.
-        let open = |name: &&CStr| NonNull::new(unsafe { libc::dlopen(name.as_ptr(), flags) });
-        LIBRARIES.iter().find_map(open).inspect(|library| LIBRARY.store(library.as_ptr(), Relaxed))
+use super::loaded::with_objects;
+
+/// The host's functions whose names now lead to this library.
+fn kept() -> MutexGuard<'static, BTreeMap<CString, usize>> {
+    static KEPT: Mutex<BTreeMap<CString, usize>> = Mutex::new(BTreeMap::new());
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Has [`find`] give `address` for `name`, which the loader is about to forget.
+pub(super) fn keep_for_this_library(name: &CStr, address: usize) {
+    kept().insert(name.to_owned(), address);
+}
+
+fn within(scope: *mut c_void, name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name is a C string, and the scope is the loader's own.
+    NonNull::new(unsafe { libc::dlsym(scope, name.as_ptr()) })
+}
+
+fn is_own(address: NonNull<c_void>) -> bool {
+    base_of(address.addr().get()) == base_of((is_own as *const ()).addr())
+}
+
+/// Opens a library that is loaded, and so runs none of its code.
+fn reopen(path: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the path is a C string.
+    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    (!handle.is_null()).then_some(handle)
+}
+
+/// Where the host is found, once it is loaded: after this library in the global scope, or among the
+/// dependencies of the first library that needs it, as in Python.
+fn scope() -> Option<*mut c_void> {
+    static SCOPE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    let has_host = |scope| within(scope, c"PMPI_Init").is_some_and(|it| !is_own(it));
+    let known = NonNull::new(SCOPE.load(Relaxed)).map(NonNull::as_ptr);
+    known.or_else(|| {
+        let libraries = || {
+            let paths =
+                with_objects(|all| Vec::from_iter(all.iter().map(|it| it.path().to_owned())));
+            let mut handles = paths.iter().filter(|it| !it.is_empty()).filter_map(|it| reopen(it));
+            // SAFETY: a handle is closed once. The one that is kept keeps the host loaded.
+            handles.find(|&it| has_host(it) || (unsafe { libc::dlclose(it) }, false).1)
+        };
+        let scope = Some(libc::RTLD_NEXT).filter(|&it| has_host(it)).or_else(libraries);
+        scope.inspect(|&it| SCOPE.store(it, Relaxed))
     })
 }
 
-/// The address of a symbol of the host.
+/// What a symbol would be to a library that is loaded right after this one.
 pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: the name is a C string, and the scope is the loader's own.
-    let within = |scope| NonNull::new(unsafe { libc::dlsym(scope, name.as_ptr()) });
-    // The global scope comes first, since a program has its own copies of Open MPI's globals.
-    within(libc::RTLD_DEFAULT).or_else(|| within(library()?.as_ptr()))
+    let found = within(libc::RTLD_NEXT, name).or_else(|| within(scope()?, name))?;
+    if is_own(found) { NonNull::new(*kept().get(name)? as *mut c_void) } else { Some(found) }
+}
+
+/// The same for the whole program, which has its own copies of Open MPI's variables.
+pub fn find_anywhere(name: &CStr) -> Option<NonNull<c_void>> {
+    within(libc::RTLD_DEFAULT, name).or_else(|| find(name))
+}
+
+/// The next definition of the `MPI_` form of `shifted`, unless that is the host's: a profiling tool's, or a
+/// stand-in for an MPI. `shifted` begins with `PMPI_`, and ends in a NUL.
+#[cold]
+pub fn tool_for(shifted: &str) -> Option<NonNull<c_void>> {
+    super::binding::arrange();
+    let [shifted, plain] = [shifted, &shifted[1..]]
+        .map(|it| CStr::from_bytes_with_nul(it.as_bytes()).expect("the macro adds the NUL"));
+    let next = find(plain)?;
+    // Whatever defines both forms is beneath this library. Another may redefine one of the host's.
+    let is_beneath = with_objects(|objects| {
+        let holder = objects.iter().find(|it| it.holds(next.addr().get()));
+        holder.is_some_and(|it| it.symbols().any(|it| it.name == shifted && it.address.is_some()))
+    });
+    (!is_beneath).then_some(next)
 }
 
 /// Stands in for a function that the host lacks, and returns an error code in every ABI.
@@ -81,15 +130,16 @@ macro_rules! inferred {
     };
 }
 
-/// Calls the host's `PMPI_` function of this name, which is unsafe, and gives its error code.
+/// Calls the host's `PMPI_` function of this name, which is unsafe, and gives its error code. An error
+/// handler may throw an exception through it.
 macro_rules! pmpi {
     ($name:ident($($argument:expr),*)) => {
-        $crate::host::pmpi!(named stringify!($name), ($($argument),*))
+        $crate::host::pmpi!(named stringify!($name), ($($argument),*) -> std::ffi::c_int)
     };
-    (named $name:expr, ($($argument:expr),*)) => {{
+    (named $name:expr, ($($argument:expr),*) -> $result:ty) => {{
         static FUNCTION: $crate::host::Function = $crate::host::Function::new(concat!("PMPI_", $name, "\0"));
         #[allow(clippy::missing_transmute_annotations, reason = "the arguments give the type")]
-        let function: unsafe extern "C" fn($($crate::host::inferred!($argument)),*) -> std::ffi::c_int =
+        let function: unsafe extern "C-unwind" fn($($crate::host::inferred!($argument)),*) -> $result =
             std::mem::transmute(FUNCTION.address());
         function($($argument),*)
     }};

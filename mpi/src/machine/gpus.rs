@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::path::Path;
 
 use crate::devices::SERVES_CUDA;
-use crate::host::find;
+use crate::host::find_anywhere;
 
 struct Kind {
     name: &'static str,
@@ -47,7 +47,8 @@ const LEVEL_ZERO: Kind = Kind {
 fn ask(query: &CStr) -> Option<bool> {
     type Query = extern "C" fn() -> c_int;
     // SAFETY: both MPIs declare these as `int (void)`.
-    let query = unsafe { std::mem::transmute::<*mut c_void, Query>(find(query)?.as_ptr()) };
+    let query =
+        unsafe { std::mem::transmute::<*mut c_void, Query>(find_anywhere(query)?.as_ptr()) };
     Some(query() != 0)
 }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::errors::Invalid;
 use crate::host::{Handle, Host, SUCCESS, pmpi};
-use crate::threads::{Counted, Guarded};
+use crate::threads::{Counted, Guarded, are_concurrent};
 use crate::types::{Scalar, Type};
 
 /// How a call reduces.
@@ -76,7 +76,7 @@ impl Operators {
             });
             Predefined { id, builtin, by_basic }
         });
-        Self { predefined, multiplier, held: Guarded::new(host) }
+        Self { predefined, multiplier, held: Guarded::default() }
     }
 
     /// How to reduce `of` with `op`, or `None` if MPI defines no such thing. The host then
@@ -127,7 +127,7 @@ impl Operators {
         of: Counted<Type>,
         is_blocking: bool,
     ) -> HostOperator {
-        let holder = (host.has_threads || !is_blocking).then_some(self);
+        let holder = (are_concurrent() || !is_blocking).then_some(self);
         let made =
             HostOperator { operator: host.id(operator), datatype: host.id(datatype), of, holder };
         if holder.is_some() {

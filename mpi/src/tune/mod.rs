@@ -2,15 +2,13 @@
 
 mod rival;
 
-use std::cell::Cell;
-use std::ffi::{OsString, c_int};
+use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use rondel::raw::TuningFiles;
 use rondel::{Comm, Tuner};
 
-use crate::host::pmpi;
 use crate::launcher::World;
 use crate::report;
 use rival::HostRival;
@@ -18,21 +16,6 @@ use rival::HostRival;
 const FILE: &str = "RONDEL_MPI_TUNE";
 const BUDGET: &str = "RONDEL_MPI_TUNE_BUDGET";
 const DEFAULT_BUDGET: Duration = Duration::from_secs(10);
-
-thread_local! {
-    /// While this thread tunes, the source, tag, communicator and status of a probe that fails.
-    static PROBE: Cell<Option<(c_int, c_int, usize, usize)>> = const { Cell::new(None) };
-}
-
-/// Like [`advance_host`](crate::job::advance_host), before there is a job. A rank may leave one of
-/// the host's collectives with messages that others still wait for.
-pub fn advance_host() {
-    if let Some((source, tag, quiet, status)) = PROBE.get() {
-        let mut found = 0;
-        // SAFETY: a probe changes nothing.
-        unsafe { pmpi!(Iprobe(source, tag, quiet, &raw mut found, status)) };
-    }
-}
 
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
@@ -44,13 +27,9 @@ pub fn is_wanted() -> bool {
 }
 
 /// `comm` under the rules that were measured or, after a warning, as it was. Every rank calls this
-/// if any is asked to tune. Nothing is ever sent on the host's communicator `quiet`.
-pub fn tuned(world: &World<'_>, comm: Comm, quiet: usize) -> Comm {
-    let host = world.host;
-    PROBE.set(Some((host.any_source, host.any_tag, quiet, host.status_ignore)));
-    let tuned = tune(world, &comm);
-    PROBE.set(None);
-    tuned.unwrap_or_else(|cause| {
+/// if any is asked to tune.
+pub fn tuned(world: &World<'_>, comm: Comm) -> Comm {
+    tune(world, &comm).unwrap_or_else(|cause| {
         if world.rank == 0 {
             report::warn(format_args!("{FILE}: running on untuned: {cause}"));
         }

@@ -55,6 +55,12 @@ impl Type {
 
 pub type Found = Result<Counted<Type>, Invalid>;
 
+/// What the host's description of a type comes to.
+enum Reading {
+    Known(Counted<Type>),
+    New(Recipe),
+}
+
 /// Several times the number of predefined types.
 const PLACES: usize = 512;
 const USES_BEFORE_WATCHING: u8 = 4;
@@ -85,12 +91,12 @@ fn place_of(id: usize) -> usize {
 
 impl Types {
     /// `on_free` calls [`forget`](Self::forget) with the attribute's value.
-    pub fn new(host: &Host, on_free: OnDelete) -> Self {
+    pub fn new(on_free: OnDelete) -> Self {
         // SAFETY: the callbacks have MPI's signatures.
         let keyval =
             new_key(|copy, key| unsafe { pmpi!(Type_create_keyval(copy, on_free, key, 0usize)) });
         let (predefined, uses) = ([const { OnceLock::new() }; _], [const { AtomicU8::new(0) }; _]);
-        Self { predefined, derived: Guarded::new(host), uses, keyval }
+        Self { predefined, derived: Guarded::default(), uses, keyval }
     }
 
     /// What finds the types of one call.
@@ -119,7 +125,7 @@ impl Types {
         let is_new = id != host.datatype_null && id != 0 && self.predefined(id).is_none();
         // SAFETY: MPI's rules.
         if is_new && unsafe { envelope(id) }.0 == host.named {
-            let _ = self.translate(host, id, 0);
+            let _ = self.translate(host, id);
         }
     }
 
@@ -147,7 +153,7 @@ impl Types {
         if id == host.datatype_null || id == 0 {
             return Err(Invalid::new(host.err_type, "a datatype is null"));
         }
-        let (found, uses) = (self.translate(host, id, 0)?, &self.uses[place_of(id)]);
+        let (found, uses) = (self.translate(host, id)?, &self.uses[place_of(id)]);
         let before = uses.load(Relaxed);
         if before < USES_BEFORE_WATCHING && found.words <= SHORT_RECIPE_WORDS {
             uses.store(before + 1, Relaxed);
@@ -168,42 +174,60 @@ impl Types {
         })
     }
 
-    /// Translates the live type `id`, which is `depth` levels inside the one that was asked for.
-    fn translate(&self, host: &Host, id: usize, depth: usize) -> Found {
+    /// Translates the live type `id`.
+    fn translate(&self, host: &Host, id: usize) -> Found {
+        match self.read(host, id)? {
+            Reading::Known(known) => Ok(known),
+            Reading::New(recipe) => self.follow(host, id, recipe),
+        }
+    }
+
+    #[inline(always)]
+    fn read(&self, host: &Host, id: usize) -> Result<Reading, Invalid> {
         // SAFETY: the type is alive.
         let (combiner, lens) = unsafe { envelope(id) };
         if let Some(made) = predefined::translate(host, id, combiner) {
             let made = Counted::lasting(made.map_err(|cause| Invalid::new(host.err_type, cause))?);
             self.places(id).find(|place| place.get_or_init(|| (id, made.clone())).0 == id);
-            return Ok(made);
+            return Ok(Reading::Known(made));
         }
         let mut recipe = Recipe::new(combiner, lens);
         recipe.read(id);
-        match self.recall(&recipe) {
-            Some(known) => Ok(known),
-            None => self.follow(host, id, recipe, depth),
+        Ok(self.recall(&recipe).map_or(Reading::New(recipe), Reading::Known))
+    }
+
+    /// Translates a type that is new, or has derived parts. They may nest deeper than a stack allows.
+    #[inline(never)]
+    fn follow(&self, host: &Host, mut id: usize, mut recipe: Recipe) -> Found {
+        // A struct may name one type many times, and that may hold at every level.
+        let (mut met, mut outer) = (FxHashMap::<usize, Counted<Type>>::default(), Vec::new());
+        loop {
+            let Some(part) = recipe.next_part(host) else {
+                let made = self.finish(host, id, recipe)?;
+                let Some(whole) = outer.pop() else { return Ok(made) };
+                let part = id;
+                (id, recipe, met) = whole;
+                met.insert(part, made);
+                continue;
+            };
+            let known = self.predefined(part).or_else(|| met.get(&part).cloned());
+            match known.map_or_else(|| self.read(host, part), |it| Ok(Reading::Known(it)))? {
+                Reading::Known(known) => recipe.add_part(known),
+                Reading::New(inner) => {
+                    outer.push((id, recipe, std::mem::take(&mut met)));
+                    (id, recipe) = (part, inner);
+                }
+            }
         }
     }
 
-    /// Translates a type that is new, or has derived parts.
-    #[inline(never)]
-    fn follow(&self, host: &Host, id: usize, mut recipe: Recipe, depth: usize) -> Found {
-        if depth > Datatype::MAX_NESTING {
-            let cause = format!("a datatype nests more than {} deep", Datatype::MAX_NESTING);
-            return Err(Invalid::new(host.err_type, cause));
-        }
-        // A struct may name one type many times, and that may hold at every level.
-        let mut met = FxHashMap::<usize, Counted<Type>>::default();
-        recipe.find_parts(host, |id| {
-            let known = self.predefined(id).or_else(|| met.get(&id).cloned());
-            let new =
-                || self.translate(host, id, depth + 1).inspect(|it| _ = met.insert(id, it.clone()));
-            known.map_or_else(new, Ok)
-        })?;
+    /// Translates a type whose recipe has all of its parts.
+    fn finish(&self, host: &Host, id: usize, mut recipe: Recipe) -> Found {
+        recipe.release_parts(host);
         if let Some(known) = self.recall(&recipe) {
             return Ok(known);
         }
-        let (made, place) = (Counted::new(recipe.make(host, id)?, host), place_of(recipe.hash()));
+        let (made, place) = (Counted::new(recipe.make(host, id)?), place_of(recipe.hash()));
         if made.words <= SHORT_RECIPE_WORDS {
             self.with(|derived| {
                 derived.by_recipe.resize_with(PLACES, || None);

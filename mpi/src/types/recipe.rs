@@ -7,8 +7,8 @@ use bytemuck::cast_slice;
 use rondel_schedule::Datatype;
 use smallvec::SmallVec;
 
+use super::Type;
 use super::constructors::{Arguments, construct};
-use super::{Found, Type};
 use crate::errors::Invalid;
 use crate::host::{Handles, Host, find, pmpi};
 use crate::threads::Counted;
@@ -90,32 +90,40 @@ impl Recipe {
         }
     }
 
-    /// Translates the parts. Only a predefined handle keeps its meaning, so if any is derived, the
-    /// addresses of the translations take the handles' place.
-    pub fn find_parts(
-        &mut self,
-        host: &Host,
-        mut find: impl FnMut(usize) -> Found,
-    ) -> Result<(), Invalid> {
+    fn handles(&mut self) -> Handles {
         let [.., start] = self.starts();
-        let handles = Handles(self.words[start..].as_mut_ptr().cast());
-        // SAFETY: the host has written these handles, and made a reference to each derived one.
-        let handle = |index| unsafe { host.read(handles, index) }.0;
-        let mut parts = (0..self.lens[3]).map(|index| find(handle(index)));
-        let outcome = parts.try_for_each(|part| part.map(|part| self.parts.push(part)));
-        let has_derived = self.parts.iter().any(|part| !part.is_predefined());
+        Handles(self.words[start..].as_mut_ptr().cast())
+    }
+
+    /// The handle of the first part that has no translation yet.
+    pub fn next_part(&mut self, host: &Host) -> Option<usize> {
+        let index = self.parts.len();
+        // SAFETY: the host has written these handles.
+        (index < self.lens[3]).then(|| unsafe { host.read(self.handles(), index) }.0)
+    }
+
+    pub fn add_part(&mut self, part: Counted<Type>) {
+        self.parts.push(part);
+    }
+
+    /// Gives the parts' handles back. Only a predefined one keeps its meaning, so if any is derived, the
+    /// addresses of the translations take the handles' place.
+    pub fn release_parts(&mut self, host: &Host) {
+        if self.parts.iter().all(|part| part.is_predefined()) {
+            return;
+        }
+        let handles = self.handles();
         // Backwards, since a handle may be narrower than an address.
-        for (index, part) in self.parts.iter().enumerate().rev().filter(|_| has_derived) {
-            // SAFETY: as above, and each has a word of room.
+        for (index, part) in self.parts.iter().enumerate().rev() {
+            // SAFETY: the host has made a reference to each derived part, and each has a word of room.
             unsafe {
                 if !part.is_predefined() {
-                    pmpi!(Type_free(&mut handle(index) as *mut usize));
+                    pmpi!(Type_free(&mut host.read(handles, index).0 as *mut usize));
                 }
                 handles.0.cast::<*const Type>().add(index).write(&raw const **part);
             }
         }
-        self.words[0] |= usize::from(has_derived) << 63;
-        outcome
+        self.words[0] |= 1 << 63;
     }
 
     pub fn hash(&self) -> usize {
@@ -142,6 +150,7 @@ impl Recipe {
             }
             made => Ok(made),
         });
+        let made = made.and_then(|made| made.map(Datatype::flattened).transpose());
         let made = made.map_err(|cause| Invalid::new(host.err_type, cause))?;
         let Some(datatype) = made.filter(|made| made.size() == size) else {
             let cause = format!("a datatype with combiner {combiner} cannot be translated");

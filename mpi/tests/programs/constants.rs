@@ -35,8 +35,7 @@ fn abi_of(mpi: &Mpi) -> Abi {
     match &mpi.name {
         name if name.ends_with("-abi") => Abi::Standard,
         name if name.starts_with("openmpi") => Abi::OpenMpi,
-        name if name.starts_with("mpich") => Abi::Mpich,
-        name => panic!("the ABI of {name} is not known"),
+        _ => Abi::Mpich,
     }
 }
 

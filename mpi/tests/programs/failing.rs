@@ -25,6 +25,18 @@ fn a_rank_that_makes_no_further_call_hears_in_finalize() {
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
+fn an_error_that_is_heard_late_has_its_class_and_goes_to_the_handler_of_its_call() {
+    for mpi in mpis() {
+        let program = mpi.build_c("late_errors");
+        for next in ["finalize", "call", "leave"] {
+            let run = mpi.run(2, &[], &program, &[next]);
+            assert!(matches!(run.warnings()[..], [it] if it.contains("the size")), "{run:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
 fn the_default_handler_ends_the_job_with_the_message() {
     for mpi in mpis() {
         let mut command = mpi.command(4, &[], &mpi.build_c("mismatches"), &["fatal"]);

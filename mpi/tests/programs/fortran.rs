@@ -1,8 +1,8 @@
-//! Fortran and mixed programs get right results: served, or left wholly to the host.
+//! Fortran and mixed programs are served, in every binding.
 
 use std::path::PathBuf;
 
-use crate::harness::{Mpi, Run, compile, library, mpis, shell, succeed};
+use crate::harness::{Mpi, compile, mpis};
 
 /// The macros that choose `mpif.h`, `use mpi` and `use mpi_f08`.
 const BINDINGS: [&str; 3] = ["HEADER", "MODULE", "F08"];
@@ -16,7 +16,10 @@ struct Binding {
 
 fn bindings() -> impl Iterator<Item = Binding> {
     let with_fortran = mpis().iter().filter_map(|mpi| Some((mpi, mpi.fortran.as_deref()?)));
-    with_fortran.flat_map(|(mpi, compiler)| BINDINGS.map(|name| Binding { mpi, compiler, name }))
+    let all = with_fortran
+        .flat_map(|(mpi, compiler)| BINDINGS.map(|name| Binding { mpi, compiler, name }));
+    // Intel's run-time package has no modules, and MPICH's `mpi_f08` is for MPICH alone.
+    all.filter(|it| it.mpi.name != "impi" || it.name != "F08")
 }
 
 /// To the linker, and so to the library, `mpif.h` is the same as `use mpi`.
@@ -42,22 +45,14 @@ impl Binding {
         let c = compile(&self.mpi.c, &self.mpi.name, "fortran/mixed.c", &["-c", main]);
         self.build("mixed", &[main, c.to_str().unwrap()])
     }
-
-    #[track_caller]
-    fn assert_served_or_left(&self, run: &Run) {
-        if self.mpi.name.starts_with("mpich") && self.name != "F08" {
-            run.assert_served_all_but(0);
-        } else {
-            run.assert_stood_aside("the program calls Fortran's mpi_");
-        }
-    }
 }
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
 fn each_binding_gets_right_results() {
     for it in bindings() {
-        it.assert_served_or_left(&it.mpi.run(3, &[], &it.build("collectives", &[]), &[]));
+        let flags: &[&str] = if it.mpi.name == "openmpi4" { &[] } else { &["-DHAS_PERSISTENT"] };
+        it.mpi.run(3, &[], &it.build("collectives", flags), &[]).assert_served_all_but(0);
     }
 }
 
@@ -67,7 +62,7 @@ fn handles_cross_under_a_c_main_whichever_language_starts_mpi() {
     for it in modules() {
         let program = it.build_mixed("-DC_MAIN");
         for arguments in [&[][..], &["odd ranks start in Fortran"]] {
-            it.assert_served_or_left(&it.mpi.run(2, &[], &program, arguments));
+            it.mpi.run(2, &[], &program, arguments).assert_served_all_but(0);
         }
     }
 }
@@ -76,29 +71,20 @@ fn handles_cross_under_a_c_main_whichever_language_starts_mpi() {
 #[ignore = "needs the MPIs that .ci/mpis installs"]
 fn handles_cross_under_a_fortran_main() {
     for it in modules() {
-        it.assert_served_or_left(&it.mpi.run(2, &[], &it.build_mixed("-DFORTRAN_MAIN"), &[]));
+        it.mpi.run(2, &[], &it.build_mixed("-DFORTRAN_MAIN"), &[]).assert_served_all_but(0);
     }
 }
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
-fn a_c_program_is_served_unless_a_library_of_its_own_uses_the_bindings() {
-    for it in bindings().filter(|it| it.name == "F08") {
-        let only_linked = compile(it.compiler, &it.mpi.name, "c/settings.c", &[]);
-        it.mpi.run(2, &[], &only_linked, &[]).assert_served_all_but(0);
-
-        let user = it.build("mixed", &["-shared", "-fPIC"]);
-        let program =
-            compile(&it.mpi.c, &it.mpi.name, "fortran/mixed.c", &[user.to_str().unwrap()]);
-        it.mpi.run(2, &[], &program, &[]).assert_stood_aside("mixed calls Fortran's mpi_");
+fn bindings_may_be_loaded_late_with_or_without_the_host() {
+    for it in modules() {
+        let flags = ["-c", "-fPIC", "-DFORTRAN_MAIN"];
+        let c = compile(&it.mpi.c, &it.mpi.name, "fortran/mixed.c", &flags);
+        let library = it.build("mixed", &["-shared", "-fPIC", c.to_str().unwrap()]);
+        let with_host = compile(&it.mpi.c, &it.mpi.name, "fortran/late.c", &[]);
+        for program in [with_host, compile("cc", "bare", "fortran/late.c", &["-DWITHOUT_MPI"])] {
+            it.mpi.run(2, &[], &program, &[library.to_str().unwrap()]).assert_served_all_but(0);
+        }
     }
-}
-
-#[test]
-fn a_program_with_a_stand_in_for_mpi_does_not_notice_it() {
-    let source = "fortran/serial.c";
-    let stand_in = compile("cc", "library", source, &["-DSTAND_IN", "-shared", "-fPIC"]);
-    let program = compile("cc", "program", source, &[stand_in.to_str().unwrap()]);
-    let printed = succeed(shell("").arg(program).env("LD_PRELOAD", library()));
-    assert_eq!(printed, ("42\n".to_owned(), String::new()));
 }

@@ -8,6 +8,7 @@ const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 const DEADLINE: &str = "40s";
 
 /// A line of `.ci/mpis`. Its commands are prefixes for a shell.
+#[derive(Clone)]
 pub struct Mpi {
     pub name: String,
     pub c: String,
@@ -33,7 +34,7 @@ pub fn shell(prefix: &str) -> Command {
     command
 }
 
-/// The library, which Cargo does not build for a test since nothing can link it.
+/// The library, which Cargo puts in its place only when asked to build it.
 pub fn library() -> &'static Path {
     static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
         let test = std::env::current_exe().unwrap();
@@ -42,7 +43,7 @@ pub fn library() -> &'static Path {
         let mut cargo = Command::new(env!("CARGO"));
         // With this test, so that the features are those that have been built already.
         cargo.current_dir(CRATE).args(["build", "--quiet", "--workspace", "--lib"]);
-        cargo.args(["--test", "programs", "--profile"]);
+        cargo.args(["--bin", "rondel", "--test", "programs", "--profile"]);
         cargo.arg(if profile == "debug" { "dev" } else { profile });
         succeed(cargo.arg("--target-dir").arg(folder.parent().unwrap()));
         folder.join("librondel_mpi.so")
@@ -91,6 +92,19 @@ impl Mpi {
         compile(&self.c, &self.name, &format!("c/{name}.c"), &["-pthread"])
     }
 
+    /// Compiles `c/NAME.c` into a library, where a `PMPI_` function takes the place of the host's, and
+    /// gives a program that is only that.
+    pub fn build_c_with_the_host(&self, name: &str) -> PathBuf {
+        let library = compile(&self.c, &self.name, &format!("c/{name}.c"), &["-shared", "-fPIC"]);
+        let program = library.with_extension("program");
+        succeed(shell("cc -o").arg(&program).arg(library));
+        program
+    }
+
+    pub fn launched_with(&self, flags: &str) -> Self {
+        Self { launch: format!("{} {flags}", self.launch), ..self.clone() }
+    }
+
     /// MPICH spins while it waits, so it gets no more ranks than a small machine has cores.
     pub fn ranks(&self, wanted: usize) -> usize {
         if self.name.starts_with("openmpi") { wanted } else { wanted.min(2) }
@@ -133,7 +147,7 @@ impl Run {
         Self { command: format!("{command:?}"), stdout, stderr }
     }
 
-    fn library_lines(&self) -> impl Iterator<Item = &str> {
+    pub fn library_lines(&self) -> impl Iterator<Item = &str> {
         self.stderr.lines().filter_map(|line| line.strip_prefix("rondel-mpi: "))
     }
 

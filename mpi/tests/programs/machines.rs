@@ -12,7 +12,7 @@ const RDMA: &str = "mount -t tmpfs none /sys/class && port=/sys/class/infiniband
                     mkdir -p $port && echo 4: ACTIVE >$port/state";
 
 fn run(mpi: &Mpi, ranks: usize, settings: &[&str], commands: &[&str]) -> Run {
-    mpi.run(ranks, settings, &mpi.build_c("surroundings"), commands)
+    mpi.run(ranks, settings, &mpi.build_c_with_the_host("surroundings"), commands)
 }
 
 /// A host whose shared memory works across network namespaces. It has no other part in those tests.
@@ -29,7 +29,7 @@ fn it_stands_aside_for_a_gpu_unless_the_host_says_that_it_takes_no_such_pointers
             run(mpi, 1, settings, &[&format!("{fake} && touch /dev/{file}")])
         };
         match &*mpi.name {
-            "openmpi4" | "mpich5-abi" => {
+            "openmpi4" | "mpich5-abi" | "impi" => {
                 with("kfd", &[]).assert_stood_aside("/dev/kfd exists");
                 with("kfd", &["RONDEL_MPI_DEVICES=none"]).assert_served_all_but(0);
             }

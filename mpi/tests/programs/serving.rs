@@ -1,6 +1,6 @@
 //! The C programs whose collectives the library serves.
 
-use crate::harness::{Run, mpis};
+use crate::harness::{Run, library, mpis};
 
 /// Runs `c/NAME.c` under each MPI, with each number of ranks that it can have.
 fn runs(name: &str, ranks: &[usize], arguments: &[&str]) -> Vec<Run> {
@@ -56,25 +56,23 @@ fn a_variable_shares_the_allocated_memory_of_an_unmodified_program() {
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
 fn a_reused_handle_is_not_taken_for_the_freed_one() {
-    for level in ["funneled", "multiple"] {
-        runs("reusing", &[2], &[level]).iter().for_each(|run| run.assert_served_all_but(10));
+    for mpi in mpis() {
+        let program = mpi.build_c_with_the_host("reusing");
+        for level in ["funneled", "multiple"] {
+            mpi.run(2, &[], &program, &[level]).assert_served_all_but(10);
+        }
     }
 }
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
-fn the_report_says_what_was_passed_on_and_why() {
-    for run in runs("passing_on", &[3], &[]) {
-        run.assert_served_all_but(4);
-        assert_eq!(run.stdout, "", "standard output is the program's");
-        assert_eq!(run.counts(), Some((4, 4)), "{run:?}");
-        for reason in [
-            "1: a nonblocking or persistent call with a user's operator, below MPI_THREAD_MULTIPLE\n",
-            "1: an inter-communicator\n",
-            "2: an inter-communicator, or one whose making was not seen\n",
-        ] {
-            assert!(run.stderr.contains(reason), "{run:?}");
-        }
+fn the_command_preloads_it() {
+    let rondel = library().with_file_name("rondel");
+    let cache = concat!("XDG_CACHE_HOME=", env!("CARGO_TARGET_TMPDIR"));
+    for mpi in mpis() {
+        let program = mpi.build_c("settings");
+        let arguments = ["exec", program.to_str().unwrap()];
+        mpi.run(2, &["LD_PRELOAD=", cache], &rondel, &arguments).assert_served_all_but(0);
     }
 }
 

@@ -11,7 +11,9 @@ fn it_exports_only_mpi_names_and_links_no_mpi() {
     };
     let exported = symbols("--defined-only");
     assert!(exported.lines().any(|name| name == "MPI_Iallreduce"));
-    assert!(exported.lines().all(|name| name.to_uppercase().starts_with("MPI_")), "{exported}");
+    assert!(exported.lines().all(|name| name.trim_start_matches('P').starts_with("MPI_")));
+    let shifted = exported.lines().filter_map(|name| name.strip_prefix('P'));
+    assert!(shifted.eq(exported.lines().filter(|name| name.starts_with("MPI_"))), "{exported}");
     assert!(!symbols("--undefined-only").contains("MPI_"));
     let (dynamic, _) = succeed(Command::new("readelf").arg("-d").arg(library()));
     assert!(!dynamic.lines().any(|line| line.contains("NEEDED") && line.contains("mpi")));
@@ -32,6 +34,23 @@ fn an_unknown_abi_gets_one_warning_and_every_call() {
     let run = Run::of(command.arg(program).env("LD_PRELOAD", library()));
     run.assert_stood_aside("Unheard-of MPI");
     assert_eq!(run.counts(), Some((0, 1)));
+}
+
+#[test]
+fn a_program_with_a_stand_in_for_mpi_does_not_notice_it() {
+    let stand_in = compile("cc", "library", "c/serial.c", &["-DSTAND_IN", "-shared", "-fPIC"]);
+    let program = compile("cc", "program", "c/serial.c", &[stand_in.to_str().unwrap()]);
+    let printed = succeed(shell("").arg(program).env("LD_PRELOAD", library()));
+    assert_eq!(printed, ("42\n".to_owned(), String::new()));
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_relative_of_mpich_is_judged_by_its_abi_and_not_by_its_name() {
+    let mpi = mpis().iter().find(|it| it.name == "mpich4").expect("this test needs MPICH");
+    let program = mpi.build_c_with_the_host("relative");
+    mpi.run(2, &[], &program, &[]).assert_served_all_but(0);
+    mpi.run(2, &[], &program, &["differs"]).assert_stood_aside("its operators differ");
 }
 
 #[test]

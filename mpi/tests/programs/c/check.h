@@ -1,4 +1,8 @@
 /* What the programs share. A failed check ends the job. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +17,7 @@
 
 static int rank, ranks;
 /* Which case a loop has reached, for a failure's message. */
-static _Thread_local char context[200];
+static __thread char context[200];
 #define CASE(...) snprintf(context, sizeof context, __VA_ARGS__)
 
 static void fail(const char *file, int line, const char *claim) {
@@ -34,6 +38,22 @@ static int launched_as(void) {
   const char *given = getenv("PMIX_RANK") ? getenv("PMIX_RANK") : getenv("PMI_RANK");
   CHECK(given);
   return atoi(given);
+}
+
+/* The host's own function, whose calls the library does not see. */
+#define HOST(name) ((__typeof__(&PMPI_##name))in_host("PMPI_" #name))
+
+static void *in_host(const char *name) {
+  Dl_info host;
+  CHECK(dladdr(dlsym(RTLD_DEFAULT, "PMPI_Comm_rank"), &host));
+  void *function = dlsym(dlopen(host.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+  CHECK(function);
+  return function;
+}
+
+static int class_of(int code) {
+  MPI_Error_class(code, &code);
+  return code;
 }
 
 static void finish(MPI_Request *request) { CHECK(MPI_Wait(request, MPI_STATUS_IGNORE) == MPI_SUCCESS); }

@@ -1,7 +1,6 @@
 /* 100,000 communicators are made, used and freed, and the heap stays as it was. */
-#include <malloc.h>
-
 #include "check.h"
+#include <malloc.h>
 
 /* The bytes in use after so many have come and gone. */
 static long churn(int communicators) {

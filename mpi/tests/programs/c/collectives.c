@@ -15,7 +15,7 @@ static void check_barrier(int form) {
   if (form == PERSISTENT) MPI_Start(&request);
   finish(&request);
   double left = now();
-  PMPI_Allreduce(&came, &last, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+  HOST(Allreduce)(&came, &last, 1, MPI_DOUBLE, MPI_MAX, WORLD);
   CHECK(left >= last);
   if (form == PERSISTENT) MPI_Request_free(&request);
 }

@@ -48,6 +48,19 @@ static void try_and_free(MPI_Datatype type) {
                       INTS(MPI_DISTRIBUTE_DFLT_DARG, MPI_DISTRIBUTE_DFLT_DARG, 2), INTS(2, 1, 3), order, of); \
   }
 
+/* A struct that has grown by one field at a time, each inside the next. */
+static void try_grown(int fields) {
+  MPI_Datatype type, inner;
+  MPI_Type_dup(MPI_CHAR, &type);
+  FOR(i, fields) {
+    inner = type;
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 4 * (i + 1)}, (MPI_Datatype[]){inner, i % 3 ? MPI_CHAR : MPI_SHORT}, &type);
+    MPI_Type_free(&inner);
+  }
+  CASE("%d fields", fields);
+  try_and_free(type);
+}
+
 int main(void) {
   start(MPI_THREAD_SINGLE);
   MPI_Datatype type, parts[] = {MPI_INT, MPI_SHORT_INT, MPI_LONG_DOUBLE_INT, MPI_WCHAR, MPI_DATATYPE_NULL};
@@ -61,5 +74,6 @@ int main(void) {
 #endif
   }
   MPI_Type_free(&parts[LEN(parts) - 1]);
+  try_grown(300), try_grown(1000);
   return MPI_Finalize();
 }

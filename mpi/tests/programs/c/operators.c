@@ -1,9 +1,8 @@
 /* Each predefined operator on each predefined type that it is defined for, against C's own. */
+#include "check.h"
 #include <complex.h>
 #include <stdbool.h>
 #include <stdint.h>
-
-#include "check.h"
 
 enum { N = 67 };
 

@@ -1,7 +1,6 @@
 /* What goes to the host, in a job where only rank 0 has MPI_THREAD_MULTIPLE. */
-#include <pthread.h>
-
 #include "check.h"
+#include <pthread.h>
 
 enum { LARGE = 1 << 18 };
 static int values[LARGE], others[LARGE];
@@ -48,7 +47,7 @@ int main(void) {
 
   /* It is likely to get the handle of one that was served. */
   MPI_Comm_free(&half);
-  PMPI_Comm_dup(WORLD, &unseen);
+  HOST(Comm_dup)(WORLD, &unseen);
   check_sum(unseen);
   return MPI_Finalize();
 }

@@ -1,27 +1,27 @@
 /* Looks for newer functions through weak references, as a program built for several MPIs does. */
-#include <mpi.h>
-#include <stdio.h>
+#include "check.h"
 
 /* Under names of its own, since only some headers declare these. */
 #define WEAK(own, symbol) extern void own(void) __asm__(symbol) __attribute__((weak));
 #define PROBED(X) X(Allgather_c) X(Ibcast_c) X(Bcast_init) X(Comm_idup_with_info) X(Request_get_status_all) X(Request_toint)
-#define DECLARE(name) WEAK(seen_##name, "MPI_" #name) WEAK(hosts_##name, "PMPI_" #name)
+#define DECLARE(name) WEAK(plain_##name, "MPI_" #name) WEAK(shifted_##name, "PMPI_" #name)
 PROBED(DECLARE)
 
 /* The loader also binds references in a program's data. */
-static void (*volatile in_data)(void) = seen_Allgather_c;
+static void (*volatile in_data)(void) = plain_Allgather_c;
 
-static int differs(const char *name, void (*seen)(void), void (*hosts)(void)) {
-  if (!seen != !hosts) fprintf(stderr, "%s is %s\n", name, seen ? "there, but not in the host" : "hidden");
-  return !seen != !hosts;
+static void compare(const char *name, void (*seen)(void)) {
+  Dl_info host;
+  CASE("%s", name);
+  CHECK(dladdr(dlsym(RTLD_DEFAULT, "PMPI_Comm_rank"), &host));
+  CHECK(!seen == !dlsym(dlopen(host.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name));
 }
 
 int main(void) {
   MPI_Init(NULL, NULL);
-  int wrong = differs("a pointer to MPI_Allgather_c", in_data, hosts_Allgather_c);
-#define COMPARE(name) wrong |= differs("MPI_" #name, seen_##name, hosts_##name);
+  compare("MPI_Allgather_c", in_data);
+#define COMPARE(name) compare("MPI_" #name, plain_##name), compare("PMPI_" #name, shifted_##name);
   PROBED(COMPARE)
-  MPI_Barrier(MPI_COMM_WORLD);
-  MPI_Finalize();
-  return wrong;
+  MPI_Barrier(WORLD);
+  return MPI_Finalize();
 }

@@ -15,7 +15,7 @@ static void check_host_waits(int computes) {
   MPI_Iallreduce(sent, sums, LARGE, MPI_INT, MPI_SUM, WORLD, &request);
   if (rank > 0) finish(&request);
   while (computes && ((volatile int *)sums)[LARGE - 1] != ranks * (LARGE - 1)) usleep(100);
-  PMPI_Barrier(WORLD);
+  HOST(Barrier)(WORLD);
   finish(&request);
   FOR(i, LARGE) CHECK(sums[i] == ranks * i);
 }
@@ -62,7 +62,7 @@ static void check_other_traffic(void) {
 
   MPI_Op op;
   MPI_Op_create(add, 1, &op);
-  PMPI_Iallreduce(sent, sums, LARGE, MPI_INT, op, WORLD, &request);
+  HOST(Iallreduce)(sent, sums, LARGE, MPI_INT, op, WORLD, &request);
   if (rank > 0) finish(&request);
   MPI_Barrier(WORLD);
   finish(&request);

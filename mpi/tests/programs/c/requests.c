@@ -106,9 +106,9 @@ static void check_one_side_pending(int is_hosts) {
   int flag, index;
   if (rank > 0) {
     if (!is_hosts && rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
-    if (!is_hosts) PMPI_Barrier(WORLD);
+    if (!is_hosts) HOST(Barrier)(WORLD);
     MPI_Ibarrier(WORLD, both), finish(both);
-    if (is_hosts) PMPI_Barrier(WORLD);
+    if (is_hosts) HOST(Barrier)(WORLD);
     if (is_hosts && rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
     return;
   }
@@ -123,7 +123,7 @@ static void check_one_side_pending(int is_hosts) {
   CHECK(!flag && index == MPI_UNDEFINED);
   MPI_Testsome(2, both, &flag, &index, MPI_STATUSES_IGNORE);
   CHECK(flag == 0);
-  PMPI_Barrier(WORLD);
+  HOST(Barrier)(WORLD);
   MPI_Waitall(2, both, MPI_STATUSES_IGNORE);
 }
 

@@ -1,7 +1,4 @@
 /* Hosts give a freed handle to the next object, and the library may see neither the free nor the making. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-
 #include "check.h"
 
 enum { INTS = 512 };
@@ -21,16 +18,16 @@ static MPI_Datatype make_type(int kind, int n) {
   MPI_Datatype type, part;
   int starts[200];
   FOR(i, LEN(starts)) starts[i] = 2 * i + (i == 199) * n;
-  if (kind == 0) PMPI_Type_vector(2, 1, n + 1, MPI_INT, &type);
-  if (kind == 1) PMPI_Type_create_hvector(2, 1, 4 * (n + 1), MPI_INT, &type);
-  if (kind == 2) PMPI_Type_contiguous(3, n % 2 ? MPI_INT : MPI_2INT, &type);
-  if (kind == 3) PMPI_Type_create_indexed_block(LEN(starts), 1, starts, MPI_INT, &type);
+  if (kind == 0) HOST(Type_vector)(2, 1, n + 1, MPI_INT, &type);
+  if (kind == 1) HOST(Type_create_hvector)(2, 1, 4 * (n + 1), MPI_INT, &type);
+  if (kind == 2) HOST(Type_contiguous)(3, n % 2 ? MPI_INT : MPI_2INT, &type);
+  if (kind == 3) HOST(Type_create_indexed_block)(LEN(starts), 1, starts, MPI_INT, &type);
   if (kind == 4) {
     part = make_type(0, n);
-    PMPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_INT, part}, &type);
-    PMPI_Type_free(&part);
+    HOST(Type_create_struct)(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_INT, part}, &type);
+    HOST(Type_free)(&part);
   }
-  PMPI_Type_commit(&type);
+  HOST(Type_commit)(&type);
   return type;
 }
 
@@ -40,7 +37,7 @@ static void reuse_types(void) {
     CASE("kind %d, %d uses, %d", kind, uses + 1, n);
     MPI_Datatype type = make_type(kind, n);
     FOR(use, uses + 1) check_type(type);
-    n == 3 ? MPI_Type_free(&type) : PMPI_Type_free(&type);
+    n == 3 ? MPI_Type_free(&type) : HOST(Type_free)(&type);
   }
   /* More constructions than are remembered, twice over. */
   FOR(i, 800) {
@@ -58,10 +55,10 @@ static void reuse_operators(void) {
   FOR(turn, 8) {
     MPI_Op op;
     int own = rank + 1, all;
-    PMPI_Op_create((MPI_User_function *)(turn % 2 ? add : first), turn % 2, &op);
+    HOST(Op_create)((MPI_User_function *)(turn % 2 ? add : first), turn % 2, &op);
     MPI_Allreduce(&own, &all, 1, MPI_INT, op, WORLD);
     CHECK(all == (turn % 2 ? triangle(ranks) : 1));
-    turn < 4 ? MPI_Op_free(&op) : PMPI_Op_free(&op);
+    turn < 4 ? MPI_Op_free(&op) : HOST(Op_free)(&op);
   }
 }
 
@@ -77,10 +74,10 @@ static void reuse_communicators(void) {
     if (way == 2) MPI_Comm_split(parent, 0, 0, &comm);
     if (way >= 3) MPI_Comm_idup(parent, &comm, &request), finish(&request);
     check_sum(comm);
-    is_free_seen ? MPI_Comm_free(&comm) : PMPI_Comm_free(&comm);
-    PMPI_Comm_split(WORLD, rank % 2, 0, &comm);
+    is_free_seen ? MPI_Comm_free(&comm) : HOST(Comm_free)(&comm);
+    HOST(Comm_split)(WORLD, rank % 2, 0, &comm);
     check_sum(comm);
-    PMPI_Comm_free(&comm);
+    HOST(Comm_free)(&comm);
     check_sum(parent);
     if (way == 4) MPI_Comm_free(&parent);
   }
@@ -90,7 +87,7 @@ static void reuse_communicators(void) {
 static void duplicate_others(void) {
   MPI_Comm parent, comm;
   int got[2];
-  PMPI_Cart_create(WORLD, 1, &ranks, (int[]){1}, 0, &parent);
+  HOST(Cart_create)(WORLD, 1, &ranks, (int[]){1}, 0, &parent);
   FOR(generation, 2) {
     MPI_Comm_dup(parent, &comm);
     MPI_Comm_free(&parent);
@@ -104,8 +101,8 @@ static int must_fail;
 
 /* Stands for a host that fails on one rank, after the ranks have agreed. */
 int PMPI_Comm_dup(MPI_Comm parent, MPI_Comm *comm) {
-  int code = ((int (*)(MPI_Comm, MPI_Comm *))dlsym(RTLD_NEXT, "PMPI_Comm_dup"))(parent, comm);
-  return must_fail ? PMPI_Comm_free(comm), MPI_ERR_OTHER : code;
+  int code = HOST(Comm_dup)(parent, comm);
+  return must_fail ? HOST(Comm_free)(comm), MPI_ERR_OTHER : code;
 }
 
 static void duplicate_after_a_failure(void) {

@@ -12,7 +12,7 @@ int main(void) {
   else MPI_Error_string(code, text, &len);
   if (rank == 0) puts(text);
   /* The host's own, which has no time limit. */
-  PMPI_Barrier(WORLD);
+  HOST(Barrier)(WORLD);
   check_sum(WORLD);
   return MPI_Finalize();
 }

@@ -1,9 +1,7 @@
 /* A collective on ranks that are each alone in a network and a tree of files, which the shell
  * commands of the arguments furnish in turn. These have $RANK, and $NEXT for the next rank's
  * network. The host starts first, so only rondel sees any of it. */
-#define _GNU_SOURCE
 #include "check.h"
-#include <dlfcn.h>
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -11,7 +9,7 @@ static char **commands;
 static double furnished;
 
 int PMPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
-  int code = ((__typeof__(&PMPI_Init_thread))dlsym(RTLD_NEXT, "PMPI_Init_thread"))(argc, argv, required, provided);
+  int code = HOST(Init_thread)(argc, argv, required, provided);
   int own = getpid(), all[16];
   char text[20];
   PMPI_Comm_rank(WORLD, &rank), PMPI_Comm_size(WORLD, &ranks);

@@ -1,7 +1,6 @@
 /* Threads that make communicators and calls at once, and wait for each other's requests. */
-#include <pthread.h>
-
 #include "every.h"
+#include <pthread.h>
 
 enum { THREADS = 4 };
 static struct Work { MPI_Comm comm; MPI_Request last; int sum; } works[THREADS];

@@ -37,6 +37,10 @@ program collectives
   call fortrans_types
   call derived_types
   call requests
+  call arrays_of_types
+#ifdef HAS_PERSISTENT
+  call persistent
+#endif
   call users_operator
   call communicators
   call MPI_Finalize(e)
@@ -145,6 +149,47 @@ contains
     end do
     CHECK(pending(1) == MPI_REQUEST_NULL)
   end subroutine
+
+! The bindings translate the types into arrays that must outlive the call's start.
+  subroutine arrays_of_types
+    integer, asynchronous :: sent(ranks), got(ranks), ones(ranks), places(ranks)
+    HANDLE(MPI_Datatype), asynchronous :: types(ranks)
+    HANDLE(MPI_Request) :: request
+    integer :: turn
+    ones = 1
+    places = [(4 * i, i = 0, ranks - 1)]
+    types = MPI_INTEGER
+    do turn = 1, 3
+      sent = [(100 * turn + 10 * rank + i, i = 0, ranks - 1)]
+      call MPI_Ialltoallw(sent, ones, places, types, got, ones, places, types, MPI_COMM_WORLD, request, e)
+      call MPI_Wait(request, MPI_STATUS_IGNORE, e)
+      CHECK(all(got == [(100 * turn + 10 * i + rank, i = 0, ranks - 1)]))
+    end do
+  end subroutine
+
+#ifdef HAS_PERSISTENT
+  subroutine persistent
+    integer, asynchronous :: own, summed, got(ranks), ones(ranks), places(ranks), zeros(ranks)
+    HANDLE(MPI_Datatype), asynchronous :: types(ranks)
+    HANDLE(MPI_Request) :: both(2)
+    integer :: turn
+    ones = 1
+    zeros = 0
+    places = [(4 * i, i = 0, ranks - 1)]
+    types = MPI_INTEGER
+    call MPI_Allreduce_init(own, summed, 1, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, both(1), e)
+    call MPI_Alltoallw_init(own, ones, zeros, types, got, ones, places, types, MPI_COMM_WORLD, MPI_INFO_NULL, both(2), e)
+    do turn = 1, 3
+      own = turn * (rank + 1)
+      call MPI_Startall(2, both, e)
+      call MPI_Waitall(2, both, MPI_STATUSES_IGNORE, e)
+      CHECK(summed == turn * total .and. all(got == [(turn * i, i = 1, ranks)]))
+    end do
+    call MPI_Request_free(both(1), e)
+    call MPI_Request_free(both(2), e)
+    CHECK(both(2) == MPI_REQUEST_NULL)
+  end subroutine
+#endif
 
   subroutine users_operator
 #ifdef F08
