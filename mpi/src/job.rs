@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rondel::{Comm, raw};
 use rondel_progress::CallError;
 
-use crate::communicators::Communicators;
+use crate::communicators::{Communicators, StandIns};
 use crate::errors::ErrorCodes;
-use crate::host::{Host, OnDelete, pmpi, progress};
+use crate::host::{Host, OnDelete, progress};
 use crate::operators::Operators;
 use crate::requests::Requests;
 use crate::types::Types;
@@ -26,8 +26,7 @@ pub struct Job {
     pub error_codes: ErrorCodes,
     /// Whether every rank has `MPI_THREAD_MULTIPLE`.
     pub may_call_from_any_thread: bool,
-    /// A communicator of this library's, on which to call an error handler that the program's have no more.
-    pub stand_in: usize,
+    pub stand_ins: StandIns,
     has_set_handlers: AtomicBool,
     calls: AtomicU32,
     advancing: Period,
@@ -104,9 +103,6 @@ impl Job {
         any_thread: bool,
         on_free: [OnDelete; 2],
     ) {
-        let mut stand_in = 0usize;
-        // SAFETY: it takes only a place for the new handle.
-        unsafe { pmpi!(Comm_dup(host.comm_self, &raw mut stand_in)) };
         let job = Box::into_raw(Box::new(Self {
             // SAFETY: this library handles only calls that it has started, and its hooks only call C.
             engine: unsafe { raw::channel(&world) }.engine().clone(),
@@ -116,7 +112,7 @@ impl Job {
             requests,
             error_codes: ErrorCodes::default(),
             may_call_from_any_thread: any_thread,
-            stand_in,
+            stand_ins: StandIns::new(&host),
             has_set_handlers: AtomicBool::new(false),
             calls: AtomicU32::new(0),
             advancing: Period::new(),

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use rondel_progress::{CallError, Summary};
 
-use crate::communicators::{Communicator, Handler};
+use crate::communicators::{Communicator, Handler, StandIn};
 use crate::host::{SUCCESS, pmpi, text_of};
 use crate::job::{Job, serving_job};
 use crate::report;
@@ -12,18 +12,19 @@ use crate::report;
 /// Calls the error handler of `communicator`, or the last one that it had, and gives `code`.
 #[cold]
 pub fn raise(job: &Job, communicator: &Communicator, code: c_int) -> c_int {
-    let stand_in = || communicator.last_handler().and_then(|it| stand_in_with(job, it));
-    let comm = communicator.handle().or_else(stand_in).unwrap_or(job.host.comm_world);
+    let stand_in = match communicator.handle() {
+        None => communicator.last_handler().and_then(stand_in_with),
+        Some(_) => None,
+    };
+    let comm = stand_in.as_ref().map(StandIn::id).or(communicator.handle());
     // SAFETY: each of those is alive.
-    unsafe { raise_on(job, comm, code) };
+    unsafe { raise_on(job, comm.unwrap_or(job.host.comm_world), code) };
     code
 }
 
-/// A communicator of this library's that now has `handler`, unless MPI is ending.
-fn stand_in_with(job: &Job, handler: &Handler) -> Option<usize> {
-    // SAFETY: both handles are alive.
-    serving_job().map(|_| unsafe { pmpi!(Comm_set_errhandler(job.stand_in, handler.id())) })?;
-    Some(job.stand_in)
+/// A communicator of this library's that has `handler`, unless MPI is ending.
+fn stand_in_with(handler: &Handler) -> Option<StandIn> {
+    serving_job()?.stand_ins.with_handler(handler)
 }
 
 /// # Safety
@@ -58,9 +59,9 @@ pub fn give_to_past_handler(job: &Job, communicator: &Communicator, failure: &Ca
     }
     // No call returns it.
     report::warn(failure);
-    if let Some(comm) = stand_in_with(job, &past) {
+    if let Some(stand_in) = stand_in_with(&past) {
         // SAFETY: it is alive.
-        unsafe { raise_on(job, comm, job.code_of(failure)) };
+        unsafe { raise_on(job, stand_in.id(), job.code_of(failure)) };
     }
     true
 }

@@ -1,6 +1,7 @@
 //! The host's communicators that rondel serves: those whose making it saw, within the world.
 
 mod revoking;
+mod stand_ins;
 mod topology;
 mod twin;
 
@@ -15,6 +16,7 @@ use rustc_hash::FxHashMap;
 use crate::host::{Copying, Handle, Host, OnDelete, new_key, pmpi};
 use crate::threads::{Counted, Guarded};
 use revoking::Revoking;
+pub use stand_ins::{StandIn, StandIns};
 pub use twin::{Communicator, Handler, Twin};
 
 /// A communicator that is served, or why it is not.

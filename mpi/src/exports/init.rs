@@ -2,8 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use rondel::{Comm, Settings, raw};
 use rondel_progress::Companion;
@@ -24,6 +24,9 @@ static TIMED_HOST: Companion = Companion { note_idle: Some(report::times::note_i
 
 /// The code of an error that this rank heard of only as it left.
 static LATE_ERROR: AtomicI32 = AtomicI32::new(SUCCESS);
+
+/// Whether this rank has ever opened a session.
+static HAS_SESSIONS: AtomicBool = AtomicBool::new(false);
 
 /// The job's communicator, if its network is fit to take the host's place.
 fn join(settings: &Settings, world: &World<'_>) -> Result<Comm, String> {
@@ -61,7 +64,7 @@ fn connect(
     let _ = engine.with(|it| it.tolerate_mistakes(warn_of_difference));
     let comm = if any_tunes { tune::tuned(&world, comm) } else { comm };
     if is_timed {
-        report::start_timing(&host);
+        report::start_timing(&host, rank, ranks);
     }
     Job::begin(host, comm, requests, all_have_threads, [communicators::on_free, types::on_free]);
     Ok(())
@@ -127,6 +130,7 @@ export!("Init_thread", (argc: *mut c_int, argv: *mut c_void, required: c_int, pr
 // A session's threads may call while the world's do, whatever the level of either.
 export!("Session_init", (info: Handle, handler: Handle, session: Handles) -> c_int {
     threads::allow_concurrency();
+    HAS_SESSIONS.store(true, Relaxed);
     // SAFETY: the arguments are the program's own.
     unsafe { pmpi!(Session_init(info, handler, session)) }
 });
@@ -142,10 +146,8 @@ extern "C-unwind" fn stop(_: Handle, _: c_int, _: usize, _: usize) -> c_int {
         requests::release_orphans(job);
         stop_serving();
         progress::end(&job.host);
-        report::gather_times(&job.host, world.rank(), world.ranks());
-        let mut stand_in = job.stand_in;
-        // SAFETY: the communicator is this library's own, and is used no more.
-        unsafe { pmpi!(Comm_free(&raw mut stand_in)) };
+        report::await_times(&job.host);
+        job.stand_ins.end();
     }
     report::print();
     SUCCESS
@@ -168,7 +170,13 @@ fn finalize() -> c_int {
         None => report::print(),
         // As from an exit handler that it inherited. The host would end its parent's part in the job.
         Some(job) if job.is_forked() => return SUCCESS,
-        Some(_) => {}
+        Some(job) => {
+            report::hand_in_times(&job.host);
+            // `stop` may then never be called.
+            if HAS_SESSIONS.load(Relaxed) {
+                report::await_times(&job.host);
+            }
+        }
     }
     // SAFETY: it takes nothing.
     let code = unsafe { pmpi!(Finalize()) };

@@ -89,14 +89,15 @@ impl<'a> Mixed<'a> {
 
     /// Calls the host on a copy, and gives the program the handles that it changed.
     fn ask_host(&self, ask: impl FnOnce(usize, Handles) -> c_int) -> c_int {
-        let mut room = SmallVec::<[usize; 32]>::from_elem(0, self.count);
+        let given: SmallVec<[_; 32]> = (0..self.count).map(|at| self.hosts(at)).collect();
+        let mut room = given.clone();
         let (copy, host) = (Handles(room.as_mut_ptr().cast()), &self.job.host);
         // SAFETY: the promise made to `new`, and there is room for any width of handle.
         unsafe {
-            (0..self.count).for_each(|position| host.write(copy, position, self.hosts(position)));
+            given.iter().enumerate().for_each(|(at, &id)| host.write(copy, at, id));
             let code = ask(self.count, copy);
-            // A look changes none, and its array may be constant.
-            for at in (0..self.count).filter(|&at| host.read(copy, at).0 != self.hosts(at)) {
+            // The program's array may now hold freed requests, or after a look be constant.
+            for at in (0..self.count).filter(|&at| host.read(copy, at).0 != given[at]) {
                 host.write(self.handles, at, host.read(copy, at).0);
             }
             code
@@ -177,16 +178,19 @@ impl<'a> Mixed<'a> {
         self.conclude(statuses, self.count, code, &outcomes)
     }
 
+    /// Advances the host's requests without completing any, and says whether one has failed. Some move
+    /// on only while they are tested, as MPICH's for files do.
+    fn advance_hosts_until_failure(&self) -> bool {
+        let host = &self.job.host;
+        let mut hosts =
+            (0..self.count).map(|at| self.hosts(at)).filter(|&id| id != host.request_null);
+        host.abi != Abi::OpenMpi && hosts.any(|id| progress::look_at(id) != SUCCESS)
+    }
+
     fn test_all(&self, flag: Out, statuses: Statuses, intent: Intent) -> c_int {
         *flag = 0;
-        if !self.own().all(|own| requests::poll(self.job, own.1)) {
-            // None may be completed yet, but those that need it are still tested.
-            if self.job.host.abi != Abi::OpenMpi {
-                let hosts = (0..self.count).map(|position| self.hosts(position));
-                hosts
-                    .filter(|&id| id != self.job.host.request_null)
-                    .for_each(|id| _ = progress::has_ended(id));
-            }
+        let is_pending = !self.own().all(|own| requests::poll(self.job, own.1));
+        if is_pending && !self.advance_hosts_until_failure() {
             return SUCCESS;
         }
         let done = &raw mut *flag;
@@ -197,6 +201,13 @@ impl<'a> Mixed<'a> {
                 Intent::Look => pmpi!(Request_get_status_all(count, copy, done, statuses)),
             }
         });
+        if is_pending {
+            *flag = 0;
+            let host = &self.job.host;
+            // SAFETY: the promise made to `new`.
+            self.own().for_each(|own| unsafe { host.set_error(statuses, own.0, host.err_pending) });
+            return code;
+        }
         let own = self.own().map(|own| (own.0, self.finish(own, intent)));
         if *flag == 0 { code } else { self.conclude(statuses, self.count, code, &own.collect()) }
     }

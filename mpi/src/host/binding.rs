@@ -34,19 +34,27 @@ static ON_LOAD: extern "C" fn() = {
 /// Puts this library in its place, once the host is loaded.
 pub fn arrange() {
     static ARRANGED: Once = Once::new();
-    let Some(init) = find(c"PMPI_Init").map(|it| it.addr().get()) else { return };
+    // Some tools define `PMPI_Init` too, but none has a reason to define this.
+    let Some(landmark) = find(c"PMPI_Get_library_version") else { return };
     ARRANGED.call_once(|| {
+        // A program may look for `MPI_Session_init` before it calls anything.
+        hide_what_the_host_lacks();
         let outcome = with_objects(|objects| {
             let (Some(this), Some(host)) = (
                 objects.iter().position(|it| it.is_this_library()),
-                objects.iter().position(|it| it.holds(init)),
+                objects.iter().position(|it| it.holds(landmark.addr().get())),
             ) else {
                 return Ok(());
             };
             let exports = objects[this].symbols().filter(|it| it.is_shifted());
-            let exports = exports.filter_map(|it| Some((it.function(), it.address?))).collect();
+            let mut exports: Exports =
+                exports.filter_map(|it| Some((it.function(), it.address?))).collect();
             keep_calls_within(objects[host], &exports)?;
             let between = objects.get(this + 1..host).unwrap_or_default().iter().copied();
+            // This library calls such a definition, so what that calls must not lead back here.
+            let defined =
+                between.clone().flat_map(Object::symbols).filter(|it| it.address.is_some());
+            defined.filter(|it| it.is_shifted()).for_each(|it| _ = exports.remove(it.function()));
             let tools: Vec<_> = between.filter(|&it| skips_shifted_names(it, &exports)).collect();
             if tools.is_empty() { Ok(()) } else { lead_here(&tools, objects[host], &exports) }
         });

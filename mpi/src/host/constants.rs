@@ -111,6 +111,7 @@ constants! {
         err_truncate: i32 = "MPI_ERR_TRUNCATE": [14, 15, 15];
         err_other: i32 = "MPI_ERR_OTHER": [15, 16, 16];
         err_in_status: i32 = "MPI_ERR_IN_STATUS": [17, 18, 19];
+        err_pending: i32 = "MPI_ERR_PENDING": [18, 19, 18];
         err_no_mem: i32 = "MPI_ERR_NO_MEM": [34, 39, 39];
         named: i32 = "MPI_COMBINER_NAMED": [1, 0, 101];
         dup: i32 = "MPI_COMBINER_DUP": [2, 1, 102];

@@ -30,16 +30,15 @@ pub fn begin() {
 /// Does one round of the host's work, between [`begin`] and [`end`].
 pub fn advance() {
     if let request @ 1.. = PENDING.load(Acquire) {
-        has_ended(request);
+        look_at(request);
     }
 }
 
-/// Advances the host's `request`, and leaves it as it is.
-pub fn has_ended(request: usize) -> bool {
+/// Advances the host's `request`, and leaves it as it is. If it has failed, this gives the code.
+pub fn look_at(request: usize) -> c_int {
     let (mut flag, mut status) = (0 as c_int, [0u64; super::abi::STATUS_ROOM / 8]);
     // SAFETY: each answer has its place.
-    unsafe { pmpi!(Request_get_status(request, &raw mut flag, &raw mut status)) };
-    flag != 0
+    unsafe { pmpi!(Request_get_status(request, &raw mut flag, &raw mut status)) }
 }
 
 /// No other thread is in an MPI call.

@@ -1,26 +1,28 @@
 //! What the library tells the user: warnings, and with `RONDEL_MPI_REPORT=1` what it served.
 
+mod gathering;
 pub mod times;
 
 use std::collections::BTreeMap;
-use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use crate::host::{Host, SUCCESS, pmpi};
-use times::Totals;
+use crate::host::Host;
+use gathering::Gathering;
 
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
 static SERVED: AtomicU64 = AtomicU64::new(0);
 static PASSED_ON: Mutex<BTreeMap<&'static str, u64>> = Mutex::new(BTreeMap::new());
 static STOOD_ASIDE: OnceLock<String> = OnceLock::new();
-
-/// A copy of the host's world, over which the ranks hand in their times.
-static REPORTERS: OnceLock<usize> = OnceLock::new();
 static TIMES: OnceLock<String> = OnceLock::new();
+
+fn gathering_place() -> MutexGuard<'static, Option<Gathering>> {
+    static GATHERING: Mutex<Option<Gathering>> = Mutex::new(None);
+    GATHERING.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Writes a line to standard error, in one piece.
 pub fn warn(text: impl Display) {
@@ -34,29 +36,24 @@ pub fn start_counting() {
 }
 
 /// Times calls from now on. All ranks do, or none.
-pub fn start_timing(host: &Host) {
-    let mut reporters = 0usize;
-    // SAFETY: the first takes a place for the new handle, and the second that handle.
-    unsafe {
-        pmpi!(Comm_dup(host.comm_world, &raw mut reporters));
-        pmpi!(Comm_set_errhandler(reporters, host.errors_return));
-    }
-    REPORTERS.get_or_init(|| reporters);
+pub fn start_timing(host: &Host, rank: usize, ranks: usize) {
+    let gathering = Gathering::new(host, rank, ranks);
+    *gathering_place() = Some(gathering);
     times::begin();
 }
 
-/// Brings the times of all `ranks` to rank 0. Every rank calls this, once.
-pub fn gather_times(host: &Host, rank: usize, ranks: usize) {
-    let Some(mut reporters) = REPORTERS.get().copied() else { return };
-    let (own, bytes, byte) = (times::totals(), size_of::<Totals>() as c_int, host.byte);
-    let mut all = vec![own; if rank == 0 { ranks } else { 0 }];
-    // SAFETY: rank 0 has room for all, and the communicator is this library's.
-    unsafe {
-        let (from, to) = (&raw const own, all.as_mut_ptr());
-        if pmpi!(Gather(from, bytes, byte, to, bytes, byte, 0 as c_int, reporters)) == SUCCESS {
-            TIMES.get_or_init(|| times::table(&all));
-        }
-        pmpi!(Comm_free(&raw mut reporters));
+/// Begins to send this rank's times to rank 0.
+pub fn hand_in_times(host: &Host) {
+    let mut gathering = gathering_place().take();
+    gathering.iter_mut().for_each(|it| it.start(host));
+    *gathering_place() = gathering;
+}
+
+/// Finishes that. Every rank must have begun it.
+pub fn await_times(host: &Host) {
+    let gathering = gathering_place().take();
+    if let Some(table) = gathering.and_then(|it| it.finish(host)) {
+        TIMES.get_or_init(|| table);
     }
 }
 

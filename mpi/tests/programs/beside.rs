@@ -38,3 +38,23 @@ fn revoking_ends_a_barrier_with_the_error_of_the_host() {
     let mpi = mpi.launched_with("--with-ft ulfm");
     mpi.run(3, &[], &mpi.build_c("revoking"), &[]).assert_served_all_but(2);
 }
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_session_of_one_rank_may_outlive_the_world() {
+    for mpi in mpis().iter().filter(|it| ["openmpi5", "mpich5"].contains(&&*it.name)) {
+        for rank in ["0", "1"] {
+            let run = mpi.run(2, &[], &mpi.build_c("open_session"), &[rank]);
+            assert!(run.stderr.contains("waited least"), "{run:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_failed_receive_is_reported_while_a_collective_is_pending() {
+    // MPICH's own `MPI_Testall` calls the handler in every test, and returns success.
+    for mpi in mpis().iter().filter(|it| it.name.starts_with("openmpi") || it.name == "impi") {
+        mpi.run(2, &[], &mpi.build_c("failed_receive"), &[]).assert_served_all_but(0);
+    }
+}

@@ -48,3 +48,16 @@ fn a_program_may_wrap_functions_itself() {
         assert_both_worked(&mpi.run(2, &[], &program, &[]));
     }
 }
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_tool_that_takes_both_names_is_not_mistaken_for_the_host() {
+    let tool = compile("cc", "any", "c/both_names.c", &["-shared", "-fPIC"]);
+    let order = format!("LD_PRELOAD={}:{}", library().display(), tool.display());
+    for mpi in mpis() {
+        let program = mpi.build_c("files");
+        let file = program.with_extension("data");
+        let run = mpi.run(2, &[&order], &program, &[file.to_str().unwrap()]);
+        assert_eq!(run.counts(), Some((6, 0)), "the host's own collectives stay with it");
+    }
+}

@@ -51,6 +51,14 @@ static void *in_host(const char *name) {
   return function;
 }
 
+/* For the few cases that a host gets wrong without the library too. */
+static int host_is(const char *name) {
+  static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+  int len;
+  MPI_Get_library_version(version, &len);
+  return !strncmp(version, name, strlen(name));
+}
+
 static int class_of(int code) {
   MPI_Error_class(code, &code);
   return code;

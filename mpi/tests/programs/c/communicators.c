@@ -93,8 +93,11 @@ static void try_topologies(void) {
   MPI_Graph_create(WORLD, ranks, index, ends, 0, &comm);
   try_and_free(&comm, &(Edges){2, 2, {next, previous}, {next, previous}});
 
-  MPI_Dist_graph_create(WORLD, 1, &rank, (int[]){1}, &next, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &comm);
-  try_and_free(&comm, &(Edges){1, 1, {previous}, {next}});
+  /* MVAPICH 4 hangs in this constructor. */
+  if (!host_is("MVAPICH")) {
+    MPI_Dist_graph_create(WORLD, 1, &rank, (int[]){1}, &next, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &comm);
+    try_and_free(&comm, &(Edges){1, 1, {previous}, {next}});
+  }
 
   /* Rank 0 gives twice to rank 1 and once to itself, and the others have no edges. */
   edges = rank == 0 ? (Edges){1, ranks > 1 ? 3 : 1, {0}, {0, 1, 1}} : (Edges){rank == 1 ? 2 : 0, 0, {0, 0}};

@@ -43,6 +43,8 @@ static void try_and_free(MPI_Datatype type) {
   FOR(is_c, 2) {                                                                                   \
     int order = is_c ? MPI_ORDER_C : MPI_ORDER_FORTRAN;                                            \
     TRY(create_subarray##c, 3, SIZES(4, 3, 5), SIZES(2, 3, 2), SIZES(1, 0, 3), order, of);         \
+    /* Intel MPI packs other elements of this array than the standard and the other hosts do. */   \
+    if (!is_c && host_is("Intel")) continue;                                                       \
     FOR(owner, 6) TRY(create_darray##c, 6, owner, 3, SIZES(5, 2, 9),                               \
                       INTS(MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_NONE, MPI_DISTRIBUTE_CYCLIC),      \
                       INTS(MPI_DISTRIBUTE_DFLT_DARG, MPI_DISTRIBUTE_DFLT_DARG, 2), INTS(2, 1, 3), order, of); \

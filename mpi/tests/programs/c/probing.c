@@ -3,7 +3,7 @@
 
 /* Under names of its own, since only some headers declare these. */
 #define WEAK(own, symbol) extern void own(void) __asm__(symbol) __attribute__((weak));
-#define PROBED(X) X(Allgather_c) X(Ibcast_c) X(Bcast_init) X(Comm_idup_with_info) X(Request_get_status_all) X(Request_toint)
+#define PROBED(X) X(Allgather_c) X(Ibcast_c) X(Bcast_init) X(Comm_idup_with_info) X(Request_get_status_all) X(Request_toint) X(Session_init)
 #define DECLARE(name) WEAK(plain_##name, "MPI_" #name) WEAK(shifted_##name, "PMPI_" #name)
 PROBED(DECLARE)
 
@@ -18,10 +18,10 @@ static void compare(const char *name, void (*seen)(void)) {
 }
 
 int main(void) {
-  MPI_Init(NULL, NULL);
   compare("MPI_Allgather_c", in_data);
 #define COMPARE(name) compare("MPI_" #name, plain_##name), compare("PMPI_" #name, shifted_##name);
   PROBED(COMPARE)
+  MPI_Init(NULL, NULL);
   MPI_Barrier(WORLD);
   return MPI_Finalize();
 }

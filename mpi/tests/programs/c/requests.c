@@ -135,6 +135,19 @@ static void check_thousands(void) {
   FOR(i, LEN(many)) CHECK(values[i] == i + i % ranks);
 }
 
+static int query(void *state, MPI_Status *status) { return MPI_Status_set_elements(status, MPI_BYTE, 0); }
+static int release(void *state) { return MPI_SUCCESS; }
+static int cancel(void *state, int is_complete) { return MPI_SUCCESS; }
+
+/* So many that the host gives their memory back to the system as it completes them. */
+static void check_generalized(void) {
+  static MPI_Request many[30000];
+  FOR(i, LEN(many) - 1) MPI_Grequest_start(query, release, cancel, NULL, &many[i]), MPI_Grequest_complete(many[i]);
+  MPI_Ibarrier(WORLD, &many[LEN(many) - 1]);
+  CHECK(MPI_Waitall(LEN(many), many, MPI_STATUSES_IGNORE) == MPI_SUCCESS);
+  FOR(i, LEN(many)) CHECK(many[i] == MPI_REQUEST_NULL);
+}
+
 int main(void) {
   start(MPI_THREAD_SINGLE);
   own = rank + 1;
@@ -142,5 +155,6 @@ int main(void) {
     check_way(way, is_persistent, wants_statuses);
   FOR(is_hosts, 2) check_one_side_pending(is_hosts);
   check_thousands();
+  check_generalized();
   return MPI_Finalize();
 }
