@@ -26,7 +26,19 @@ const LEAST_OWN_BYTES: usize = 128 << 10;
 const UNCACHED_BYTES: usize = 16 << 20;
 const RANKS_OF_A_CACHE: usize = 8;
 
-/// Writes `bytes` of a recv straight to memory if the cache would not keep them anyway, and
+/// Whether the cache would not keep what `op` writes anyway.
+fn is_uncached(run: &Run, op: &Op) -> bool {
+    let share = UNCACHED_BYTES / run.program().group().ranks().min(RANKS_OF_A_CACHE);
+    let [input, output] = [0, 1].map(|buffer| run.places().bytes(buffer));
+    op.next.is_none()
+        && op.joins.is_empty()
+        && output >= share
+        // Once what arrives goes past the cache, a rank's own block may fit there.
+        && (op.action != Action::Copy || input + output >= 2 * share)
+        && run.program().kind(0).pair().is_none()
+}
+
+/// Writes `bytes` of a recv or a copy straight to memory if the cache would not keep them anyway, and
 /// gives where they now lie.
 ///
 /// # Safety
@@ -37,13 +49,8 @@ pub unsafe fn write_if_uncached(
     bytes: Range<usize>,
     from: *const u8,
 ) -> *const u8 {
-    let ranks = run.program().group().ranks().min(RANKS_OF_A_CACHE);
-    let is_uncached = op.next.is_none()
-        && op.joins.is_empty()
-        && run.places().bytes(1) >= UNCACHED_BYTES / ranks
-        && run.program().kind(0).pair().is_none();
     let to = run.places().start(op.ports[0]).map(|it| it.as_ptr().wrapping_add(bytes.start));
-    match to.filter(|to| is_uncached && to.addr().abs_diff(from.addr()) >= bytes.len()) {
+    match to.filter(|to| is_uncached(run, op) && to.addr().abs_diff(from.addr()) >= bytes.len()) {
         // SAFETY: the caller's promise, and the two do not overlap.
         Some(to) => unsafe {
             copy_past_cache(to, from, bytes.len());
@@ -101,6 +108,7 @@ pub unsafe fn do_piece<T>(
             (_, Some(from)) => {
                 let from = from.as_ptr().wrapping_add(bytes.start);
                 match run.places().start(op.ports[0]).filter(|_| size >= LEAST_OWN_BYTES) {
+                    Some(_) if write_if_uncached(run, op, bytes.clone(), from) != from => {}
                     Some(to) => to.as_ptr().add(bytes.start).copy_from(from, bytes.len()),
                     None => run.places_mut().write(op.ports[0], bytes, from, &mut with.pool)?,
                 }
