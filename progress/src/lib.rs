@@ -32,7 +32,7 @@ pub use context::{
 };
 pub use description::{CallKind, Description, OperatorKind, Pair};
 pub use endpoint::Endpoint;
-pub use engine::{Companion, Engine, Linger, Progress};
+pub use engine::{Companion, Engine, IdleTimer, Linger, Progress};
 pub use error::{CallError, Cause, Disagreement, ErrorKind, Outcome, Stall, Summary};
 pub use fingerprint::algorithm_name;
 pub use float_mode::FloatMode;

@@ -19,8 +19,8 @@ use crate::raising::raise_on_leaving;
 use crate::requests::Requests;
 use crate::{report, settings, threads, tune};
 
-static HOST: Companion = Companion { advance: advance_host, note_idle: None };
-static TIMED_HOST: Companion = Companion { note_idle: Some(report::times::note_idle), ..HOST };
+static HOST: Companion = Companion { advance: advance_host, timer: None };
+static TIMED_HOST: Companion = Companion { timer: Some(report::times::idle_timer()), ..HOST };
 
 /// The code of an error that this rank heard of only as it left.
 static LATE_ERROR: AtomicI32 = AtomicI32::new(SUCCESS);

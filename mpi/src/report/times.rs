@@ -1,7 +1,8 @@
 //! Where the time of the served collectives goes, on each rank and over all.
 //!
 //! Reading the clock takes a third as long as a short call. So the time that a call waits, which the engine
-//! has anyway, is added up exactly, and the rest of a short call's time is estimated from a sample.
+//! has anyway, is added up exactly. The rest of a short call's time, its first yields of a shared core
+//! included, is estimated from a sample.
 
 use std::cell::Cell;
 use std::fmt::Write;
@@ -9,16 +10,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use rondel_progress::Description;
+use rondel_progress::{Description, IdleTimer};
 use rondel_schedule::Collective;
 
 use crate::threads::are_concurrent;
 
-/// So many of a collective's first calls and waits are timed, and after that one in `SAMPLED`.
-const FIRST_TIMED: u64 = 1024;
-
-/// A prime, which no loop of a program is likely to keep in step with.
-const SAMPLED: u64 = 61;
+/// For how many of a collective's calls and waits the one with this number is timed. The periods are
+/// primes, which no loop of a program is likely to keep in step with.
+#[inline(always)]
+fn weight_of(visit: u64) -> Option<u64> {
+    match visit {
+        ..64 => Some(1),
+        64..512 => visit.is_multiple_of(13).then_some(13),
+        _ => visit.is_multiple_of(61).then_some(61),
+    }
+}
 
 /// A call of this size is always timed.
 const LONG_BYTES: usize = 64 << 10;
@@ -51,9 +57,14 @@ static TOTALS: [[AtomicU64; COLUMNS]; COLLECTIVES] =
 /// How many threads have some `IDLE` time, so that the others need not look.
 static IDLERS: AtomicU64 = AtomicU64::new(0);
 
+/// How many threads are in a call that is timed.
+static SAMPLERS: AtomicU64 = AtomicU64::new(0);
+
 thread_local! {
     /// How long this thread has waited in the call that it is in.
     static IDLE: Cell<u64> = const { Cell::new(0) };
+    /// The same for its first yields of a shared core, if that call is timed.
+    static YIELDED: Cell<u64> = const { Cell::new(0) };
 }
 
 #[inline(always)]
@@ -70,8 +81,16 @@ pub fn begin() {
     IS_ON.store(true, Relaxed);
 }
 
+pub const fn idle_timer() -> IdleTimer {
+    IdleTimer { note_idle, note_yield, samplers: &SAMPLERS }
+}
+
+fn note_yield(time: Duration) {
+    YIELDED.set(YIELDED.get() + time.as_nanos() as u64);
+}
+
 /// This thread has had nothing to do for so long.
-pub fn note_idle(time: Duration) {
+fn note_idle(time: Duration) {
     if IS_ON.load(Relaxed)
         && !time.is_zero()
         && IDLE.replace(IDLE.get() + time.as_nanos() as u64) == 0
@@ -130,11 +149,15 @@ impl Stopwatch {
     pub fn for_wait(Subject { collective, is_long }: Subject) -> Option<Self> {
         let totals = IS_ON.load(Relaxed).then(|| &TOTALS[collective as usize])?;
         let visit = add(&totals[Visits as usize], 1);
-        let weight = match is_long || visit < FIRST_TIMED {
-            true => Some(1),
-            false => visit.is_multiple_of(SAMPLED).then_some(SAMPLED),
-        };
-        Some(Self { totals, sample: weight.map(|it| (Instant::now(), it)) })
+        let weight = if is_long { Some(1) } else { weight_of(visit) };
+        Some(Self { totals, sample: weight.map(Self::begin_sample) })
+    }
+
+    #[inline(never)]
+    fn begin_sample(weight: u64) -> (Instant, u64) {
+        YIELDED.set(0);
+        SAMPLERS.fetch_add(1, Relaxed);
+        (Instant::now(), weight)
     }
 
     #[inline(never)]
@@ -145,7 +168,10 @@ impl Stopwatch {
             add(&self.totals[Waiting as usize], idle);
         }
         if let Some((began, weight)) = self.sample {
-            let busy = (began.elapsed().as_nanos() as u64).saturating_sub(idle);
+            let (time, yielded) = (began.elapsed().as_nanos() as u64, YIELDED.get());
+            let busy = time.saturating_sub(idle + yielded);
+            SAMPLERS.fetch_sub(1, Relaxed);
+            add(&self.totals[Waiting as usize], yielded * weight);
             add(&self.totals[Busy as usize], busy * weight);
         }
     }

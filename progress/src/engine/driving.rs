@@ -58,16 +58,16 @@ pub fn wait_until<T: Sleep>(
 struct Idling {
     turns: u32,
     since: Option<Instant>,
-    /// Up to when a companion has heard of it.
+    /// Up to when a timer has heard of it.
     noted: Option<Instant>,
 }
 
 impl Idling {
     #[inline(always)]
     fn note(&mut self, pace: &Pace, now: impl FnOnce() -> Instant) {
-        if let Some(note_idle) = pace.companion.and_then(|it| it.note_idle) {
+        if let Some(timer) = pace.timer() {
             let now = now();
-            self.noted.replace(now).inspect(|&last| note_idle(now - last));
+            self.noted.replace(now).inspect(|&last| (timer.note_idle)(now - last));
         }
     }
 }
@@ -104,13 +104,12 @@ pub fn drive<T: Sleep>(
                 std::hint::spin_loop();
             }
         } else if !spins && (0..QUICK_YIELDS).contains(&idling.turns) && !is_done(engine) {
-            if idling.turns == 0 {
-                idling.note(&pace.unwrap_or(*engine.pace()), Instant::now);
-            }
             (idling.turns, has_yielded) = (idling.turns + 1, true);
             engine.transport().take_has_sent();
+            let timer = pace.unwrap_or(*engine.pace()).timer().filter(|it| it.is_sampling());
+            let began = timer.map(|_| Instant::now());
             engine.give_way();
-            idling.note(&pace.unwrap_or(*engine.pace()), Instant::now);
+            timer.zip(began).inspect(|(timer, began)| (timer.note_yield)(began.elapsed()));
         } else if !idle(engine, &mut idling, pace, patience, &mut is_done) {
             return;
         }

@@ -38,7 +38,7 @@ pub use closing::Linger;
 use closing::{BRIEF, PATIENCE_AFTER_FAILURE};
 use driving::{visit, wait_until};
 use lock::{Entered, Shared};
-pub use pace::{Companion, Progress};
+pub use pace::{Companion, IdleTimer, Progress};
 
 /// A start of this many bytes is worth a system call to bring the helper in early.
 const LARGE_START_BYTES: usize = 256 << 10;

@@ -1,5 +1,7 @@
 //! Who advances calls, and how long a thread with nothing to do keeps its core.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Who advances calls while their caller is not waiting.
@@ -30,8 +32,26 @@ impl Progress {
 pub struct Companion {
     /// Callers that wait call this often, outside the engine's lock. The helper never does.
     pub advance: fn(),
-    /// Hears of the time in which such a caller has had nothing to do.
-    pub note_idle: Option<fn(Duration)>,
+    /// Set if it wants to know how long they wait.
+    pub timer: Option<IdleTimer>,
+}
+
+/// Hears of the time in which a caller that waits has had nothing to do.
+pub struct IdleTimer {
+    /// Hears of each stretch, but for those below.
+    pub note_idle: fn(Duration),
+    /// Hears of the first few yields of a shared core instead, but only while there are `samplers`. With
+    /// the caches cold, reading the clock there would slow a short call by a sixth.
+    pub note_yield: fn(Duration),
+    /// How many callers want those yields timed now.
+    pub samplers: &'static AtomicU64,
+}
+
+impl IdleTimer {
+    #[inline(always)]
+    pub(super) fn is_sampling(&self) -> bool {
+        self.samplers.load(Relaxed) != 0
+    }
 }
 
 /// Its times count from a thread's last work.
@@ -56,6 +76,11 @@ impl Pace {
             sleeps_after: Duration::from_micros(sleeps_after),
             companion: None,
         }
+    }
+
+    #[inline(always)]
+    pub fn timer(&self) -> Option<&'static IdleTimer> {
+        self.companion?.timer.as_ref()
     }
 
     /// Nothing wakes a sleeper for its companion. So only a rank that is leaving sleeps, late and briefly.
