@@ -167,7 +167,8 @@ fn idle<T: Sleep>(
     if has_idled && engine.tick() {
         return true;
     }
-    if let Some(companion) = pace.companion {
+    // On a shared core a companion may yield, and most waits need only the yield below.
+    if let Some(companion) = pace.companion.filter(|_| has_idled) {
         engine.step_out(companion.advance);
         if is_done(engine) {
             return false;
