@@ -127,9 +127,8 @@ pub fn hide_what_the_host_lacks() {
     if !lacking.is_empty() {
         for_each_weak(&mut |object, place, function| {
             // SAFETY: a weak reference may be null.
-            if let Some(Err(cause)) =
-                lacking.get(function).map(|_| unsafe { object.write(place, 0) })
-            {
+            let outcome = lacking.get(function).map(|_| unsafe { object.write(place, 0) });
+            if let Some(Err(cause)) = outcome {
                 report::warn(format_args!("it cannot hide {}: {cause}", function.escape_ascii()));
             }
         });
