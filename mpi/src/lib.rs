@@ -36,3 +36,4 @@ mod snapshot;
 mod threads;
 mod tune;
 mod types;
+mod warning;

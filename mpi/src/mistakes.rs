@@ -6,14 +6,13 @@ use std::fmt::Display;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::warning::warn;
 use rondel_progress::{Difference, Mistake};
 use rondel_schedule::Shape;
 
-use crate::report;
-
 fn warn_once(has_warned: &AtomicBool, mistake: impl Display, remedy: &str) {
     if !has_warned.load(Relaxed) && !has_warned.swap(true, Relaxed) {
-        report::warn(format_args!("warning: {mistake}. MPI forbids that, but {remedy}"));
+        warn(format_args!("warning: {mistake}. MPI forbids that, but {remedy}"));
     }
 }
 

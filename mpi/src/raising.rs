@@ -7,7 +7,7 @@ use rondel_progress::{CallError, Summary};
 use crate::communicators::{Communicator, Handler, StandIn};
 use crate::host::{SUCCESS, pmpi, text_of};
 use crate::job::{Job, serving_job};
-use crate::report;
+use crate::warning::warn;
 
 /// Calls the error handler of `communicator`, or the last one that it had, and gives `code`.
 #[cold]
@@ -38,7 +38,7 @@ pub unsafe fn raise_on(job: &Job, comm: usize, code: c_int) {
         // Any other handler might abort the parent's job, so the child ends alone.
         } else if Handler::of(comm).id() != job.host.errors_return {
             pmpi!(Error_string(code, text.as_mut_ptr(), &raw mut len));
-            report::warn(format_args!("ending a forked child: {}", text_of(&text)));
+            warn(format_args!("ending a forked child: {}", text_of(&text)));
             libc::_exit(1);
         }
     }
@@ -58,7 +58,7 @@ pub fn give_to_past_handler(job: &Job, communicator: &Communicator, failure: &Ca
         return false;
     }
     // No call returns it.
-    report::warn(failure);
+    warn(failure);
     if let Some(stand_in) = stand_in_with(&past) {
         // SAFETY: it is alive.
         unsafe { raise_on(job, stand_in.id(), job.code_of(failure)) };
@@ -76,7 +76,7 @@ pub fn raise_on_leaving(job: &Job, error: &Summary, call: Option<&CallError>) ->
         return SUCCESS;
     }
     // Few programs look at what `MPI_Finalize` returns.
-    report::warn(&error.text);
+    warn(&error.text);
     // SAFETY: the world is alive.
     let is_fatal = || unsafe { Handler::of(job.host.comm_world) }.id() == job.host.errors_are_fatal;
     // The call's own handler is gone with its communicator, and may have let the program go on.

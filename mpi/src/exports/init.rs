@@ -17,6 +17,7 @@ use crate::machine::{rdma, routes};
 use crate::mistakes::warn_of_difference;
 use crate::raising::raise_on_leaving;
 use crate::requests::Requests;
+use crate::warning::warn;
 use crate::{report, settings, threads, tune};
 
 static HOST: Companion = Companion { advance: advance_host, timer: None };
@@ -96,7 +97,7 @@ fn start(code: c_int, fitness: Result<(), String>) -> c_int {
     }
     if let Err(reason) = job {
         if rank == 0 {
-            report::warn(format_args!("standing aside, so the host MPI runs every call: {reason}"));
+            warn(format_args!("standing aside, so the host MPI runs every call: {reason}"));
         }
         report::stand_aside(reason);
     }

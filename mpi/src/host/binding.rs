@@ -5,12 +5,13 @@
 //! search order and finds the host with `dlsym`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::NonNull;
 use std::sync::Once;
 
 use super::loaded::{Object, with_objects};
 use super::symbols::{find, keep_for_this_library};
-use crate::report;
+use crate::warning::warn;
 
 /// The `PMPI_` functions of this library, by their names without the `P`.
 type Exports<'a> = BTreeMap<&'a [u8], usize>;
@@ -59,9 +60,25 @@ pub fn arrange() {
             if tools.is_empty() { Ok(()) } else { lead_here(&tools, objects[host], &exports) }
         });
         if let Err(cause) = outcome {
-            report::warn(format_args!("it cannot change how the host's names are bound: {cause}"));
+            warn(format_args!("it cannot change how the host's names are bound: {cause}"));
         }
     });
+}
+
+/// The next definition of the `MPI_` form of `shifted`, unless that is the host's: a profiling tool's, or a
+/// stand-in for an MPI. `shifted` begins with `PMPI_`, and ends in a NUL.
+#[cold]
+pub fn tool_for(shifted: &str) -> Option<NonNull<c_void>> {
+    arrange();
+    let [shifted, plain] = [shifted, &shifted[1..]]
+        .map(|it| CStr::from_bytes_with_nul(it.as_bytes()).expect("the macro adds the NUL"));
+    let next = find(plain)?;
+    // Whatever defines both forms is beneath this library. Another may redefine one of the host's.
+    let is_beneath = with_objects(|objects| {
+        let holder = objects.iter().find(|it| it.holds(next.addr().get()));
+        holder.is_some_and(|it| it.symbols().any(|it| it.name == shifted && it.address.is_some()))
+    });
+    (!is_beneath).then_some(next)
 }
 
 /// The host's I/O calls collectives and waits by name. Those are no calls of the program, and may come
@@ -129,7 +146,7 @@ pub fn hide_what_the_host_lacks() {
             // SAFETY: a weak reference may be null.
             let outcome = lacking.get(function).map(|_| unsafe { object.write(place, 0) });
             if let Some(Err(cause)) = outcome {
-                report::warn(format_args!("it cannot hide {}: {cause}", function.escape_ascii()));
+                warn(format_args!("it cannot hide {}: {cause}", function.escape_ascii()));
             }
         });
     }

@@ -10,10 +10,10 @@ mod symbols;
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 
-pub use binding::arrange;
+pub use binding::{arrange, tool_for};
 pub use constants::Abi;
 use constants::Constants;
-pub use symbols::{Function, find, find_anywhere, tool_for};
+pub use symbols::{Function, find, find_anywhere};
 pub(crate) use symbols::{inferred, pmpi};
 
 pub const SUCCESS: c_int = 0;

@@ -13,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rondel_transport::process::base_of;
 
 use super::loaded::with_objects;
+use crate::warning::warn;
 
 /// The host's functions whose names now lead to this library.
 fn kept() -> MutexGuard<'static, BTreeMap<CString, usize>> {
@@ -71,22 +72,6 @@ pub fn find_anywhere(name: &CStr) -> Option<NonNull<c_void>> {
     within(libc::RTLD_DEFAULT, name).or_else(|| find(name))
 }
 
-/// The next definition of the `MPI_` form of `shifted`, unless that is the host's: a profiling tool's, or a
-/// stand-in for an MPI. `shifted` begins with `PMPI_`, and ends in a NUL.
-#[cold]
-pub fn tool_for(shifted: &str) -> Option<NonNull<c_void>> {
-    super::binding::arrange();
-    let [shifted, plain] = [shifted, &shifted[1..]]
-        .map(|it| CStr::from_bytes_with_nul(it.as_bytes()).expect("the macro adds the NUL"));
-    let next = find(plain)?;
-    // Whatever defines both forms is beneath this library. Another may redefine one of the host's.
-    let is_beneath = with_objects(|objects| {
-        let holder = objects.iter().find(|it| it.holds(next.addr().get()));
-        holder.is_some_and(|it| it.symbols().any(|it| it.name == shifted && it.address.is_some()))
-    });
-    (!is_beneath).then_some(next)
-}
-
 /// Stands in for a function that the host lacks, and returns an error code in every ABI.
 extern "C" fn missing() -> c_int {
     16
@@ -116,7 +101,7 @@ impl Function {
     fn look_up(&self) -> *mut c_void {
         let name = CStr::from_bytes_with_nul(self.name.as_bytes()).expect("the macro adds the NUL");
         let Some(address) = find(name) else {
-            crate::report::warn(format_args!("the host MPI has no {}", name.to_string_lossy()));
+            warn(format_args!("the host MPI has no {}", name.to_string_lossy()));
             return missing as *mut c_void;
         };
         self.address.store(address.as_ptr(), Relaxed);

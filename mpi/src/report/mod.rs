@@ -1,16 +1,15 @@
-//! What the library tells the user: warnings, and with `RONDEL_MPI_REPORT=1` what it served.
+//! `RONDEL_MPI_REPORT=1`: what the library served, and where the time went.
 
 mod gathering;
 pub mod times;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::host::Host;
+use crate::warning::warn;
 use gathering::Gathering;
 
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
@@ -22,12 +21,6 @@ static TIMES: OnceLock<String> = OnceLock::new();
 fn gathering_place() -> MutexGuard<'static, Option<Gathering>> {
     static GATHERING: Mutex<Option<Gathering>> = Mutex::new(None);
     GATHERING.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Writes a line to standard error, in one piece.
-pub fn warn(text: impl Display) {
-    // A closed standard error is no reason to disturb the program.
-    let _ = std::io::stderr().write_all(format!("rondel-mpi: {text}\n").as_bytes());
 }
 
 /// Counts calls from now on. Only the rank that will print does.

@@ -10,7 +10,7 @@ use rondel::raw::TuningFiles;
 use rondel::{Comm, Tuner};
 
 use crate::launcher::World;
-use crate::report;
+use crate::warning::warn;
 use rival::HostRival;
 
 const FILE: &str = "RONDEL_MPI_TUNE";
@@ -31,7 +31,7 @@ pub fn is_wanted() -> bool {
 pub fn tuned(world: &World<'_>, comm: Comm) -> Comm {
     tune(world, &comm).unwrap_or_else(|cause| {
         if world.rank == 0 {
-            report::warn(format_args!("{FILE}: running on untuned: {cause}"));
+            warn(format_args!("{FILE}: running on untuned: {cause}"));
         }
         comm
     })
@@ -62,7 +62,7 @@ fn tune(world: &World<'_>, comm: &Comm) -> Result<Comm, String> {
     let tuned =
         world.all_or_none(comm.dup_with_tuning(&tuning).map_err(|cause| cause.to_string()))?;
     if let Some(Err(cause)) = files.map(|files| files.save(&tuning)) {
-        report::warn(format_args!("{FILE}: the rules serve only this run: {cause}"));
+        warn(format_args!("{FILE}: the rules serve only this run: {cause}"));
     }
     Ok(tuned)
 }
