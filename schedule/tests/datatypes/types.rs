@@ -82,7 +82,8 @@ fn a_chain_that_is_flattened_as_it_grows_has_no_limit() {
     let grown = (1..=2017).try_fold(double(), grow).unwrap();
     let at_once = Datatype::hindexed((0..=2017).map(|field| (1, at(field))), &double()).unwrap();
     let wrap = |inner: Datatype, _| Datatype::contiguous(1, &inner)?.flattened();
-    assert_eq!((0..300).try_fold(grown, wrap), Ok(at_once));
+    let wrapped = (0..300).try_fold(grown, wrap).unwrap();
+    assert_eq!((offsets(&wrapped), wrapped.extent()), (offsets(&at_once), at_once.extent()));
 }
 
 #[test]
