@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rondel_inspect::trace::clock::{Exchange, Reading};
 use rondel_inspect::trace::events;
-use rondel_transport::process::without_signals;
+use rondel_transport::process::start_thread;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{Comm, Error, ErrorKind, Result, wait_any};
@@ -63,7 +63,7 @@ pub fn spawn(comm: Arc<Comm>, file: File) -> io::Result<JoinHandle<()>> {
             tracing::warn!("RONDEL_TRACE: cannot finish the file: {cause}");
         }
     };
-    without_signals(|| thread::Builder::new().name("rondel-trace".to_owned()).spawn(collect))
+    start_thread(thread::Builder::new().name("rondel-trace".to_owned()), collect)
 }
 
 struct Collector {

@@ -32,8 +32,6 @@ fn no_thread_of_rondels_takes_a_signal() {
     let (before, own) = (threads(), blocked_signals("/proc/thread-self"));
     let comm = rondel::init().unwrap();
     assert_eq!(blocked_signals("/proc/thread-self"), own);
-    // A thread that has yet to run blocks everything.
-    std::thread::sleep(Duration::from_millis(200));
     let masks: Vec<_> =
         threads().difference(&before).filter_map(|it| blocked_signals(it)).collect();
     assert!(masks.len() >= 2, "there is a helper for the job, and one for its trace");
@@ -41,6 +39,22 @@ fn no_thread_of_rondels_takes_a_signal() {
         assert!(masks.iter().all(|mask| mask >> (signal - 1) & 1 == 1), "{signal}: {masks:x?}");
     }
     comm.finalize().unwrap();
+}
+
+/// One that began later might find the address space used up, which Rust answers with an abort.
+#[test]
+fn the_helper_has_begun_when_init_returns() {
+    if !is_rank() {
+        return (0..10).for_each(|_| drop(pass(ThisTest::new().start(1, &[]))));
+    }
+    // A new thread then gets the core only when this one gives it up.
+    let mut one_core = rustix::thread::CpuSet::new();
+    one_core.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &one_core).unwrap();
+    let _comm = rondel::init().unwrap();
+    let name = |thread: &String| fs::read_to_string(format!("{thread}/comm")).unwrap();
+    let names = Vec::from_iter(threads().iter().map(name));
+    assert!(names.contains(&"rondel-progress\n".to_owned()), "{names:?}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The C programs whose collectives the library serves.
 
-use crate::harness::{Run, library, mpis};
+use crate::harness::{Run, compile, library, mpis};
 
 /// Runs `c/NAME.c` under each MPI, with each number of ranks that it can have.
 fn runs(name: &str, ranks: &[usize], arguments: &[&str]) -> Vec<Run> {
@@ -61,6 +61,17 @@ fn a_reused_handle_is_not_taken_for_the_freed_one() {
         for level in ["funneled", "multiple"] {
             mpi.run(2, &[], &program, &[level]).assert_served_all_but(10);
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_library_may_start_mpi_as_it_is_loaded() {
+    for mpi in mpis() {
+        let label = format!("{}-library", mpi.name);
+        let loaded = compile(&mpi.c, &label, "c/loading.c", &["-DLIBRARY", "-shared", "-fPIC"]);
+        let arguments = [loaded.to_str().unwrap()];
+        mpi.run(2, &[], &mpi.build_c("loading"), &arguments).assert_served_all_but(0);
     }
 }
 

@@ -34,7 +34,7 @@ pub fn spawn<T: Sleep>(
             shared.reenter().exit();
         }
     };
-    let spawn = || process::without_signals(|| builder.spawn(help));
+    let spawn = || process::start_thread(builder, help);
     match core {
         None => spawn(),
         Some(core) => on_core(core, spawn),

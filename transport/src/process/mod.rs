@@ -16,5 +16,5 @@ pub use exit::on_successful_exit;
 pub use fork::{Inheritable, Origin, Resource, Uninherited, between_forks};
 pub use life::sign_of_life;
 pub use memory::{base_of, return_free_pages};
-pub use threads::{program_stack_bytes, without_signals};
+pub use threads::{program_stack_bytes, start_thread, without_signals};
 pub use user::{is_same_user, outer_user};

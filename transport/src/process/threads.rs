@@ -1,8 +1,13 @@
 //! What a thread needs so that the program cannot tell that it is there.
 
+use std::io;
 use std::mem::MaybeUninit;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
+
+use crate::sync::thread::{Builder, JoinHandle};
 
 /// A thread's own faults. The kernel ends a process that blocks one, and runs no handler.
 const FAULTS: [libc::c_int; 6] =
@@ -13,6 +18,26 @@ const MOST_STACK_BYTES: u64 = 1 << 30;
 
 /// What Rust gives a thread.
 const LEAST_STACK_BYTES: u64 = 2 << 20;
+
+/// A thread cannot begin while its parent is in a constructor that `dlopen` runs, nor until loom
+/// lets it, so the wait for it has a limit.
+const BEGINS_WITHIN: Duration = if cfg!(loom) { Duration::ZERO } else { Duration::from_secs(1) };
+
+/// Starts a thread that takes no signal, and waits until it has begun. Rust maps memory for a thread
+/// as it begins, and aborts if the program has used up its address space by then.
+pub fn start_thread(
+    builder: Builder,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let (unbegun, begun) = mpsc::channel::<()>();
+    let begin = move || {
+        drop(unbegun);
+        body();
+    };
+    let thread = without_signals(|| builder.spawn(begin))?;
+    _ = begun.recv_timeout(BEGINS_WITHIN);
+    Ok(thread)
+}
 
 /// Runs `start` with signals blocked, so that the threads which it starts never take one of the
 /// program's. A signal for the calling thread waits until it returns.
