@@ -57,6 +57,8 @@ pub fn wait_until<T: Sleep>(
 #[derive(Default)]
 struct Idling {
     turns: u32,
+    /// How long it must have been idle to yield again.
+    next_yield: Duration,
     since: Option<Instant>,
     /// Up to when a timer has heard of it.
     noted: Option<Instant>,
@@ -178,7 +180,8 @@ fn idle<T: Sleep>(
     if cfg!(loom) || (may_sleep && idle >= pace.sleeps_after) {
         let nap = pace.companion.map(|_| NAP);
         engine.sleep(nap.or(patience.map(|patience| patience - idle)));
-    } else if idle >= pace.spins_for {
+    } else if idle >= pace.spins_for.max(idling.next_yield) {
+        idling.next_yield = idle + pace.yields_every;
         engine.give_way();
         idling.note(&pace, Instant::now);
     } else {

@@ -58,6 +58,8 @@ impl IdleTimer {
 #[derive(Clone, Copy)]
 pub struct Pace {
     pub spins_for: Duration,
+    /// It then spins this long between two yields.
+    pub yields_every: Duration,
     pub sleeps_after: Duration,
     pub companion: Option<&'static Companion>,
 }
@@ -73,6 +75,7 @@ impl Pace {
     const fn micros(spins_for: u64, sleeps_after: u64) -> Self {
         Self {
             spins_for: Duration::from_micros(spins_for),
+            yields_every: Duration::ZERO,
             sleeps_after: Duration::from_micros(sleeps_after),
             companion: None,
         }
@@ -84,7 +87,13 @@ impl Pace {
     }
 
     /// Nothing wakes a sleeper for its companion. So only a rank that is leaving sleeps, late and briefly.
+    /// A yield takes longer than the companion needs to answer a peer, so a rank that spins spaces its yields.
     pub fn beside(self, companion: &'static Companion) -> Self {
-        Self { sleeps_after: Duration::from_millis(20), companion: Some(companion), ..self }
+        Self {
+            yields_every: self.spins_for / 5,
+            sleeps_after: Duration::from_millis(20),
+            companion: Some(companion),
+            ..self
+        }
     }
 }
