@@ -11,7 +11,7 @@ pub(crate) fn set_shares_cores(shares_cores: bool) {
     SHARES_CORES.store(shares_cores, Relaxed);
 }
 
-/// Like [`std::ptr::copy`], but quicker for one or two words, and for long stretches on AMD's cores.
+/// Like [`std::ptr::copy`], but quicker for one or two words, and for long stretches on AMD's older cores.
 ///
 /// # Safety
 /// As there.
@@ -84,8 +84,8 @@ unsafe fn copy_volatile<Word: Copy>(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
-/// glibc may copy long stretches with `rep movsb`. On AMD's cores, that runs at down to half the speed
-/// of vectors when the bytes come from another core or from memory.
+/// glibc may copy long stretches with `rep movsb`. On AMD's cores before Zen 5, that runs at down to half
+/// the speed of vectors when the bytes come from another core or from memory.
 #[cfg(target_arch = "x86_64")]
 mod long {
     use std::arch::x86_64::{__m512i as Line, _MM_HINT_T1, _mm_prefetch};
@@ -100,13 +100,24 @@ mod long {
     const LINE_BYTES: usize = size_of::<Line>();
     const FETCH_AHEAD_BYTES: usize = 2048;
 
+    /// Only AMD has SSE4a.
+    fn is_amd() -> bool {
+        is_x86_feature_detected!("sse4a")
+    }
+
+    /// From Zen 5 on, which is AMD's first core with AVX-VNNI, a plain pass is the fastest. Parts and
+    /// prefetches get in the way of the core's own fetching.
+    fn fetches_ahead_by_itself() -> bool {
+        is_amd() && is_x86_feature_detected!("avxvnni")
+    }
+
     /// # Safety
     /// As for [`std::ptr::copy`], of at least [`LEAST_BYTES`].
     #[inline(never)]
     pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-        // Only AMD has SSE4a.
         let is_faster = !SHARES_CORES.load(Relaxed)
-            && is_x86_feature_detected!("sse4a")
+            && is_amd()
+            && !fetches_ahead_by_itself()
             && is_x86_feature_detected!("avx");
         // SAFETY: the caller's promise, and the checks here.
         unsafe {
@@ -124,10 +135,12 @@ mod long {
     pub unsafe fn with_vectors(to: *mut u8, from: *const u8, len: usize) {
         // SAFETY: the caller's promise.
         unsafe {
-            if len < LEAST_PARTED_BYTES {
-                in_parts::<1>(to, from, len);
+            if fetches_ahead_by_itself() {
+                in_parts::<1, false>(to, from, len);
+            } else if len < LEAST_PARTED_BYTES {
+                in_parts::<1, true>(to, from, len);
             } else {
-                in_parts::<4>(to, from, len);
+                in_parts::<4, true>(to, from, len);
             }
         }
     }
@@ -137,7 +150,11 @@ mod long {
     /// # Safety
     /// As for [`with_vectors`].
     #[target_feature(enable = "avx")]
-    unsafe fn in_parts<const PARTS: usize>(to: *mut u8, from: *const u8, len: usize) {
+    pub unsafe fn in_parts<const PARTS: usize, const FETCHES: bool>(
+        to: *mut u8,
+        from: *const u8,
+        len: usize,
+    ) {
         let head = to.addr().wrapping_neg() % LINE_BYTES;
         let part_bytes = (len - head) / (PARTS * LINE_BYTES) * LINE_BYTES;
         // SAFETY: the parts lie within `len`, as do the stretches that cover what is before and
@@ -149,7 +166,9 @@ mod long {
                 let ahead = (done + FETCH_AHEAD_BYTES).min(part_bytes - LINE_BYTES);
                 for part in 0..PARTS {
                     let start = head + part * part_bytes;
-                    _mm_prefetch(from.add(start + ahead).cast(), _MM_HINT_T1);
+                    if FETCHES {
+                        _mm_prefetch(from.add(start + ahead).cast(), _MM_HINT_T1);
+                    }
                     let at = start + done;
                     copy_volatile::<Line>(to.add(at), from.add(at), LINE_BYTES);
                 }
@@ -222,6 +241,24 @@ pub(crate) mod streaming {
 
 #[cfg(test)]
 mod tests {
+    type Way = unsafe fn(*mut u8, *const u8, usize);
+
+    /// These include the ways that only other processors choose.
+    fn ways_between_buffers(len: usize) -> Vec<(&'static str, Way)> {
+        let ways = [
+            (0, "that change", super::copy_changing as Way),
+            (0, "past the cache", super::copy_past_cache),
+            #[cfg(target_arch = "x86_64")]
+            (super::long::LEAST_BYTES, "in a plain pass", super::long::in_parts::<1, false>),
+            #[cfg(target_arch = "x86_64")]
+            (super::long::LEAST_BYTES, "in one part", super::long::in_parts::<1, true>),
+            #[cfg(target_arch = "x86_64")]
+            (super::long::LEAST_BYTES, "in four parts", super::long::in_parts::<4, true>),
+        ];
+        let fits = |least| least == 0 || (len >= least && super::streaming::is_available());
+        ways.into_iter().filter(|it| fits(it.0)).map(|it| (it.1, it.2)).collect()
+    }
+
     #[test]
     fn any_stretch_is_copied_whole_and_alone_also_onto_itself() {
         const ROOM: usize = 1 << 16;
@@ -237,27 +274,12 @@ mod tests {
                 unsafe { super::copy(start.add(to), start.add(from), len) };
                 assert!(copied == expected, "{len} bytes from {from} to {to}");
 
-                copied.clone_from(&before);
-                // SAFETY: each stretch lies within a vector of its own.
-                unsafe {
-                    super::copy_changing(
-                        copied.as_mut_ptr().add(to),
-                        before.as_ptr().add(from),
-                        len,
-                    )
-                };
-                assert!(copied == expected, "{len} changing bytes from {from} to {to}");
-
-                copied.clone_from(&before);
-                // SAFETY: as above.
-                unsafe {
-                    super::copy_past_cache(
-                        copied.as_mut_ptr().add(to),
-                        before.as_ptr().add(from),
-                        len,
-                    )
-                };
-                assert!(copied == expected, "{len} bytes past the cache from {from} to {to}");
+                for (name, way) in ways_between_buffers(len) {
+                    copied.clone_from(&before);
+                    // SAFETY: each stretch lies within a vector of its own, and the way takes that length.
+                    unsafe { way(copied.as_mut_ptr().add(to), before.as_ptr().add(from), len) };
+                    assert!(copied == expected, "{len} bytes {name} from {from} to {to}");
+                }
             }
         }
     }
