@@ -30,15 +30,24 @@ fn stand_in_with(handler: &Handler) -> Option<StandIn> {
 /// # Safety
 /// `comm` is alive.
 pub unsafe fn raise_on(job: &Job, comm: usize, code: c_int) {
-    let (mut text, mut len) = ([0; 4096], 0);
-    // SAFETY: the caller's promise, and each answer has its place.
+    let message = || {
+        let (mut text, mut len) = ([0; 4096], 0);
+        // SAFETY: each answer has its place.
+        unsafe { pmpi!(Error_string(code, text.as_mut_ptr(), &raw mut len)) };
+        text_of(&text)
+    };
+    // SAFETY: the caller's promise.
     unsafe {
+        let handler = Handler::of(comm).id();
         if !job.is_forked() {
+            // The host's own message may go through its launcher, and Open MPI 4's sometimes loses it.
+            if handler == job.host.errors_are_fatal {
+                warn(format_args!("ending the job: {}", message()));
+            }
             pmpi!(Comm_call_errhandler(comm, code));
         // Any other handler might abort the parent's job, so the child ends alone.
-        } else if Handler::of(comm).id() != job.host.errors_return {
-            pmpi!(Error_string(code, text.as_mut_ptr(), &raw mut len));
-            warn(format_args!("ending a forked child: {}", text_of(&text)));
+        } else if handler != job.host.errors_return {
+            warn(format_args!("ending a forked child: {}", message()));
             libc::_exit(1);
         }
     }
