@@ -34,7 +34,7 @@
 //!
 //! | For | See |
 //! | --- | --- |
-//! | starting ranks | [`init`], [`spawn`], [`init_or_spawn`], [`Settings`] |
+//! | starting ranks | [`init`], [`spawn`], [`init_or_spawn`], [`join`], [`Settings`] |
 //! | all 22 of MPI's collectives, and [`send`](Comm::send) and [`recv`](Comm::recv) | [`Comm`] |
 //! | groups and topologies | [`Comm::split`], [`Comm::cartesian`], [`Comm::graph`] |
 //! | buffers that save a copy within a node | [`Comm::alloc`] |
@@ -86,7 +86,7 @@ pub use calls::value::{Described, Value, ValueError};
 pub use comm::Comm;
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
-pub use job::{init, init_or_spawn, spawn};
+pub use job::{init, init_or_spawn, join, spawn};
 pub use num_complex::Complex;
 pub use operators::per_element::PerElement;
 pub use operators::{

@@ -1,18 +1,19 @@
-//! What `librondel_mpi.so` and the `rondel` command need of this crate's insides. None of it is
-//! stable, or for users.
+//! What `librondel_mpi.so`, the Python package and the `rondel` command need of this crate's insides.
+//! None of it is stable, or for users.
 
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
-use rondel_progress::{CallError, Group, Linger, Summary};
+use rondel_progress::{CallError, Context, Group, Linger, Summary};
 use rondel_schedule::Neighbors;
+use rondel_transport::Seating;
 use rondel_transport::launch::Launcher;
 
 pub use rondel_progress::derived_id;
 
 pub use crate::buffers::device::{DeviceMemory, DeviceMemoryMut, OnDevice, on_device};
 pub use crate::tune::TuningFiles;
-use crate::{Comm, Progress, Result, Settings, Tuner};
+use crate::{Collective, Comm, Dump, Progress, Result, Settings, Tuner};
 
 /// The engine of a rank.
 pub type Engine = crate::Engine;
@@ -22,7 +23,7 @@ pub type Channel = crate::Channel;
 
 /// The world of the ranks of `launcher`.
 pub fn join(settings: &Settings, launcher: &mut Launcher) -> Result<Comm> {
-    settings.join(launcher, false)
+    settings.join_through(launcher, false)
 }
 
 /// Like [`spawn`](crate::spawn), with settings for each rank, which may put them on different nodes.
@@ -40,12 +41,12 @@ pub fn finalize(comm: &Comm) -> Result<(), (Summary, Option<&CallError>)> {
     comm.job.finalize().map_err(|error| (error.into_summary(), comm.job.unheard()))
 }
 
-/// Finishes the pending calls and leaves the job, without waiting for the other ranks.
-pub fn leave(comm: &Comm) {
-    comm.job.leave_alone();
+/// Finishes the pending calls and leaves the job. An error is only logged.
+pub fn leave(comm: &Comm, linger: Linger) {
+    comm.job.leave(linger);
 }
 
-/// Leaves a job that has served no call, at once even if its network leads nowhere.
+/// Leaves at once, as a rank that is killed does, even if the network leads nowhere.
 pub fn abandon(comm: &Comm) {
     comm.job.engine.close(std::time::Duration::ZERO, Linger::Never);
 }
@@ -56,6 +57,35 @@ pub fn abandon(comm: &Comm) {
 /// The members of `group` are ranks of the job, and `neighbors` are ranks of `group`.
 pub unsafe fn child(comm: &Comm, id: u64, group: Group, neighbors: Option<Arc<Neighbors>>) -> Comm {
     comm.child(id, group, neighbors, None)
+}
+
+/// A communicator of `members`, which are distinct ranks of `comm` and include this one. They alone make
+/// it, with no message, and all give it an `id` that no other communicator of theirs ever has.
+pub fn among(comm: &Comm, members: &[usize], id: u64) -> Comm {
+    comm.child(id, comm.subgroup(members), None, None)
+}
+
+/// Like [`Comm::dump`] with no job, for `ranks` ranks on one node with a core each.
+pub fn dump(
+    settings: &Settings,
+    collective: Collective,
+    ranks: usize,
+    bytes: usize,
+) -> Result<Dump> {
+    let (everyone, selector) = (Group::new(0, 0..ranks), settings.selector.clone());
+    Dump::new(&Context::new(everyone, selector, None, &Seating::default()), collective, bytes)
+}
+
+/// Shows the library's warnings on standard error, or what `RONDEL_LOG` asks for.
+#[cfg(feature = "stderr-log")]
+pub fn log_to_stderr() -> Result<(), String> {
+    use tracing_subscriber::{filter::Targets, prelude::*};
+
+    let filter = std::env::var("RONDEL_LOG").ok().filter(|filter| !filter.is_empty());
+    let text = filter.as_deref().unwrap_or("warn");
+    let filter: Targets = text.parse().map_err(|cause| format!("RONDEL_LOG={text}: {cause}"))?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines).with(filter).try_init().map_err(|it| it.to_string())
 }
 
 /// The node of each rank of the job, numbered from 0, unless all are on one.

@@ -20,10 +20,7 @@ mod verify;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::anyhow;
 use clap::Parser;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 /// Launch ranks, and look into, prove, time and tune their collectives
 #[derive(Parser)]
@@ -43,18 +40,19 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let result = log_to_stderr().and_then(|()| match command {
-        Command::Run(args) => run::main(args),
-        Command::Exec(args) => exec::main(args),
-        Command::List(args) => list::main(args),
-        Command::Dump(args) => dump::main(args),
-        Command::Explain(args) => explain::main(args),
-        Command::Verify(args) => verify::main(args),
-        Command::Simulate(args) => simulate::main(args),
-        Command::Bench(args) => bench::main(args),
-        Command::Tune(args) => tune::main(args),
-        Command::Info(args) => info::main(args),
-    });
+    let result =
+        rondel::raw::log_to_stderr().map_err(anyhow::Error::msg).and_then(|()| match command {
+            Command::Run(args) => run::main(args),
+            Command::Exec(args) => exec::main(args),
+            Command::List(args) => list::main(args),
+            Command::Dump(args) => dump::main(args),
+            Command::Explain(args) => explain::main(args),
+            Command::Verify(args) => verify::main(args),
+            Command::Simulate(args) => simulate::main(args),
+            Command::Bench(args) => bench::main(args),
+            Command::Tune(args) => tune::main(args),
+            Command::Info(args) => info::main(args),
+        });
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
@@ -62,16 +60,6 @@ fn main() -> ExitCode {
         eprintln!("rondel: {error:#}");
         ExitCode::from(2)
     })
-}
-
-/// Shows the library's warnings, or what `RONDEL_LOG` asks for.
-fn log_to_stderr() -> anyhow::Result<()> {
-    let filter = std::env::var("RONDEL_LOG").ok().filter(|filter| !filter.is_empty());
-    let text = filter.as_deref().unwrap_or("warn");
-    // The error's source only repeats it.
-    let filter: Targets = text.parse().map_err(|cause| anyhow!("RONDEL_LOG={text}: {cause}"))?;
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
-    Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
 }
 
 /// Only a bare error counts: one with context came from something other than standard output.

@@ -1,8 +1,6 @@
 //! What a rank's environment and machine say of how, and whether, it can be served.
 
 use rondel::{Progress, Settings, raw};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::machine::gpus;
 
@@ -18,7 +16,7 @@ pub fn adopt() -> Result<Settings, String> {
     if !switch("RONDEL_MPI_DEVICES", "auto", "none")? {
         gpus::check()?;
     }
-    start_log()?;
+    raw::log_to_stderr()?;
     Ok(settings)
 }
 
@@ -37,13 +35,4 @@ fn switch(name: &str, off: &str, on: &str) -> Result<bool, String> {
         value if value == on => Ok(true),
         value => Err(format!("{name}={value}: expected {off} or {on}")),
     }
-}
-
-fn start_log() -> Result<(), String> {
-    let filter = std::env::var("RONDEL_LOG").ok().filter(|filter| !filter.is_empty());
-    let filter = filter.as_deref().unwrap_or("warn").parse::<Targets>();
-    let filter = filter.map_err(|cause| format!("RONDEL_LOG: {cause}"))?;
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let subscriber = tracing_subscriber::registry().with(lines).with(filter);
-    subscriber.try_init().map_err(|cause| cause.to_string())
 }

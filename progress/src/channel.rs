@@ -102,6 +102,11 @@ impl<T: Sleep> Channel<T> {
         let _ = self.engine.with(|endpoint| endpoint.revoke(self.id()));
     }
 
+    /// Ends the blocking collective for which [`Engine::run_within`] gave a ticket, though it may be pending.
+    pub fn vacate(&self) {
+        let _ = self.engine.with(|endpoint| endpoint.occupy(Some(self.stream), false));
+    }
+
     /// An identity for a new stream. All ranks take theirs in the same order.
     pub fn next_id(&self) -> u64 {
         derived_id(self.open.id, self.open.derived.fetch_add(1, Relaxed))

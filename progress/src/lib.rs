@@ -28,7 +28,7 @@ mod user_code;
 pub use channel::{Channel, Persistent, derived_id};
 pub use context::{
     Access, Context, Elements, Invalid, View, accesses, check_shape, communicator_name, describe,
-    moved_type,
+    describe_transfer, moved_type,
 };
 pub use description::{CallKind, Description, OperatorKind, Pair};
 pub use endpoint::Endpoint;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rondel_algorithms::Choice;
 use rondel_inspect::show;
+use rondel_progress::Context;
 use rondel_schedule::{Groups, Nodes, Placement, dump};
 
 use crate::{Collective, Comm, Error, Result};
@@ -38,15 +39,18 @@ impl Comm {
     /// What this communicator would run for `collective` on `bytes` with a built-in operator. It
     /// sends nothing.
     pub fn dump(&self, collective: Collective, bytes: usize) -> Result<Dump> {
-        let context = self.context();
-        let choice = context.selector().choose(&context.usual_facts(collective, bytes));
-        let choice = choice.map_err(Error::of_algorithm)?;
-        let groups = context.groups().filter(|_| choice.algorithm().follows_groups).cloned();
-        Ok(Dump { choice, ranks: self.ranks(), nodes: context.nodes().cloned(), groups })
+        Dump::new(self.context(), collective, bytes)
     }
 }
 
 impl Dump {
+    pub(crate) fn new(context: &Context, collective: Collective, bytes: usize) -> Result<Self> {
+        let choice = context.selector().choose(&context.usual_facts(collective, bytes));
+        let choice = choice.map_err(Error::of_algorithm)?;
+        let groups = context.groups().filter(|_| choice.algorithm().follows_groups).cloned();
+        Ok(Self { choice, ranks: context.group().ranks(), nodes: context.nodes().cloned(), groups })
+    }
+
     /// The algorithm, as `RONDEL_ALGORITHM` names it.
     pub fn algorithm(&self) -> String {
         self.choice.to_string()

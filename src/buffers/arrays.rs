@@ -9,22 +9,14 @@ use crate::buffers::kinds::sealed::{self, View};
 use crate::buffers::kinds::view_of_slice;
 use crate::{Borrowed, Buffer, BufferMut, Element};
 
-/// The whole array in logical row-major order, with its origin at index zero of every axis.
-/// `strides` count elements, one for each axis, and may be negative or zero.
+/// `strides` count elements.
 fn datatype_of_array<T: Element>(
     shape: &[usize],
     strides: &[isize],
 ) -> Result<Datatype, DatatypeError> {
-    let element = datatype_of::<T>();
-    // The stride of an axis that takes no step may be anything.
-    if shape.contains(&0) {
-        return Datatype::contiguous(0, &element);
-    }
-    let mut axes = shape.iter().zip(strides).rev().filter(|&(&length, _)| length > 1);
-    axes.try_fold(element, |inner, (&length, &stride)| {
-        let bytes = stride.checked_mul(size_of::<T>() as isize).ok_or(DatatypeError::Overflow)?;
-        Datatype::hvector(length, 1, bytes, &inner)
-    })
+    // Only the stride of an axis that takes no step can overflow.
+    let strides = strides.iter().map(|stride| stride.saturating_mul(size_of::<T>() as isize));
+    Datatype::array(shape.iter().copied().zip(strides), &datatype_of::<T>())
 }
 
 fn view_of<T: Element, D: Dimension>(array: ArrayView<'_, T, D>) -> Result<View, String> {

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use rondel_progress::{
-    CallKind, Context, Description, Invalid, Operands, OperatorKind, Pair, View, check_shape,
-    moved_type,
+    CallKind, Context, Description, Invalid, Operands, Pair, View, check_shape, describe_transfer,
 };
-use rondel_schedule::{Placement, Staged};
 
 use super::arguments::Arguments;
 use super::describe::bad_buffer;
@@ -50,28 +48,9 @@ impl Transfer {
         [context.group().rank(), self.route.map_or_else(|pair| pair.peer, |root| root as usize)]
     }
 
-    /// The payload is the call's output, which a sender only reads.
     #[inline(always)]
-    pub(crate) fn description(
-        self,
-        View { bytes, layout, basic, is_staged, .. }: View,
-    ) -> Description {
-        Description {
-            pair: self.route.err(),
-            staged: Staged::new(false, is_staged),
-            root: self.route.unwrap_or(0),
-            basic: moved_type(basic),
-            input_bytes: bytes,
-            output_bytes: bytes,
-            shared_bytes: bytes,
-            layouts: [None, layout],
-            // Taking these from an empty one would leave that to be dropped, which takes a call.
-            collective: Bcast,
-            placement: Placement::Apart,
-            operator: OperatorKind::None,
-            stage: 0,
-            element_bytes: 1,
-        }
+    pub(crate) fn description(self, view: View) -> Description {
+        describe_transfer(self.route, view)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use rondel_progress::{Farewell, Linger, Summary};
-use rondel_transport::process::on_successful_exit;
+use rondel_transport::process::{between_forks, on_successful_exit};
 
 use crate::{Engine, Error, Result};
 
@@ -60,17 +60,26 @@ impl Membership {
     /// Has the rank leave in good order if its process exits with 0 and no call pending. What it has
     /// sent then still arrives, and calls that it has finished go on without it.
     pub fn leave_at_exit(self: &Arc<Self>) {
-        static MEMBERSHIP: OnceLock<Weak<Membership>> = OnceLock::new();
-        if MEMBERSHIP.set(Arc::downgrade(self)).is_ok() {
+        static MEMBERSHIPS: Mutex<Vec<Weak<Membership>>> = Mutex::new(Vec::new());
+        static AT_EXIT: Once = Once::new();
+        fn with_all<R>(visit: impl FnOnce(&mut Vec<Weak<Membership>>) -> R) -> R {
+            between_forks(|| visit(&mut MEMBERSHIPS.lock().unwrap_or_else(PoisonError::into_inner)))
+        }
+        with_all(|all| {
+            all.retain(|it| it.strong_count() > 0);
+            all.push(Arc::downgrade(self));
+        });
+        AT_EXIT.call_once(|| {
             on_successful_exit(|| {
-                if let Some(own) = MEMBERSHIP.get().and_then(Weak::upgrade)
-                    && !own.has_left.load(Relaxed)
-                    && let Some(farewell) = own.engine.close_if_idle(own.patience)
-                {
-                    own.log(&farewell);
+                for own in with_all(std::mem::take).iter().filter_map(Weak::upgrade) {
+                    if !own.has_left.load(Relaxed)
+                        && let Some(farewell) = own.engine.close_if_idle(own.patience)
+                    {
+                        own.log(&farewell);
+                    }
                 }
             });
-        }
+        });
     }
 
     /// The first error that the ranks of one process found as they left, and that is news to it.

@@ -1,5 +1,6 @@
 //! Joining a job, and leaving it.
 
+mod exchange;
 mod leaving;
 mod threads;
 
@@ -61,9 +62,9 @@ impl Job {
         self.membership.verdict()?.unheard.as_deref()
     }
 
-    /// Leaves without waiting for the other ranks.
-    pub fn leave_alone(&self) {
-        self.membership.leave(Linger::Never);
+    /// Leaves where no error can be returned.
+    pub fn leave(&self, linger: Linger) {
+        self.membership.leave(linger);
         self.finish_trace(self.trace_patience);
     }
 
@@ -77,18 +78,16 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let patience = self.trace_patience;
         if self.engine.is_inherited() {
             // It has handles on threads that are not there.
             std::mem::forget(self.trace.take());
         } else if !std::thread::panicking() {
-            self.membership.leave(self.linger);
-            self.finish_trace(patience);
+            self.leave(self.linger);
         } else if !self.is_spawned {
             // A rank that panics does not wait for its peers' calls.
             clean_up(|| {
                 self.membership.die();
-                self.finish_trace(patience.min(trace::PATIENCE_IN_PANIC));
+                self.finish_trace(self.trace_patience.min(trace::PATIENCE_IN_PANIC));
             });
         }
     }
@@ -99,9 +98,47 @@ impl Drop for Job {
 /// The launcher may be `rondel run`, MPICH's `mpiexec`, Open MPI's `mpirun`, Slurm's `srun`, or
 /// anything that sets `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`, as torchrun does.
 ///
-/// It takes its [`Settings`] from the environment. A launched process can join once.
+/// It takes its [`Settings`] from the environment. A process can join its launcher's job once.
 pub fn init() -> Result<Comm> {
     Settings::from_env()?.init()
+}
+
+/// Forms a job of `ranks` ranks with no launcher, through a way of your own to pass a few bytes, such as a
+/// key-value store. A process may do so any number of times, and be in several jobs at once.
+///
+/// `exchange` gets this rank's entry, of at most 4 KiB, and returns the entries of all ranks in rank order.
+/// Every rank calls it equally often, and only until `join` returns. It should give up on a rank that
+/// never comes, since nothing else limits that wait. Whoever can read the entries can connect to the job.
+///
+/// It takes its [`Settings`] from the environment.
+///
+/// ```
+/// use std::sync::{Barrier, Mutex};
+///
+/// let (board, barrier) = (Mutex::new(vec![Vec::new(); 2]), Barrier::new(2));
+/// let rank = |rank: usize| {
+///     let comm = rondel::join(rank, 2, |entry| {
+///         board.lock().unwrap()[rank] = entry.to_vec();
+///         barrier.wait();
+///         let entries = board.lock().unwrap().clone();
+///         barrier.wait();
+///         Ok::<_, std::io::Error>(entries)
+///     })?;
+///     comm.barrier()?;
+///     comm.finalize()
+/// };
+/// std::thread::scope(|scope| {
+///     let other = scope.spawn(|| rank(1));
+///     rank(0).and(other.join().unwrap())
+/// })?;
+/// # Ok::<_, rondel::Error>(())
+/// ```
+pub fn join<E: std::fmt::Display>(
+    rank: usize,
+    ranks: usize,
+    exchange: impl FnMut(&[u8]) -> Result<Vec<Vec<u8>>, E> + Send,
+) -> Result<Comm> {
+    Settings::from_env()?.join(rank, ranks, exchange)
 }
 
 /// Runs `rank` on `ranks` threads that form a job, and returns their results in rank order.
@@ -163,12 +200,23 @@ impl Settings {
             return Err(startup("this process has already joined its job"));
         }
         match launch::from_env(self.join_patience()).map_err(startup)? {
-            Some(mut launcher) => {
-                let world = self.join(&mut launcher, false);
-                world.inspect(|it| it.job.membership.leave_at_exit())
-            }
+            Some(launcher) => self.join_as_process(launcher),
             None => self.start(|| Ok(connect::threads(1).map_err(startup)?.remove(0)), false),
         }
+    }
+
+    /// Like [`join`], with these settings.
+    pub fn join<E: std::fmt::Display>(
+        &self,
+        rank: usize,
+        ranks: usize,
+        exchange: impl FnMut(&[u8]) -> Result<Vec<Vec<u8>>, E> + Send,
+    ) -> Result<Comm> {
+        self.join_as_process(exchange::launcher(rank, ranks, exchange).map_err(startup)?)
+    }
+
+    fn join_as_process(&self, mut launcher: Launcher) -> Result<Comm> {
+        self.join_through(&mut launcher, false).inspect(|it| it.job.membership.leave_at_exit())
     }
 
     /// Like [`spawn`], with these settings.
@@ -184,7 +232,7 @@ impl Settings {
         all.into_iter().map(|it| Ok(self.world(self.start_job(it, true)?))).collect()
     }
 
-    pub(crate) fn join(&self, launcher: &mut Launcher, is_spawned: bool) -> Result<Comm> {
+    pub(crate) fn join_through(&self, launcher: &mut Launcher, is_spawned: bool) -> Result<Comm> {
         let options = connect::Options {
             common: self.common(),
             patience: self.join_patience(),

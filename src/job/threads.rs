@@ -34,7 +34,7 @@ pub(crate) fn join_threads(
 ) -> Result<Vec<Comm>> {
     shm::check_size(ranks).map_err(startup)?;
     let each = launch::among_threads(ranks).into_iter().map(|it| (settings(it.rank()), it));
-    let join = |(settings, mut launcher): (Settings, _)| settings.join(&mut launcher, true);
+    let join = |(settings, mut launcher): (Settings, _)| settings.join_through(&mut launcher, true);
     on_threads(each.collect(), join)?.into_iter().collect()
 }
 

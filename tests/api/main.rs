@@ -17,6 +17,7 @@ mod forms;
 mod halves;
 mod harness;
 mod hosts;
+mod joining;
 mod known_faults;
 mod leaving;
 mod load;

@@ -185,7 +185,7 @@ fn finalize() -> c_int {
     if let Some(job) = serving_job() {
         stop_serving();
         progress::forget();
-        raw::leave(&job.communicators.world().comm);
+        raw::leave(&job.communicators.world().comm, rondel_progress::Linger::Never);
     }
     report::print();
     if code == SUCCESS { LATE_ERROR.load(Relaxed) } else { code }

@@ -4,7 +4,7 @@
 
 use rondel_schedule::{Aliasing, Basic, Collective, Layout, Placement, Shape, SharedSize, Staged};
 
-use crate::description::{Description, OperatorKind};
+use crate::description::{Description, OperatorKind, Pair};
 
 const NAMES: [&str; 2] = ["input", "output"];
 
@@ -43,6 +43,15 @@ impl<L> View<L> {
     #[inline(always)]
     pub const fn of_bytes(bytes: usize) -> Self {
         Self { bytes, layout: None, basic: None, unit: 1, is_staged: false }
+    }
+}
+
+impl View {
+    /// The same with its layout borrowed.
+    #[inline(always)]
+    pub fn lent(&self) -> View<&Layout> {
+        let Self { bytes, ref layout, basic, unit, is_staged } = *self;
+        View { bytes, layout: layout.as_ref(), basic, unit, is_staged }
     }
 }
 
@@ -276,6 +285,31 @@ pub fn describe(
     (described.input_bytes, described.output_bytes) = (input_bytes, output_bytes);
     described.shared_bytes = shared_bytes;
     Ok(())
+}
+
+/// Describes a broadcast from the root `route`, or that end of a send or a recv. The buffer is the call's
+/// output, which a sender only reads.
+#[inline(always)]
+pub fn describe_transfer(
+    route: Result<u32, Pair>,
+    View { bytes, layout, basic, is_staged, .. }: View,
+) -> Description {
+    Description {
+        pair: route.err(),
+        staged: Staged::new(false, is_staged),
+        root: route.unwrap_or(0),
+        basic: moved_type(basic),
+        input_bytes: bytes,
+        output_bytes: bytes,
+        shared_bytes: bytes,
+        layouts: [None, layout],
+        // Taking these from an empty one would leave that to be dropped, which takes a call.
+        collective: Collective::Bcast,
+        placement: Placement::Apart,
+        operator: OperatorKind::None,
+        stage: 0,
+        element_bytes: 1,
+    }
 }
 
 /// The type that ranks must agree on for data that is only moved. Bytes go with any.

@@ -29,7 +29,9 @@ use crate::group::Group;
 use crate::program::Program;
 use crate::user_code::in_call_unlocked;
 use cache::Cache;
-pub use describe::{Access, Elements, Invalid, View, accesses, check_shape, describe, moved_type};
+pub use describe::{
+    Access, Elements, Invalid, View, accesses, check_shape, describe, describe_transfer, moved_type,
+};
 
 pub use dumps::communicator_name;
 

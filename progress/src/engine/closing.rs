@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rondel_transport::Sleep;
 
-use super::driving::{visit, wait_until};
+use super::driving::{self, visit, wait_until};
 use super::lock::Entered;
 use crate::error::{ErrorKind, Summary};
 use crate::health::Farewell;
@@ -27,16 +27,13 @@ pub enum Linger {
     ForAll,
 }
 
-/// Waits until `is_done`, or for about `limit` whatever happens meanwhile.
+/// Another thread may close the engine meanwhile, which ends the wait too.
 fn wait_within<T: Sleep>(
     engine: &mut Entered<'_, T>,
     limit: Duration,
     is_done: impl Fn(&Entered<'_, T>) -> bool,
 ) {
-    let began = Instant::now();
-    wait_until(engine, Some(limit), |it| {
-        it.calls().has_left() || is_done(it) || began.elapsed() >= limit
-    });
+    driving::wait_within(engine, limit, |it| it.calls().has_left() || is_done(it));
 }
 
 /// Waits for the pending calls, for as long as they make headway within each `patience`.

@@ -53,6 +53,16 @@ pub fn wait_until<T: Sleep>(
     );
 }
 
+/// Waits until `is_done`, or for about `limit` whatever happens meanwhile.
+pub fn wait_within<T: Sleep>(
+    engine: &mut Entered<'_, T>,
+    limit: Duration,
+    is_done: impl Fn(&Entered<'_, T>) -> bool,
+) {
+    let began = Instant::now();
+    wait_until(engine, Some(limit), |it| is_done(it) || began.elapsed() >= limit);
+}
+
 /// How long a thread has had nothing to do.
 #[derive(Default)]
 struct Idling {

@@ -36,7 +36,7 @@ use crate::run::{Cargo, Operands, Start, Stream, Ticket};
 use bell::Helper;
 pub use closing::Linger;
 use closing::{BRIEF, PATIENCE_AFTER_FAILURE};
-use driving::{visit, wait_until};
+use driving::{visit, wait_until, wait_within};
 use lock::{Entered, Shared};
 pub use pace::{Companion, IdleTimer, Progress};
 
@@ -73,6 +73,15 @@ fn wait_longer<T: Sleep>(engine: &mut Entered<'_, T>, ticket: Ticket, occupied: 
     engine.occupy(occupied, true);
     wait_until(engine, None, |it| it.is_over(ticket));
     engine.occupy(occupied, false);
+}
+
+/// Says whether the call ended within about `limit`.
+fn ends_within<T: Sleep>(engine: &mut Entered<'_, T>, ticket: Ticket, limit: Duration) -> bool {
+    if !(engine.is_over(ticket) || (engine.turn() && engine.is_over(ticket))) {
+        wait_within(engine, limit, |it| it.is_over(ticket));
+    }
+    engine.tick_after(ticket);
+    engine.is_over(ticket)
 }
 
 #[inline(always)]
@@ -211,6 +220,37 @@ impl<T: Sleep> Engine<T> {
         )?
     }
 
+    /// Like [`run`](Self::run), for a caller that must look up now and then. It gives the ticket of a call
+    /// that is still pending after about `limit`. A collective then keeps other threads from starting one
+    /// until its caller has [vacated](crate::Channel::vacate) the stream.
+    ///
+    /// # Safety
+    /// As for [`Endpoint::start`].
+    pub unsafe fn run_within(
+        &self,
+        start: &Start<'_>,
+        operands: Operands,
+        limit: Duration,
+    ) -> Result<Option<Ticket>, Box<CallError>> {
+        self.entered(|engine| {
+            // SAFETY: the caller's promise.
+            let ticket = unsafe { engine.start(start, (), |()| operands) }.map_err(|it| it.0)?;
+            let stream = start.description.pair.is_none().then_some(start.stream);
+            engine.occupy(stream, true);
+            if !ends_within(engine, ticket, limit) {
+                return Ok(Some(ticket));
+            }
+            engine.occupy(stream, false);
+            // SAFETY: that is its cargo.
+            unsafe { engine.collect::<()>(ticket) }.1.map(|()| None)
+        })?
+    }
+
+    /// Waits for a call for about `limit`, and says whether it has ended. It is left uncollected.
+    pub fn wait_within(&self, ticket: Ticket, limit: Duration) -> bool {
+        self.entered(|engine| ends_within(engine, ticket, limit)).unwrap_or(true)
+    }
+
     /// Waits for a call, and gives back its cargo.
     ///
     /// # Safety
@@ -272,10 +312,7 @@ impl<T: Sleep> Engine<T> {
                 && engine.bell().helper() != Helper::Driving
                 && !cfg!(loom)
             {
-                let began = Instant::now();
-                wait_until(engine, Some(POLL_PATIENCE), |it| {
-                    it.has_ended(ticket) || began.elapsed() >= POLL_PATIENCE
-                });
+                wait_within(engine, POLL_PATIENCE, |it| it.has_ended(ticket));
             }
             let has_ended = engine.has_ended(ticket);
             if let Some(waker) = waker.take_if(|_| !has_ended) {

@@ -117,6 +117,20 @@ impl Datatype {
         element.derive(element.block(length)?.repeat(count, stride)?)
     }
 
+    /// A whole array in row-major order, with its origin at index zero. Each axis has a length and a stride
+    /// in bytes, which may be negative or zero.
+    pub fn array(
+        axes: impl DoubleEndedIterator<Item = (usize, isize)> + Clone,
+        element: &Self,
+    ) -> Result<Self, DatatypeError> {
+        // The stride of an axis that takes no step may be anything.
+        if axes.clone().any(|(length, _)| length == 0) {
+            return Self::contiguous(0, element);
+        }
+        let mut axes = axes.rev().filter(|&(length, _)| length > 1);
+        axes.try_fold(element.clone(), |inner, (length, stride)| Self::hvector(length, 1, stride, &inner))
+    }
+
     /// Blocks, each a length and a displacement in elements.
     pub fn indexed(
         blocks: impl IntoIterator<Item = (usize, isize)>,
