@@ -32,13 +32,16 @@ pub struct Bell {
     progress: Progress,
     /// Whether the last large start that called the helper was in vain, its caller having waited.
     was_rung_in_vain: bool,
+    /// Whether the helper may find a core that the program is not computing on.
+    has_spare_core: bool,
     must_stop: bool,
 }
 
 impl Bell {
     pub fn new(progress: Progress, alarm: Arc<Alarm>) -> Self {
-        let helper = Helper::Absent;
-        let mut bell = Self { alarm, helper, progress, was_rung_in_vain: false, must_stop: false };
+        let (helper, was_rung_in_vain, has_spare_core) = (Helper::Absent, false, true);
+        let mut bell =
+            Self { alarm, helper, progress, was_rung_in_vain, has_spare_core, must_stop: false };
         if progress != Progress::Poll {
             bell.park();
         }
@@ -47,6 +50,14 @@ impl Bell {
 
     pub fn helper(&self) -> Helper {
         self.helper
+    }
+
+    pub fn has_spare_core(&self) -> bool {
+        self.has_spare_core
+    }
+
+    pub fn set_spare_core(&mut self, has_one: bool) {
+        self.has_spare_core = has_one;
     }
 
     /// Has the helper look in after `delay`, and regularly from then on.

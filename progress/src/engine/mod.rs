@@ -88,7 +88,9 @@ fn ends_within<T: Sleep>(engine: &mut Entered<'_, T>, ticket: Ticket, limit: Dur
 fn note_start<T: Sleep>(engine: &mut Entered<'_, T>, description: &Description) {
     let is_large = description.input_bytes | description.output_bytes >= LARGE_START_BYTES;
     // Beside a network's own system calls, one more is little.
-    if (is_large || engine.transport().has_network()) && engine.is_unattended() {
+    if ((is_large && engine.bell().has_spare_core()) || engine.transport().has_network())
+        && engine.is_unattended()
+    {
         engine.bell().ring_hopefully();
     }
 }
@@ -142,6 +144,12 @@ impl<T: Sleep> Engine<T> {
     /// Has callers that wait keep `companion` going too.
     pub fn share_waits_with(&self, companion: &'static Companion) {
         let _ = self.entered(|engine| *engine.pace() = engine.pace().beside(companion));
+    }
+
+    /// Says whether the program leaves a core to spare. If not, the helper could copy only in its stead, and
+    /// a large start does not call it in early.
+    pub fn set_spare_core(&self, has_one: bool) {
+        let _ = self.entered(|engine| engine.bell().set_spare_core(has_one));
     }
 
     /// See [`Endpoint::start`].

@@ -128,7 +128,9 @@ impl Datatype {
             return Self::contiguous(0, element);
         }
         let mut axes = axes.rev().filter(|&(length, _)| length > 1);
-        axes.try_fold(element.clone(), |inner, (length, stride)| Self::hvector(length, 1, stride, &inner))
+        axes.try_fold(element.clone(), |inner, (length, stride)| {
+            Self::hvector(length, 1, stride, &inner)
+        })
     }
 
     /// Blocks, each a length and a displacement in elements.

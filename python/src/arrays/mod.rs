@@ -1,0 +1,12 @@
+//! Python's arrays as the buffers of a call, with no copy.
+
+mod array;
+mod buffer;
+mod dlpack;
+mod element;
+mod protocol;
+mod snapshot;
+
+pub use buffer::{Blocks, Buffer};
+pub use element::Element;
+pub use snapshot::Snapshot;
