@@ -31,6 +31,8 @@ class _Waiters:
             if not self._events:
                 del _waiters[self._loop]
                 self._loop.remove_reader(self._bell)
+                # A traceback may keep this object, and must not keep the descriptor.
+                del self._bell
 
     def _wake(self) -> None:
         for token in self._bell.take():

@@ -1,14 +1,15 @@
 """Joining a job, and the calls that move Python's objects."""
 
+import contextlib
 import itertools
-import os
 import pickle
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from rondel import _native
+from rondel._errors import Error
 from rondel._native import Blocks
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ class Comm(_native.Comm):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if not self._is_joined():
+            return
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.finalize()
         else:
@@ -43,49 +46,72 @@ class Comm(_native.Comm):
 
     def bcast_object(self, value: T | None = None, root: int = 0) -> T:
         """Returns a copy of the `value` of `root` on every rank."""
-        [own] = self._pickles("bcast", [value]) if self.rank == root else [b""]
-        [size] = self.bcast(array("q", [len(own)]), root)
-        copy: T = pickle.loads(self.bcast(own or bytearray(size), root))
+        with self._before("bcast"):
+            [own] = self._pickles("bcast", [value]) if self.rank == root else [b""]
+            [size] = self.bcast(_sizes([own]), root)
+            data = own or bytearray(size)
+        copy: T = pickle.loads(self.bcast(data, root))
         return copy
 
     def gather_object(self, value: T, root: int = 0) -> list[T] | None:
         """Returns the values of all ranks on `root`, and `None` on the others."""
-        [own] = self._pickles("allgather", [value])
-        # All ranks take part, so that all hear of one that cannot pickle its value.
-        sizes = self.allgather(_sizes([own]), self._room_for_sizes())
-        if self.rank != root:
-            return self.gatherv(own, None, root)
-        return _unpickled(self.gatherv(own, _room(sizes), root))
+        with self._before("gatherv"):
+            [own] = self._pickles("allgather", [value])
+            # All ranks get the sizes, so that all hear of one that cannot pickle its value.
+            sizes = self.allgather(_sizes([own]), self._room_for_sizes())
+            room = _room(sizes) if self.rank == root else None
+        self.gatherv(own, room, root)
+        return None if room is None else _unpickled(room)
 
     def allgather_object(self, value: T) -> list[T]:
         """Returns the values of all ranks."""
-        [own] = self._pickles("allgather", [value])
-        sizes = self.allgather(_sizes([own]), self._room_for_sizes())
-        return _unpickled(self.allgatherv(own, _room(sizes)))
+        with self._before("allgatherv"):
+            [own] = self._pickles("allgather", [value])
+            room = _room(self.allgather(_sizes([own]), self._room_for_sizes()))
+        return _unpickled(self.allgatherv(own, room))
 
     def scatter_object(self, values: Sequence[T] | None = None, root: int = 0) -> T:
         """Returns `values[rank]` of `root`."""
-        parts = self._pickles_for_each("scatter", values) if self.rank == root else []
-        [size] = self.scatter(_sizes(parts), array("q", [0]), root)
-        copy: T = pickle.loads(self.scatterv(parts, bytearray(size), root))
+        with self._before("scatterv"):
+            parts = self._pickles_for_each("scatter", values) if self.rank == root else []
+            room = bytearray(self.scatter(_sizes(parts), array("q", [0]), root)[0])
+        copy: T = pickle.loads(self.scatterv(parts, room, root))
         return copy
 
     def alltoall_object(self, values: Sequence[T]) -> list[T]:
         """Sends `values[r]` to rank r, and returns what each rank has sent here."""
-        parts = self._pickles_for_each("alltoall", values)
-        sizes = self.alltoall(_sizes(parts))
-        return _unpickled(self.alltoallv(parts, _room(sizes)))
+        with self._before("alltoallv"):
+            parts = self._pickles_for_each("alltoall", values)
+            room = _room(self.alltoall(_sizes(parts)))
+        return _unpickled(self.alltoallv(parts, room))
 
     def send_object(self, value: object, peer: int, tag: int = 0) -> None:
         """Sends `value` to the `recv_object` of `peer`, or nothing if it cannot be pickled."""
         own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        self.send(_sizes([own]), peer, tag)
-        self.send(own, peer, tag)
+        size, data = self.isend(_sizes([own]), peer, tag), self.isend(own, peer, tag)
+        size.wait()
+        data.wait()
 
     def recv_object(self, peer: int, tag: int = 0) -> Any:
         """Returns what `peer` sends with `send_object`."""
-        [size] = self.recv(array("q", [0]), peer, tag)
-        return pickle.loads(self.recv(bytearray(size), peer, tag))
+        size = self.irecv(array("q", [0]), peer, tag)
+        try:
+            room = bytearray(size.wait()[0])
+        except BaseException:
+            # A recv that is refused takes the data's turn, so that later ones still match.
+            with contextlib.suppress(Error):
+                self.irecv(b"", peer, tag)
+            raise
+        return pickle.loads(self.recv(room, peer, tag))
+
+    @contextlib.contextmanager
+    def _before(self, collective: str) -> Iterator[None]:
+        """If the block fails, so does the `collective` after it, and later calls still match."""
+        try:
+            yield
+        except BaseException as cause:
+            self._refuse(collective, f"the sizes were not exchanged: {cause!r}")
+            raise
 
     def _room_for_sizes(self) -> "array[int]":
         return array("q", [0]) * self.ranks
@@ -94,8 +120,11 @@ class Comm(_native.Comm):
         """If that fails, so does the `collective` that the other ranks make next."""
         try:
             return [pickle.dumps(value, pickle.HIGHEST_PROTOCOL) for value in values]
-        except Exception as cause:
-            raise self._refuse(collective, f"cannot pickle the value: {cause}") from cause
+        except BaseException as cause:
+            error = self._refuse(collective, f"cannot pickle the value: {cause!r}")
+            if isinstance(cause, Exception):
+                raise error from cause
+            raise
 
     def _pickles_for_each(self, collective: str, values: Sequence[object] | None) -> list[bytes]:
         if values is None or len(values) != self.ranks:
@@ -118,7 +147,7 @@ def _unpickled(blocks: Blocks[bytearray]) -> list[Any]:
     return [pickle.loads(data[start:end]) for start, end in itertools.pairwise(ends)]
 
 
-_launched: dict[int, Comm] = {}
+_world: Comm | None = None
 
 
 def init() -> Comm:
@@ -126,10 +155,10 @@ def init() -> Comm:
 
     Later calls return the same communicator. The `RONDEL_` variables hold the settings.
     """
-    world = _launched.get(os.getpid())
-    if world is None or not world._is_joined():
-        world = _launched[os.getpid()] = Comm(_native.init())
-    return world
+    global _world
+    if _world is None or not _world._is_joined():
+        _world = Comm(_native.init())
+    return _world
 
 
 def join(

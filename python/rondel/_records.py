@@ -15,7 +15,11 @@ def as_records(array: Any) -> tuple[Any, str, str | None, Runs]:
     """Returns a view of its items as raw bytes, the name of their type, rondel's name for it if
     operators work on it, and the offset and length of each run of data in an item.
     """
+    is_scalar = isinstance(array, np.generic)
     array = np.asarray(array)
+    if is_scalar:
+        # It is a copy, which it would be no use to write.
+        array.flags.writeable = False
     description = _describe(array.dtype)
     return array.view(f"V{array.itemsize}", np.ndarray), *description
 

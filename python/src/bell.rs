@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::Wake;
 
 use pyo3::prelude::*;
@@ -40,18 +40,20 @@ impl Bell {
 
 /// All that await one request. The engine keeps only one waker for a call.
 #[derive(Default)]
-pub struct Listeners(Mutex<Vec<(Arc<Rings>, u64)>>);
+pub struct Listeners(Mutex<Vec<(Weak<Rings>, u64)>>);
 
 impl Listeners {
     pub fn add(&self, bell: &Bell, token: u64) {
-        lock(&self.0).push((bell.0.clone(), token));
+        let mut listeners = lock(&self.0);
+        listeners.retain(|it| it.0.strong_count() > 0);
+        listeners.push((Arc::downgrade(&bell.0), token));
     }
 }
 
 impl Wake for Listeners {
     fn wake(self: Arc<Self>) {
         let listeners = std::mem::take(&mut *lock(&self.0));
-        for (rings, token) in listeners {
+        for (rings, token) in listeners.iter().filter_map(|it| Some((it.0.upgrade()?, it.1))) {
             lock(&rings.tokens).push(token);
             _ = rustix::io::write(&rings.descriptor, &1_u64.to_ne_bytes());
         }

@@ -84,13 +84,32 @@ impl<'a, 'py> Arguments<'a, 'py> {
     }
 }
 
+/// Arguments that outlive the method that was given them.
+pub struct Kept {
+    rest: (CallKind, Option<Operator>, isize),
+    buffers: [Option<Py<PyAny>>; 2],
+}
+
+impl Kept {
+    pub fn new(&Arguments { kind, input, output, operator, root }: &Arguments<'_, '_>) -> Self {
+        let buffers = [input, output].map(|it| it.map(|object| object.clone().unbind()));
+        Self { rest: (kind, operator, root), buffers }
+    }
+
+    pub fn bind<'py>(&self, py: Python<'py>) -> Arguments<'_, 'py> {
+        let [input, output] = self.buffers.each_ref().map(|it| it.as_ref().map(|it| it.bind(py)));
+        let (kind, operator, root) = self.rest;
+        Arguments { kind, input, output, operator, root }
+    }
+}
+
 enum Input {
     None,
     Borrowed(Buffer),
     Copied(Snapshot),
 }
 
-/// A call that can be started, any number of times. It must outlive each run.
+/// A call that can be started once. It must outlive its run.
 pub struct Call {
     description: Description,
     input: Input,
@@ -107,14 +126,20 @@ pub fn refuse(py: Python<'_>, channel: &Channel, kind: CallKind, cause: PyErr) -
 }
 
 impl Call {
-    /// Describes a call, or refuses it.
-    pub fn new(py: Python<'_>, channel: &Channel, arguments: &Arguments<'_, '_>) -> PyResult<Self> {
+    /// Describes a call and gives its operands, or refuses it.
+    pub fn new(
+        py: Python<'_>,
+        channel: &Channel,
+        arguments: &Arguments<'_, '_>,
+    ) -> PyResult<(Self, Operands)> {
         let context = channel.context();
         let call = match arguments.kind {
             CallKind::Pair(pair) => Self::transfer(arguments, Err(pair), pair.is_sender),
             CallKind::Collective(collective) => Self::collective(context, collective, arguments),
         };
-        call.map_err(|cause| refuse(py, channel, arguments.kind, cause))
+        let mut call = call.map_err(|cause| refuse(py, channel, arguments.kind, cause))?;
+        let operands = call.locate();
+        Ok((call, operands))
     }
 
     fn transfer(
@@ -155,7 +180,7 @@ impl Call {
         }
         let (input, input_view) = match input {
             Some(input) if output.as_ref().is_some_and(|output| input.overlaps(output)) => {
-                let (snapshot, view) = Snapshot::new(input)?;
+                let (snapshot, view) = Snapshot::of(&input)?;
                 (Input::Copied(snapshot), Some(view))
             }
             Some(input) => {
@@ -178,14 +203,13 @@ impl Call {
         &self.description
     }
 
-    /// The operands of a run that is about to start. They keep their promise while this call lives.
-    /// No earlier run may be in flight.
-    pub fn locate(&mut self) -> Operands {
+    /// The operands, which keep their promise while this call lives.
+    fn locate(&mut self) -> Operands {
         let output = self.output.as_ref().map(Buffer::memory);
         let input = match &mut self.input {
             Input::None => None,
             Input::Borrowed(buffer) => Some(buffer.memory()),
-            Input::Copied(snapshot) => Some(snapshot.take()),
+            Input::Copied(snapshot) => Some(snapshot.memory()),
         };
         let either = |own: Option<Memory>, other| own.or(other).unwrap_or_default();
         let operands = Operands {
@@ -193,7 +217,7 @@ impl Call {
             output: either(output, input),
             ..Operands::default()
         };
-        // SAFETY: no earlier run is in flight.
+        // SAFETY: only `new` comes here, before the call is started.
         self.relay.as_mut().map_or(operands, |relay| unsafe { relay.locate(operands) })
     }
 }

@@ -52,7 +52,7 @@ impl Job {
     }
 
     pub fn is_joined(&self) -> bool {
-        lock(&JOINED).iter().any(|it| std::ptr::eq(&**it, self))
+        !self.engine().is_inherited() && lock(&JOINED).iter().any(|it| std::ptr::eq(&**it, self))
     }
 
     /// Whether nothing touches a call's memory any more. In a forked child, nothing does.

@@ -8,10 +8,9 @@ use pyo3::prelude::*;
 use rondel::ErrorKind;
 use rondel::raw::{Channel, Engine};
 use rondel_progress::{Outcome, Summary, Ticket};
-use rondel_transport::Router;
 
 use crate::bell::{Bell, Listeners};
-use crate::call::{Arguments, Call};
+use crate::call::{Arguments, Call, Kept};
 use crate::error::{self, invalid};
 use crate::job::{Job, lock};
 use crate::waiting::{self, SLICE};
@@ -43,8 +42,7 @@ pub fn run(
     arguments: &Arguments<'_, '_>,
 ) -> PyResult<Py<PyAny>> {
     job.note_start();
-    let (mut call, engine) = (Call::new(py, channel, arguments)?, channel.engine());
-    let operands = call.locate();
+    let ((call, operands), engine) = (Call::new(py, channel, arguments)?, channel.engine());
     let run =
         OnThisThread((channel.prepare(call.description()).map_err(error::of_call)?, operands));
     let pending = py.detach(move || {
@@ -77,16 +75,31 @@ pub struct Request {
 }
 
 #[derive(Default)]
-struct State {
-    /// Until the run is collected.
-    ticket: Option<Ticket>,
-    /// While it may run.
-    call: Option<Call>,
-    /// Set for a persistent call.
-    bound: Option<rondel_progress::Persistent<Router>>,
-    /// Whether a persistent call has been started, and not yet found to have ended.
-    is_started: bool,
-    failure: Option<Summary>,
+#[expect(clippy::large_enum_variant, reason = "a box would cost each start an allocation")]
+enum State {
+    /// It has succeeded, or has never been started.
+    #[default]
+    Idle,
+    /// A persistent call whose arrays are being borrowed, which may run Python's code.
+    Starting,
+    /// With no ticket, it has succeeded while it was being started.
+    Started(Option<(Ticket, Call)>),
+    Failed(Summary),
+}
+
+/// Starts a nonblocking call.
+fn start(
+    py: Python<'_>,
+    job: &Job,
+    channel: &Channel,
+    arguments: &Arguments<'_, '_>,
+) -> PyResult<State> {
+    job.note_start();
+    let (call, operands) = Call::new(py, channel, arguments)?;
+    let start = channel.prepare(call.description()).map_err(error::of_call)?;
+    // SAFETY: a request keeps the call until it has ended, or hands it to the job.
+    let ticket = unsafe { channel.engine().start_unless_quick(&start, operands) };
+    Ok(State::Started(ticket.map_err(error::of_call)?.map(|ticket| (ticket, call))))
 }
 
 impl Request {
@@ -94,39 +107,30 @@ impl Request {
         Self { job: job.clone(), result, state: Mutex::new(state), listeners: OnceLock::new() }
     }
 
-    /// Starts a nonblocking call.
     pub fn start(
         py: Python<'_>,
         job: &Arc<Job>,
         channel: &Channel,
         arguments: &Arguments<'_, '_>,
     ) -> PyResult<Self> {
-        job.note_start();
-        let mut call = Call::new(py, channel, arguments)?;
-        let operands = call.locate();
-        let start = channel.prepare(call.description()).map_err(error::of_call)?;
-        // SAFETY: the request keeps the call until it has ended, or hands it to the job.
-        let ticket = unsafe { channel.engine().start_unless_quick(&start, operands) };
-        let ticket = ticket.map_err(error::of_call)?;
-        let state = State { ticket, call: ticket.map(|_| call), ..State::default() };
-        Ok(Self::new(job, arguments.result(py), state))
+        Ok(Self::new(job, arguments.result(py), start(py, job, channel, arguments)?))
     }
 
     fn ticket(&self) -> Option<Ticket> {
-        lock(&self.state).ticket
+        if let State::Started(Some((ticket, _))) = *lock(&self.state) { Some(ticket) } else { None }
     }
 
     /// Raises the error of the run that had the ticket `ended`. Any of several threads may collect it.
     fn outcome(&self, ended: Option<Ticket>) -> PyResult<()> {
-        let (mut state, mut spent) = (lock(&self.state), None);
-        if let Some(ticket) = state.ticket.take_if(|own| Some(*own) == ended) {
+        let (mut state, mut spent) = (lock(&self.state), State::Idle);
+        if matches!(&*state, State::Started(run) if run.as_ref().map(|it| it.0) == ended) {
             // SAFETY: the ticket was still here.
-            state.failure =
-                unsafe { collect(self.job.engine(), ticket) }.err().map(|it| it.summary());
-            spent = if state.bound.is_none() { state.call.take() } else { None };
+            let failure = ended.and_then(|it| unsafe { collect(self.job.engine(), it) }.err());
+            let next = failure.map_or(State::Idle, |it| State::Failed(it.summary()));
+            spent = std::mem::replace(&mut state, next);
         }
-        state.is_started = state.ticket.is_some();
-        let failure = state.failure.clone();
+        let failure =
+            if let State::Failed(failure) = &*state { Some(failure.clone()) } else { None };
         drop(state);
         drop(spent);
         failure.map_or(Ok(()), |it| Err(error::of_summary(&it)))
@@ -189,8 +193,10 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        let State { ticket, call, .. } = std::mem::take(&mut *lock(&self.state));
-        ticket.zip(call).into_iter().for_each(|(ticket, call)| self.job.adopt(ticket, call));
+        let state = std::mem::take(&mut *lock(&self.state));
+        if let State::Started(Some((ticket, call))) = state {
+            self.job.adopt(ticket, call);
+        }
     }
 }
 
@@ -198,7 +204,11 @@ impl Drop for Request {
 ///
 /// All ranks create their persistent calls in the same order, but may start them in any.
 #[pyclass(module = "rondel", frozen, extends = Request)]
-pub struct Persistent;
+pub struct Persistent {
+    channel: Channel,
+    /// Each start borrows them anew, since a tensor may have moved its memory meanwhile.
+    arguments: Kept,
+}
 
 impl Persistent {
     pub fn new<'py>(
@@ -208,12 +218,12 @@ impl Persistent {
         arguments: &Arguments<'_, 'py>,
     ) -> PyResult<Bound<'py, Self>> {
         let channel = channel.for_persistent(arguments.kind());
-        let call = Call::new(py, &channel, arguments)?;
-        let bound = rondel_progress::Persistent::new(channel, call.description());
-        let (bound, call) = (Some(bound.map_err(error::of_call)?), Some(call));
+        channel
+            .prepare(Call::new(py, &channel, arguments)?.0.description())
+            .map_err(error::of_call)?;
         let request =
-            Request::new(job, arguments.result(py), State { call, bound, ..State::default() });
-        Bound::new(py, PyClassInitializer::from(request).add_subclass(Self))
+            PyClassInitializer::from(Request::new(job, arguments.result(py), State::Idle));
+        Bound::new(py, request.add_subclass(Self { channel, arguments: Kept::new(arguments) }))
     }
 }
 
@@ -221,26 +231,15 @@ impl Persistent {
 impl Persistent {
     /// Starts the call on what its arrays hold now.
     fn start(this: &Bound<'_, Self>) -> PyResult<()> {
-        let Request { job, state, .. } = this.as_super().get();
-        job.note_start();
-        let started = lock(state).start_again();
-        started.map_err(|summary| error::of_summary(&summary))
-    }
-}
-
-impl State {
-    fn start_again(&mut self) -> Result<(), Summary> {
-        if self.is_started {
-            let text = "the persistent call has been started; wait for it first";
-            return Err(Summary::new(ErrorKind::Argument, Vec::new(), text));
+        let (Self { channel, arguments }, Request { job, state, .. }) =
+            (this.get(), this.as_super().get());
+        if matches!(*lock(state), State::Starting | State::Started(_)) {
+            let why = "the persistent call has been started; wait for it first";
+            return Err(error::error(ErrorKind::Argument, &[], why));
         }
-        let (call, bound) = self.call.as_mut().zip(self.bound.as_ref()).expect("it is persistent");
-        let operands = call.locate();
-        let start = bound.prepare_again(call.description());
-        // SAFETY: the request keeps the call until it has ended, or hands it to the job.
-        let ticket = unsafe { bound.channel().engine().start_unless_quick(&start, operands) };
-        (self.ticket, self.is_started, self.failure) =
-            (ticket.map_err(|it| it.summary())?, true, None);
-        Ok(())
+        *lock(state) = State::Starting;
+        let started = start(this.py(), job, channel, &arguments.bind(this.py()));
+        *lock(state) = State::Idle;
+        started.map(|started| *lock(state) = started)
     }
 }

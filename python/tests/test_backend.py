@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import signal
 import threading
@@ -15,6 +16,7 @@ import torch.distributed as dist
 from groups import in_group, place, store
 from jobs import fails, on_ranks, run_script
 from torch.distributed import ReduceOp
+from torch.distributed import _functional_collectives as functional
 
 import rondel
 
@@ -90,7 +92,7 @@ def test_every_reduction_is_right_for_every_op_and_type(rank, is_async):
 
 @in_group(2)
 def test_an_average_is_right_where_the_sum_would_overflow_and_in_any_grad_mode(_):
-    for value, dtype in (60_000, torch.float16), (200, torch.uint8), (2**31 - 1, torch.int32):
+    for value, dtype in (60_000, torch.float16), (200, torch.uint8), (2**32 - 1, torch.uint32):
         dist.all_reduce(tensor := torch.full((3,), value, dtype=dtype), ReduceOp.AVG)
         assert tensor.tolist() == [value] * 3
     with torch.inference_mode():
@@ -123,6 +125,10 @@ def test_uneven_and_coalesced_calls(rank):
         for tensor in (tensors := inputs()):
             dist.all_reduce(tensor)
     assert [it.tolist() for it in tensors] == [[6] * 3] * 2
+    with dist._coalescing_manager():
+        for tensor in (tied := torch.full((100_000,), rank + 1.0)), tied, tied[5:]:
+            dist.all_reduce(tensor, ReduceOp.AVG)
+    assert tied.eq(2).all()
     with dist._coalescing_manager(async_ops=True) as manager:
         for tensor in (tensors := inputs()):
             dist.all_gather_single(tensor, tensor[rank : rank + 1])
@@ -165,6 +171,32 @@ def test_a_barrier_waits_for_earlier_calls_and_none_keeps_its_tensors(_):
         alive = weakref.ref(tensor.untyped_storage())
         del tensor
         until(lambda: alive() is None)  # noqa: B023
+
+
+@in_group(2)
+def test_callbacks_run_in_order_whatever_the_program_waits_for(rank):
+    order = []
+    if rank == 1:
+        await_signal(0)
+    works = [dist.all_reduce(torch.ones(1), async_op=True) for _ in range(2)]
+    works[0].get_future().then(lambda _: (time.sleep(0.2), works[1].wait(), order.append(0)))
+    (last := works[1].get_future()).then(lambda _: order.append(1))
+    if rank == 0:
+        signal_to(1)
+        works[1].wait()
+        assert (order, last.done()) == ([0, 1], True)
+
+
+@in_group(2)
+def test_a_pending_call_keeps_memory_that_its_tensor_has_given_up(rank):
+    if rank == 1:
+        await_signal(0)
+    work = dist.all_reduce(tensor := torch.ones(20_000_000), async_op=True)
+    if rank == 0:
+        tensor.data = torch.ones(1)
+        signal_to(1)
+    work.wait()
+    assert tensor.eq(1 + rank).all()
 
 
 @in_group(4)
@@ -231,7 +263,7 @@ def test_what_it_lacks_or_cannot_take_is_a_clear_error(rank):
     with pytest.raises(NotImplementedError, match="any source"):
         dist.recv(torch.ones(1))
     for why, tensor, op in [
-        ("no average of booleans", torch.ones(2).bool(), ReduceOp.AVG),
+        ("no average of torch.bool", torch.ones(2).bool(), ReduceOp.AVG),
         ("no bit_or of f32", torch.ones(2), ReduceOp.BOR),
         ("PREMUL_SUM needs floating", torch.ones(2).int(), dist._make_nccl_premul_sum(2.0)),
         ("there is no sum of", torch.ones(2).to(torch.float8_e5m2), ReduceOp.SUM),
@@ -244,6 +276,24 @@ def test_what_it_lacks_or_cannot_take_is_a_clear_error(rank):
     with fails("Disagreement", "sparse tensor", ranks=(0, 1)):
         dist.all_reduce(torch.ones(2 + rank).to_sparse())
     dist.barrier()
+
+
+@on_ranks(2, enter=contextlib.nullcontext)
+def test_it_works_inside_pytorchs_checks_of_detail(_):
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    dist.init_process_group("rondel", store=store(), **place())
+    for group in dist.group.WORLD, dist.new_group():
+        gc.collect()
+        dist.all_reduce(tensor := torch.ones(1), group=group)
+        assert tensor == 2
+    dist.destroy_process_group()
+
+
+@in_group(2)
+def test_a_blocking_call_has_a_work_too(_):
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        dist.all_reduce(tensor := torch.ones(1))
+        assert functional.wait_tensor(tensor) == 2
 
 
 @in_group(1)
@@ -282,10 +332,17 @@ def test_each_kind_of_timeout_names_the_late_rank(rank):
         with fails("TimedOut", "rank 2", ranks=(2,)):
             call()
     work = dist.all_reduce(torch.ones(1), async_op=True)
+    if rank == 2:
+        dist.send(torch.ones(1), 0, own)
     if rank == 0:
+        early = dist.irecv(torch.ones(1), 2, own)
+        for _ in range(4):
+            with fails("TimedOut", "rank 2", ranks=(2,)):
+                early.wait()
         with fails("TimedOut", "still pending"):
             work.wait(brief)
         signal_to(2)
+        early.wait(timedelta(seconds=30))
     work.wait()
 
 
@@ -318,14 +375,14 @@ def test_aborting_ends_the_waits_of_both_ranks(rank):
 
 def test_an_exit_with_futures_pending_is_clean_and_needs_no_import(tmp_path):
     source = f"""
-        import os, sys, time, torch, torch.distributed as dist
+        import atexit, os, time, torch, torch.distributed as dist
         rank = int(os.environ["RONDEL_RANK"])
+        if rank == 1:
+            atexit.register(lambda: print(futures[-1].wait().item()))
         dist.init_process_group("rondel", "file://{tmp_path}/store", world_size=2, rank=rank)
         time.sleep(0.3 * rank)
         tensors = [torch.ones(100_000) for _ in range(300)]
         works = [dist.all_reduce(it, async_op=True) for it in tensors]
         futures = [it.get_future().then(lambda it: it.value()[0].mean()) for it in works]
-        if rank == 1:
-            print(futures[-1].wait().item())
     """
     assert run_script(source, 2) == [(0, "", ""), (0, "2.0\n", "")]

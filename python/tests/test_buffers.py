@@ -65,6 +65,15 @@ def test_so_is_anything_with_dlpack(comm):
 
 
 @on_ranks(2)
+def test_a_persistent_call_follows_a_tensor_that_moves_its_memory(comm):
+    call = comm.allreduce_init(tensor := torch.ones(3))
+    for length in 3, 1_000_000, 2:
+        tensor.resize_(length).fill_(1)
+        call.start()
+        assert call.wait().sum() == 2 * length
+
+
+@on_ranks(2)
 def test_records_strings_and_dates_are_moved_and_other_fields_left_alone(comm):
     for dtype in "U3", "S2", "M8[s]", "m8[ms]", "g":
         values = np.arange(12).reshape(2, 6).astype(dtype)
@@ -114,6 +123,10 @@ def test_a_bad_argument_fails_the_call_on_every_rank_and_later_calls_work(comm):
         ("the input has 4 elements, but the output has 3", (good,), {"out": np.ones(3)}),
         ("must have one type", ([good, np.ones(2, "f4")],), {}),
         ("it has 4 rows, but its counts add up to 3", (Blocks(good, [1, 2]),), {}),
+        ("it has the count -1", (Blocks(good, [5, -1]),), {}),
+        ("read-only", (np.longdouble(1),), {}),
+        ("negated view", (torch.ones(4, dtype=torch.complex64).conj().imag,), {}),
+        ("no memory of its own", (torch._efficientzerotensor(4),), {}),
         ("no axis to cut", (Blocks(np.ones(()), [1]),), {}),
         ("require gradient", (torch.ones(4, requires_grad=True),), {}),
     ]:

@@ -70,9 +70,10 @@ def test_a_child_that_exits_normally_leaves_its_parent_alone():
         comm = rondel.init()
         comm.iallreduce(np.ones(500_000))
         request = comm.iallreduce(np.ones(500_000))
-        if os.fork() == 0:
-            sys.exit()
-        print(os.wait()[1], request.wait()[-1])
+        with comm:
+            if os.fork() == 0:
+                sys.exit()
+            print(os.wait()[1], request.wait()[-1])
     """
     assert [it[:2] for it in run_script(source, 2)] == [(0, "0 2.0\n")] * 2
 

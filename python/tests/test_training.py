@@ -102,6 +102,20 @@ def test_so_it_does_with_sparse_gradients(rank):
     assert_reaches_gloos_weights(train)
 
 
+@in_group(2, 3)
+def test_so_it_does_when_ranks_run_out_of_inputs(rank):
+    def train(group):
+        model = DistributedDataParallel(network(), process_group=group)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        with model.join(divide_by_initial_world_size=False):
+            for _ in range(2 + rank):
+                model(torch.randn(8, 17) + rank).square().mean().backward()
+                optimizer.step()
+        return list(model.parameters())
+
+    assert_reaches_gloos_weights(train)
+
+
 def sharded(model, mesh, **options):
     for part in *model[::2], model:
         fully_shard(part, mesh=mesh, **options)

@@ -155,6 +155,39 @@ def test_many_requests_are_awaited_at_once_while_other_tasks_run(comm):
     assert len(os.listdir("/proc/self/fd")) == len(descriptors)
 
 
+@on_ranks(1)
+def test_an_await_that_is_cancelled_keeps_no_descriptor(comm):
+    async def main():
+        request, descriptors = comm.irecv(bytearray(1), 0), len(os.listdir("/proc/self/fd"))
+        for _ in range(50):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(request, 0.001)
+        assert len(os.listdir("/proc/self/fd")) == descriptors
+        comm.send(b"x", 0)
+        assert await request == b"x"
+
+    asyncio.run(main())
+
+
+@on_ranks(2)
+def test_calls_still_match_after_one_on_objects_is_interrupted(comm):
+    if comm.rank == 0:
+        with interrupted():
+            comm.allgather_object(0)
+        with interrupted():
+            comm.recv_object(1)
+        signal_to(comm, 1)
+        assert comm.recv_object(1) == "second"
+    else:
+        await_signal(comm, 0)
+        with fails("PeerFailed", "KeyboardInterrupt", ranks=(0,)):
+            comm.allgather_object(1)
+        with fails("PeerFailed"):
+            comm.send_object("first", 0)
+        comm.send_object("second", 0)
+    assert comm.allgather_object(comm.rank) == [0, 1]
+
+
 @on_ranks(2)
 def test_persistent_calls_start_again_and_in_any_order(comm):
     arrays = [np.zeros(50_000), np.zeros(3)]

@@ -1,20 +1,19 @@
-"""The backend: each method that PyTorch calls, as calls on a communicator.
+"""The backend: each method that PyTorch calls, as calls on a communicator."""
 
-Tensors are lent as DLPack capsules. Those are quicker to make than `__dlpack__`'s, and exist for
-parameters too.
-"""
-
+import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import Backend as TorchBackend
 from torch._C._distributed_c10d import _DistributedBackendOptions
 from torch.distributed import Store
-from torch.utils.dlpack import to_dlpack as _lend
+from torch.utils.dlpack import to_dlpack
 
 import rondel
 from rondel import Blocks, Comm, Operator, Request
@@ -22,14 +21,11 @@ from rondel.torch import _reductions
 from rondel.torch._completer import Completer, Cores
 from rondel.torch._reductions import Start, Unsupported
 from rondel.torch._store import StoreExchange
-from rondel.torch._work import Finish, Unfinished, Work
+from rondel.torch._work import Finish, Transfer, Unfinished, Work
 
 NAME = "rondel"
 
 Tensors = Sequence[Tensor]
-
-# The default group's backend, if it is this one. Subgroups are communicators of its job.
-_default: "Backend | None" = None
 
 # Under TORCH_DISTRIBUTED_DEBUG=DETAIL, PyTorch keeps only the C++ part of a backend.
 _open: set["Backend"] = set()
@@ -37,26 +33,32 @@ _open: set["Backend"] = set()
 
 def create(options: _DistributedBackendOptions, _: object) -> "Backend":
     """Makes the backend of a new group. Only the group's members call it."""
-    global _default
     members, timeout = options.global_ranks_in_group, options.timeout
-    if members and _default is not None:
-        return _default.among(members, options.group_id, timeout)
+    if members and (default := _of_default_group()) is not None:
+        return default.among(members, options.group_id, timeout)
     rank, ranks, seconds = options.group_rank, options.group_size, _seconds(timeout)
-    exchange = StoreExchange(options.store, rank, ranks, seconds)
-    comm = rondel.join(rank, ranks, exchange, seconds)
-    backend = Backend(comm, timeout, Cores(comm), owns_job=True)
-    if not members:
-        _default = backend
-    return backend
+    comm = rondel.join(rank, ranks, StoreExchange(options.store, rank, ranks, seconds), seconds)
+    return Backend(comm, timeout, Cores(comm), owns_job=True)
+
+
+def _of_default_group() -> "Backend | None":
+    """Where it is this backend, subgroups are communicators of its job."""
+    group, cpu = dist.group.WORLD, torch.device("cpu")
+    backend = group._get_backend(cpu) if group is not None and cpu in group._device_types else None
+    backend = getattr(backend, "wrapped_pg", backend)
+    return backend if isinstance(backend, Backend) else None
+
+
+def _lend(tensor: Tensor) -> Any:
+    """A capsule is quicker to make than `__dlpack__`'s. That of an alias keeps the memory even if
+    the program sets the tensor's `data`.
+    """
+    return to_dlpack(tensor.detach())
 
 
 def _seconds(timeout: timedelta) -> float:
     """To PyTorch, a timeout of zero is none."""
-    return timeout.total_seconds() if timeout > timedelta(0) else float("inf")
-
-
-def _lend_all(tensors: Tensors) -> Any:
-    return _lend(tensors[0]) if len(tensors) == 1 else [_lend(it) for it in tensors]
+    return timeout.total_seconds() if timeout > timedelta(0) else math.inf
 
 
 def _cut(tensor: Tensor, rows: list[int], ranks: int) -> Blocks[Any]:
@@ -64,7 +66,7 @@ def _cut(tensor: Tensor, rows: list[int], ranks: int) -> Blocks[Any]:
 
 
 class Backend(TorchBackend):
-    """A method returns `None` once the call is over, unless its options say `asyncOp`."""
+    """A collective is over when its method returns, unless its options say `asyncOp`."""
 
     # PyTorch recurses until it crashes on any of these that a subclass leaves to it.
     supports_splitting = True
@@ -81,7 +83,8 @@ class Backend(TorchBackend):
         self._completer = Completer(cores)
         self._unfinished = Unfinished()
         self._names: Counter[tuple[str, ...]] = Counter()
-        self._comm = comm
+        self._collectives = 0
+        self._unlimited = comm.with_timeout(math.inf)
         self.set_timeout(timeout)
         _open.add(self)
 
@@ -106,44 +109,55 @@ class Backend(TorchBackend):
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
-        self._comm = self._comm.with_timeout(_seconds(timeout))
+        self._comm = self._unlimited.with_timeout(_seconds(timeout))
 
     def shutdown(self) -> None:
         """A subgroup's pending calls go on. Whoever owns the job finishes them all."""
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            return self.abort()
         self._close(self._comm._leave if self._owns_job else lambda: None)
 
     def abort(self) -> None:
         self._close(self._comm._abort if self._owns_job else self._comm._revoke)
 
-    def broadcast(self, tensors: Tensors, opts: Any) -> Work | None:
+    def broadcast(self, tensors: Tensors, opts: Any) -> Work:
         tensor = self._one("bcast", tensors)
         return self._work(opts, [self._on(opts).ibcast(_lend(tensor), opts.rootRank)], tensors)
 
-    def allreduce(self, tensors: Tensors, opts: Any) -> Work | None:
+    def allreduce(self, tensors: Tensors, opts: Any) -> Work:
         self._one("allreduce", tensors)
         return self.allreduce_coalesced(tensors, opts)
 
     allreduce_sparse = allreduce
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work | None:
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work:
         comm = self._on(opts)
 
         def start(inputs: Tensors, output: Tensor, operator: Operator) -> Request[object]:
             out = None if inputs[0] is output else _lend(output)
             return comm.iallreduce(_lend(inputs[0]), operator, out=out)
 
-        dense = []
+        dense = [it for it in tensors if it.layout is torch.strided]
         for tensor in tensors:
-            if tensor.layout is torch.strided:
-                dense.append(((tensor,), tensor))
-                continue
-            try:
-                _reductions.sum_sparse(comm, tensor, opts.reduceOp)
-            except Unsupported as cause:
-                raise comm._refuse("allgather", str(cause)) from None
-        return self._reduce("allreduce", start, dense, opts, tensors)
+            if tensor.layout is not torch.strided:
+                try:
+                    _reductions.sum_sparse(comm, tensor, opts.reduceOp)
+                except Unsupported as cause:
+                    raise comm._refuse("allgather", str(cause)) from None
+        if not _reductions.may_overlap(dense):
+            return self._reduce("allreduce", start, [((it,), it) for it in dense], opts, tensors)
+        # The calls run side by side, so tied weights are reduced in copies.
+        copies = [it.detach().clone() for it in dense]
 
-    def reduce(self, tensors: Tensors, opts: Any) -> Work | None:
+        def copy_back() -> None:
+            with torch.inference_mode():
+                for tensor, copy in zip(dense, copies, strict=True):
+                    tensor.data.copy_(copy)
+
+        pairs = [((it,), it) for it in copies]
+        return self._reduce("allreduce", start, pairs, opts, tensors, then=[copy_back])
+
+    def reduce(self, tensors: Tensors, opts: Any) -> Work:
         comm, root, tensor = self._on(opts), opts.rootRank, self._one("reduce", tensors)
 
         def start(inputs: Tensors, output: Tensor, operator: Operator) -> Request[object]:
@@ -152,7 +166,7 @@ class Backend(TorchBackend):
 
         return self._reduce("reduce", start, [(tensors, tensor)], opts, tensors, comm.rank == root)
 
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work | None:
+    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work:
         comm, output = self._on(opts), self._one("reduce_scatter", outputs)
 
         def start(blocks: Tensors, output: Tensor, operator: Operator) -> Request[object]:
@@ -160,12 +174,10 @@ class Backend(TorchBackend):
 
         return self._reduce("reduce_scatter", start, [(inputs[0], output)], opts, outputs)
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any
-    ) -> Work | None:
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         comm = self._on(opts)
 
         def start(inputs: Tensors, output: Tensor, operator: Operator) -> Request[object]:
@@ -174,13 +186,11 @@ class Backend(TorchBackend):
         pairs = [((input,), output) for input, output in zip(inputs, outputs, strict=True)]
         return self._reduce("reduce_scatter_block", start, pairs, opts, outputs)
 
-    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work | None:
+    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
         own, blocks = self._one("allgatherv", inputs), [_lend(it) for it in outputs[0]]
         return self._work(opts, [self._on(opts).iallgatherv(_lend(own), blocks)], outputs[0])
 
-    def allgather_coalesced(
-        self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any
-    ) -> Work | None:
+    def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
         comm = self._on(opts)
         if any(len(of_rank) != len(inputs) for of_rank in outputs):
             raise comm._refuse("allgatherv", "each rank's list needs a tensor for each input")
@@ -190,40 +200,38 @@ class Backend(TorchBackend):
         ]
         return self._work(opts, requests, [it for of_rank in outputs for it in of_rank])
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any
-    ) -> Work | None:
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         comm, pairs = self._on(opts), list(zip(inputs, outputs, strict=True))
         return self._work(opts, [comm.iallgather(_lend(i), _lend(o)) for i, o in pairs], outputs)
 
-    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work | None:
+    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
         own, blocks = self._one("gatherv", inputs), outputs[0] if outputs else []
         request = self._on(opts).igatherv(_lend(own), [_lend(it) for it in blocks], opts.rootRank)
         return self._work(opts, [request], blocks)
 
-    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work | None:
+    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work:
         own, blocks = self._one("scatterv", outputs), inputs[0] if inputs else []
         request = self._on(opts).iscatterv([_lend(it) for it in blocks], _lend(own), opts.rootRank)
         return self._work(opts, [request], outputs)
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work | None:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         sent, received = [_lend(it) for it in inputs], [_lend(it) for it in outputs]
         return self._work(opts, [self._on(opts).ialltoallv(sent, received)], outputs)
 
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_rows: list[int], rows: list[int], opts: Any
-    ) -> Work | None:
+    ) -> Work:
         # Other ranks may give sizes where this one gives none, so all make the same call.
         comm = self._on(opts)
-        if min(input.dim(), output.dim()) == 0 or min(rows + output_rows, default=0) < 0:
-            raise comm._refuse("alltoallv", "a tensor has no dimension, or a size is negative")
+        if min(input.dim(), output.dim()) == 0:
+            raise comm._refuse("alltoallv", "a tensor has no dimension to split")
         sent, received = _cut(input, rows, comm.ranks), _cut(output, output_rows, comm.ranks)
         return self._work(opts, [comm.ialltoallv(sent, received)], [output])
 
-    def barrier(self, opts: Any) -> Work | None:
+    def barrier(self, opts: Any) -> Work:
         """As with Gloo, it also waits for the group's earlier collectives."""
         return self._work(opts, [self._on(opts).ibarrier()], [], self._unfinished.waiter())
 
@@ -232,18 +240,20 @@ class Backend(TorchBackend):
         self._on(opts).barrier()
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
-        return Work([self._comm.isend(_lend_all(tensors), peer, tag % 2**32)], tensors, None, None)
+        request = self._unlimited.isend([_lend(it) for it in tensors], peer, tag % 2**32)
+        return Transfer(request, tensors, peer, self._timeout)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> Work:
-        return Work([self._comm.irecv(_lend_all(tensors), peer, tag % 2**32)], tensors, None, None)
+        request = self._unlimited.irecv([_lend(it) for it in tensors], peer, tag % 2**32)
+        return Transfer(request, tensors, peer, self._timeout)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
         raise NotImplementedError("rondel cannot receive from any source; pass src")
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self._collectives
+
     def _close(self, end: Callable[[], None]) -> None:
-        global _default
-        if _default is self:
-            _default = None
         _open.discard(self)
         end()
         self._completer.close()
@@ -266,7 +276,8 @@ class Backend(TorchBackend):
         opts: Any,
         outputs: Tensors,
         keeps: bool = True,
-    ) -> Work | None:
+        then: Sequence[Finish] = (),
+    ) -> Work:
         op, requests, finishes = opts.reduceOp, [], []
         for inputs, output in pairs:
             try:
@@ -278,6 +289,7 @@ class Backend(TorchBackend):
             requests.append(request)
             if finish is not None:
                 finishes.append(finish)
+        finishes += then
         finish_all = (lambda: [it() for it in finishes]) if finishes else None
         return self._work(opts, requests, outputs, finish_all)
 
@@ -287,7 +299,8 @@ class Backend(TorchBackend):
         requests: list[Request[object]],
         outputs: Tensors,
         finish: Finish | None = None,
-    ) -> Work | None:
+    ) -> Work:
+        self._collectives += 1
         if opts.asyncOp:
             work = Work(requests, outputs, finish, self._completer)
             self._unfinished.add(requests, work)
@@ -296,4 +309,4 @@ class Backend(TorchBackend):
             request.wait()
         if finish is not None:
             finish()
-        return None
+        return Work([], outputs, None, self._completer)

@@ -4,9 +4,10 @@ import atexit
 import contextlib
 import os
 import queue
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 
 import torch
 
@@ -16,9 +17,14 @@ from rondel._native import current_cpu
 _PATIENCE_AT_EXIT = 5.0
 
 _this_thread = threading.local()
+_undone: set[Callable[[], None]] = set()
 # A thread that is inside PyTorch while the interpreter ends aborts the process.
 _inside_torch: set[int] = set()
 _is_exiting = False
+
+
+def is_in_task() -> bool:
+    return hasattr(_this_thread, "level")
 
 
 class Cores:
@@ -85,6 +91,7 @@ class _Thread:
         """It waits for the requests on `cpu`, if that is given."""
         if cpu is not None and self._is_idle:
             self._move_to({cpu})
+        _undone.add(task)
         self._tasks.put((requests, task, cpu))
 
     def close(self) -> None:
@@ -105,6 +112,7 @@ class _Thread:
                 _inside_torch.discard(threading.get_ident())
                 threading.Event().wait()
             entry[1]()
+            _undone.discard(entry[1])
             del entry
             _inside_torch.discard(threading.get_ident())
             self._is_idle = True
@@ -119,13 +127,21 @@ class _Thread:
             self._move_to(self._cpus)
 
 
+os.register_at_fork(after_in_child=_undone.clear)
 os.register_at_fork(after_in_child=_inside_torch.clear)
 
 
 @atexit.register
 def _stop_all() -> None:
     global _is_exiting
+    # A later handler may wait for a future, unless the program has failed.
+    if not hasattr(sys, "last_value"):
+        _wait_until_empty(_undone)
     _is_exiting = True
+    _wait_until_empty(_inside_torch)
+
+
+def _wait_until_empty(items: Sized) -> None:
     deadline = time.monotonic() + _PATIENCE_AT_EXIT
-    while _inside_torch and time.monotonic() < deadline:
+    while items and time.monotonic() < deadline:
         time.sleep(0.001)

@@ -1,5 +1,6 @@
 """PyTorch's reductions in terms of rondel's operators."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,7 +30,9 @@ _WIDER = {
     torch.int8: torch.int32,
     torch.uint8: torch.int32,
     torch.int16: torch.int32,
+    torch.uint16: torch.int64,
     torch.int32: torch.int64,
+    torch.uint32: torch.int64,
 }
 
 Start = Callable[[Sequence[Tensor], Tensor, Operator], Request[object]]
@@ -48,8 +51,8 @@ def reduce(
         return start(inputs, output, _OPERATORS[code]), None
     if code != _AVG:
         return start([_scaled(it, op.factor) for it in inputs], output, rondel.Sum), None
-    if output.dtype == torch.bool:
-        raise Unsupported("there is no average of booleans")
+    if output.dtype in (torch.bool, torch.uint64):
+        raise Unsupported(f"there is no average of {output.dtype}")
     wide = _WIDER.get(output.dtype)
     total = output if wide is None else torch.empty_like(output, dtype=wide)
     request = start([it.detach().to(wide) for it in inputs] if wide else inputs, total, rondel.Sum)
@@ -69,6 +72,19 @@ def _divide(total: Tensor, ranks: int, output: Tensor) -> None:
         total.data.div_(ranks, rounding_mode="trunc" if is_whole else None)
         if total is not output:
             output.data.copy_(total)
+
+
+def may_overlap(tensors: Sequence[Tensor]) -> bool:
+    """Whether the addresses from the first to the last element of any two meet."""
+    if len(tensors) < 2:
+        return False
+
+    def span(tensor: Tensor) -> tuple[int, int]:
+        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+    spans = sorted(span(it) for it in tensors if it.numel() > 0)
+    return any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
 
 
 def sum_sparse(comm: Comm, tensor: Tensor, op: Any) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from rondel import Error, ErrorKind, Request
-from rondel.torch._completer import Completer
+from rondel.torch._completer import Completer, is_in_task
 
 Finish = Callable[[], object]
 
@@ -33,9 +33,8 @@ class Work(dist.Work):
         requests: list[Request[object]],
         outputs: Sequence[Tensor],
         finish: Finish | None,
-        completer: Completer | None,
+        completer: Completer,
     ) -> None:
-        """With no `completer`, its future is completed by a thread of its own."""
         super().__init__()
         self._requests = requests
         self._outputs = list(outputs)
@@ -43,20 +42,23 @@ class Work(dist.Work):
         self._completer = completer
         self._lock = threading.Lock()
         self._error: Exception | None = None
+        # Whether the program has been told of its end, or there is nothing to wait for.
+        self._is_known_to_be_over = not requests
         self._future: Future[list[Tensor]] | None = None
-        # Until some thread has taken it to complete the future.
-        self._trigger: Future[None] | None = None
+        self._is_future_done: threading.Event | None = None
         if finish is not None:
-            self._in_background()
+            self._in_background(self.settle)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if timeout:
-            self._wait_within(timeout.total_seconds())
-        self._complete()
-        if self._error is not None:
-            raise self._error
-        if self._future is not None:
-            self._future.wait()
+        if self._requests:
+            if timeout:
+                self._wait_within(timeout.total_seconds())
+            self.settle()
+            self._is_known_to_be_over = True
+            self._outcome()
+        # A callback must not wait for what its own thread does next.
+        if self._is_future_done is not None and not is_in_task():
+            self._is_future_done.wait()
         return True
 
     def get_future(self) -> Future[list[Tensor]]:
@@ -67,19 +69,30 @@ class Work(dist.Work):
             if self._future is not None:
                 return self._future
             # Only an error from a callback is one for waiters in C++, such as DDP's reducer.
-            self._trigger = Future()
-            self._future = self._trigger.then(lambda _: self._outcome())
-        self._in_background()
+            trigger: Future[None] = Future()
+            self._future = trigger.then(lambda _: self._outcome())
+            is_done = self._is_future_done = threading.Event()
+
+        def complete() -> None:
+            self.settle()
+            trigger.set_result(None)
+            is_done.set()
+
+        if self._is_known_to_be_over:
+            complete()
+        else:
+            # Callbacks may start collectives, so only the completer runs them, in its order.
+            self._in_background(complete)
         return self._future
 
     def is_completed(self) -> bool:
         with contextlib.suppress(Error):
             for request in self._requests:
                 request.test()
-        if not _have_ended(self._requests):
-            return False
-        self._complete()
-        return True
+        if _have_ended(self._requests):
+            self.settle()
+            self._is_known_to_be_over = True
+        return self._is_known_to_be_over
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -117,18 +130,8 @@ class Work(dist.Work):
             raise self._error
         return self._outputs
 
-    def _complete(self) -> None:
-        self.settle()
-        with self._lock:
-            trigger, self._trigger = self._trigger, None
-        if trigger is not None:
-            trigger.set_result(None)
-
-    def _in_background(self) -> None:
-        completer = self._completer or Completer()
-        completer.submit(self._requests, self._complete)
-        if completer is not self._completer:
-            completer.close()
+    def _in_background(self, task: Callable[[], None]) -> None:
+        self._completer.submit(self._requests, task)
 
     def _wait_within(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -137,8 +140,33 @@ class Work(dist.Work):
                 with contextlib.suppress(Error):
                     request.wait(deadline - time.monotonic())
         except TimeoutError:
-            message = f"timed out after {seconds:g} s in wait; the call is still pending"
-            raise Error(message, ErrorKind.TimedOut) from None
+            raise self._timed_out(f"timed out after {seconds:g} s") from None
+
+    def _timed_out(self, text: str) -> Error:
+        return Error(f"{text} in wait; the call is still pending", ErrorKind.TimedOut)
+
+
+class Transfer(Work):
+    """A send or a recv. As with Gloo, the group's timeout limits only a wait for it."""
+
+    def __init__(
+        self, request: Request[object], tensors: Sequence[Tensor], peer: int, timeout: timedelta
+    ) -> None:
+        super().__init__([request], tensors, None, Completer())
+        self._peer = peer
+        self._timeout = timeout
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return super().wait(timeout or self._timeout)
+
+    def _in_background(self, task: Callable[[], None]) -> None:
+        # It has a thread of its own, since it may stay pending while later calls end.
+        super()._in_background(task)
+        self._completer.close()
+
+    def _timed_out(self, text: str) -> Error:
+        message = f"{text} waiting for rank {self._peer} to match a send or a recv"
+        return Error(message, ErrorKind.TimedOut, [self._peer])
 
 
 class Unfinished:

@@ -17,13 +17,14 @@ use crate::error::invalid;
 #[pyclass(module = "rondel", frozen, get_all, generic)]
 pub struct Blocks {
     array: Py<PyAny>,
-    counts: Vec<usize>,
+    /// Signed, so that a negative one is refused by the call, which the other ranks hear of.
+    counts: Vec<isize>,
 }
 
 #[pymethods]
 impl Blocks {
     #[new]
-    fn new(array: Py<PyAny>, counts: Vec<usize>) -> Self {
+    fn new(array: Py<PyAny>, counts: Vec<isize>) -> Self {
         Self { array, counts }
     }
 }
@@ -74,17 +75,20 @@ impl Buffer {
         Ok(Self::new(array, layout.bytes(), Some(layout)))
     }
 
-    fn of_blocks(array: Array, counts: &[usize]) -> PyResult<Self> {
+    fn of_blocks(array: Array, counts: &[isize]) -> PyResult<Self> {
         let (rows, row) = array.rows()?;
-        let total = counts.iter().fold(0, |sum: usize, &count| sum.saturating_add(count));
-        if total != rows {
+        if let Some(count) = counts.iter().find(|&&count| count < 0) {
+            return Err(invalid(format_args!("it has the count {count}")));
+        }
+        let total: u128 = counts.iter().map(|&count| count as u128).sum();
+        if total != rows as u128 {
             return Err(invalid(format_args!(
                 "it has {rows} rows, but its counts add up to {total}"
             )));
         }
         let blocks = counts.iter().scan(0, |end, &count| {
             let first = std::mem::replace(end, *end + count);
-            Some((count, (first as isize).saturating_mul(row.extent()), &row))
+            Some((count as usize, first.saturating_mul(row.extent()), &row))
         });
         let layout = Layout::cut(blocks).map_err(invalid)?;
         Ok(Self::new(array, layout.bytes(), Some(layout)))

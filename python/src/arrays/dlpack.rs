@@ -84,6 +84,12 @@ pub fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<Array>> {
         return consume(object).map(Some);
     }
     let Some(export) = object.getattr_opt(intern!(py, "__dlpack__"))? else { return Ok(None) };
+    // PyTorch exports such a tensor's memory, which holds the opposite of its values.
+    if let Some(is_negated) = object.getattr_opt(intern!(py, "is_neg"))?
+        && is_negated.call0()?.is_truthy()?
+    {
+        return Err(invalid("it is a negated view; use resolve_neg"));
+    }
     let options = [(intern!(py, "max_version"), (1, 0))].into_py_dict(py)?;
     let capsule = match export.call((), Some(&options)) {
         // An exporter from before version 1 takes no such argument.
@@ -139,6 +145,9 @@ unsafe fn array(hold: Hold, tensor: Tensor, is_writable: bool) -> PyResult<Array
     // SAFETY: the caller's promise. Strides count elements.
     unsafe {
         let shape = axes.clone().map(|axis| *shape.add(axis) as usize);
+        if data.is_null() && shape.clone().all(|length| length > 0) {
+            return Err(invalid("it has elements, but no memory of its own"));
+        }
         let stride = |axis| (*strides.add(axis) as isize).saturating_mul(bytes as isize);
         let strides = (!strides.is_null()).then(|| axes.map(stride));
         Ok(Array::new(hold, address, (element, bytes), shape, strides, is_writable))
