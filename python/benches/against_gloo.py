@@ -71,7 +71,7 @@ def race_ddp(groups: Mapping[str, dist.ProcessGroup], batch: int, rounds: int) -
     """Each rank also makes the same step alone, while the others do."""
     model = nn.Sequential(*(it for _ in range(8) for it in (nn.Linear(1000, 1000), nn.Tanh())))
     steps = {"alone": training_step(model, batch)}
-    for name, group in groups.items():
+    for name, group in {**groups, "own": dist.new_subgroups(1)[0]}.items():
         for title, are_views in (("", False), (", with bucket views", True)):
             parallel = DistributedDataParallel(
                 copy.deepcopy(model), process_group=group, gradient_as_bucket_view=are_views
@@ -80,11 +80,12 @@ def race_ddp(groups: Mapping[str, dist.ProcessGroup], batch: int, rounds: int) -
     times = race(steps, rounds)
     report("A step of 8 million parameters, alone", times["alone"], times["alone"])
     for title in ("", ", with bucket views"):
-        gloo, rondel = (
+        gloo, rondel, own = (
             [it - alone for it, alone in zip(times[name + title], times["alone"], strict=True)]
-            for name in groups
+            for name in ("gloo", "rondel", "own")
         )
         report(f"What DDP adds to it{title}", gloo, rondel)
+        report("  of which DDP's own, in a group of one", own, own)
 
 
 def main() -> None:

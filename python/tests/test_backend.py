@@ -174,6 +174,18 @@ def test_a_barrier_waits_for_earlier_calls_and_none_keeps_its_tensors(_):
 
 
 @in_group(2)
+def test_a_call_runs_unattended_even_with_no_core_to_spare(_):
+    torch.set_num_threads(os.cpu_count())
+    dist.barrier(async_op=True).get_future().wait()
+    torch.set_num_threads(1)
+    for _ in range(3):
+        time.sleep(0.02)
+        work = dist.all_reduce(tensor := torch.ones(1_000_000), async_op=True)
+        until(lambda: tensor.eq(2).all())
+        work.wait()
+
+
+@in_group(2)
 def test_callbacks_run_in_order_whatever_the_program_waits_for(rank):
     order = []
     if rank == 1:

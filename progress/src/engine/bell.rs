@@ -7,13 +7,15 @@ use super::alarm::Alarm;
 use super::pace::Progress;
 
 /// Long enough for the caller to leave the engine, or to begin waiting.
-pub const SOON: Duration = Duration::from_micros(50);
+const SOON: Duration = Duration::from_micros(50);
 
 /// Just long enough for the caller to give up the lock, without which the look would be wasted.
 pub const PROMPTLY: Duration = Duration::from_micros(10);
 
 /// The time between a parked helper's looks.
 pub const PARKED_PERIOD: Duration = Duration::from_millis(100);
+
+const LOOKS_BEFORE_PARKING: u32 = if cfg!(loom) { 1 } else { 100 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Helper {
@@ -52,10 +54,6 @@ impl Bell {
         self.helper
     }
 
-    pub fn has_spare_core(&self) -> bool {
-        self.has_spare_core
-    }
-
     pub fn set_spare_core(&mut self, has_one: bool) {
         self.has_spare_core = has_one;
     }
@@ -67,6 +65,16 @@ impl Bell {
             self.helper = Helper::Looking;
             self.alarm.set(delay, self.progress.period());
         }
+    }
+
+    /// Calls a parked helper to work that nobody attends to.
+    pub fn unpark(&mut self) {
+        self.ring(if self.has_spare_core { SOON } else { self.progress.period() });
+    }
+
+    /// How many looks in a row may find nothing. With no core to spare, each interrupts the program.
+    pub fn looks_before_parking(&self) -> u32 {
+        if self.has_spare_core { LOOKS_BEFORE_PARKING } else { 1 }
     }
 
     /// Has the helper's next look wait for `delay`, or for longer if it is parked.
@@ -81,7 +89,7 @@ impl Bell {
 
     /// Rings [soon](SOON), unless it was in vain the last time. So it stands until the helper has to drive.
     pub fn ring_hopefully(&mut self) {
-        if !std::mem::replace(&mut self.was_rung_in_vain, true) {
+        if self.has_spare_core && !std::mem::replace(&mut self.was_rung_in_vain, true) {
             self.ring(SOON);
         }
     }

@@ -17,8 +17,6 @@ use super::lock::{Entered, Shared};
 use super::pace::{Pace, Progress};
 use crate::user_code::catching;
 
-const LOOKS_BEFORE_PARKING: u32 = if cfg!(loom) { 1 } else { 100 };
-
 pub fn spawn<T: Sleep>(
     shared: Arc<Shared<T>>,
     core: Option<usize>,
@@ -73,7 +71,7 @@ fn help<T: Sleep>(shared: &Shared<T>, pace: Pace) {
             return engine.exit();
         }
         idle_looks += 1;
-        if idle_looks >= LOOKS_BEFORE_PARKING {
+        if idle_looks >= engine.bell().looks_before_parking() {
             engine.bell().park();
             idle_looks = 0;
         }

@@ -16,7 +16,7 @@ use rondel_transport::sync::{Condvar, Mutex, MutexGuard, thread};
 use rondel_transport::{Sleep, Sleeper};
 
 use super::alarm::Alarm;
-use super::bell::{Bell, Helper, SOON};
+use super::bell::{Bell, Helper};
 use super::pace::{Pace, Progress};
 use crate::endpoint::Endpoint;
 use crate::run::{Notice, Ticket, resume};
@@ -325,7 +325,7 @@ impl<T: Sleep> Entered<'_, T> {
                 self.transport().flush();
                 self.interrupt_outdated_sleep();
                 if self.state().bell.helper() == Helper::Parked && self.is_unattended() {
-                    self.bell().ring(SOON);
+                    self.bell().unpark();
                 }
             }
             if !self.has_notices() {

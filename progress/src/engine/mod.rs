@@ -88,9 +88,7 @@ fn ends_within<T: Sleep>(engine: &mut Entered<'_, T>, ticket: Ticket, limit: Dur
 fn note_start<T: Sleep>(engine: &mut Entered<'_, T>, description: &Description) {
     let is_large = description.input_bytes | description.output_bytes >= LARGE_START_BYTES;
     // Beside a network's own system calls, one more is little.
-    if ((is_large && engine.bell().has_spare_core()) || engine.transport().has_network())
-        && engine.is_unattended()
-    {
+    if (is_large || engine.transport().has_network()) && engine.is_unattended() {
         engine.bell().ring_hopefully();
     }
 }
@@ -146,10 +144,14 @@ impl<T: Sleep> Engine<T> {
         let _ = self.entered(|engine| *engine.pace() = engine.pace().beside(companion));
     }
 
-    /// Says whether the program leaves a core to spare. If not, the helper could copy only in its stead, and
-    /// a large start does not call it in early.
+    /// Says whether the program leaves a core to spare. If not, the helper could only copy in its stead, so
+    /// it comes late and parks early. A dedicated one, or one with a network to attend to, goes on as ever.
     pub fn set_spare_core(&self, has_one: bool) {
-        let _ = self.entered(|engine| engine.bell().set_spare_core(has_one));
+        let _ = self.entered(|engine| {
+            let is_dedicated = self.0.progress() == Progress::Thread;
+            let has_one = has_one || is_dedicated || engine.transport().has_network();
+            engine.bell().set_spare_core(has_one);
+        });
     }
 
     /// See [`Endpoint::start`].

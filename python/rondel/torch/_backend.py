@@ -21,7 +21,8 @@ from rondel.torch import _reductions
 from rondel.torch._completer import Completer, Cores
 from rondel.torch._reductions import Start, Unsupported
 from rondel.torch._store import StoreExchange
-from rondel.torch._work import Finish, Transfer, Unfinished, Work
+from rondel.torch._unfinished import Unfinished
+from rondel.torch._work import Finish, Transfer, Work
 
 NAME = "rondel"
 

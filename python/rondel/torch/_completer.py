@@ -36,6 +36,7 @@ class Cores:
         sharers = sum(1 for it in comm.split_by_node().allgather_object(own) if it & own)
         self._for_each_rank = len(own) / sharers
         self._comm = comm
+        self.has_spare()
 
     def has_spare(self) -> bool:
         """It tells the engine too, since a program may change its threads at any time."""

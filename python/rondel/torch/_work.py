@@ -1,14 +1,10 @@
 """The handle that PyTorch has on a call in flight."""
 
 import contextlib
-import functools
 import threading
 import time
-import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
@@ -18,9 +14,6 @@ from rondel import Error, ErrorKind, Request
 from rondel.torch._completer import Completer, is_in_task
 
 Finish = Callable[[], object]
-
-# What the wrapper of a Python work says that it is. Gloo's and NCCL's works say more.
-_UNKNOWN_OP = 100
 
 _asking = threading.local()
 
@@ -48,6 +41,18 @@ class Work(dist.Work):
         self._is_future_done: threading.Event | None = None
         if finish is not None:
             self._in_background(self.settle)
+
+    @staticmethod
+    def behind(wrapper: dist.Work) -> "Work | None":
+        """The work to which `wrapper` passes on `get_future`, if it is one of these."""
+        _asking.work = None
+        try:
+            with contextlib.suppress(RuntimeError):
+                wrapper.get_future()
+            work: Work | None = _asking.work
+            return work
+        finally:
+            del _asking.work
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if self._requests:
@@ -89,7 +94,7 @@ class Work(dist.Work):
         with contextlib.suppress(Error):
             for request in self._requests:
                 request.test()
-        if _have_ended(self._requests):
+        if have_ended(self._requests):
             self.settle()
             self._is_known_to_be_over = True
         return self._is_known_to_be_over
@@ -169,80 +174,5 @@ class Transfer(Work):
         return Error(message, ErrorKind.TimedOut, [self._peer])
 
 
-class Unfinished:
-    """The collectives of a group that its next barrier waits for."""
-
-    def __init__(self) -> None:
-        self._calls: deque[tuple[list[Request[object]], weakref.ref[Work]]] = deque()
-        self._lock = threading.Lock()
-
-    def add(self, requests: list[Request[object]], work: Work) -> None:
-        self._forget_finished()
-        with self._lock:
-            self._calls.append((requests, weakref.ref(work)))
-
-    def waiter(self) -> Finish | None:
-        """What waits for those that there are now, if any."""
-        self._forget_finished()
-        with self._lock:
-            calls = list(self._calls)
-
-        def wait() -> None:
-            for requests, reference in calls:
-                for request in requests:
-                    request._wait_for_end()
-                if (work := reference()) is not None:
-                    work.settle()
-            self._forget_finished()
-
-        return wait if calls else None
-
-    def _forget_finished(self) -> None:
-        with self._lock:
-            while self._calls and self._is_over(*self._calls[0]):
-                self._calls.popleft()
-
-    @staticmethod
-    def _is_over(requests: list[Request[object]], reference: weakref.ref[Work]) -> bool:
-        # A completer keeps any work that has more to do.
-        work = reference()
-        return _have_ended(requests) and not (work is not None and work.has_more_to_do())
-
-
-def _have_ended(requests: list[Request[object]]) -> bool:
+def have_ended(requests: list[Request[object]]) -> bool:
     return all(request._has_ended() for request in requests)
-
-
-def _behind(wrapper: dist.Work) -> Work | None:
-    """The work of this backend that `wrapper` stands for, if it does."""
-    if type(wrapper) is not dist.Work or wrapper._get_op_type() != _UNKNOWN_OP:  # type: ignore[attr-defined]
-        return None
-    _asking.work = None
-    try:
-        with contextlib.suppress(RuntimeError):
-            wrapper.get_future()
-        work: Work | None = _asking.work
-        return work
-    finally:
-        del _asking.work
-
-
-@functools.cache
-def mend_wrappers() -> None:
-    """PyTorch hands a program a wrapper that passes on only `wait` and `get_future`. Its
-    `is_completed` is never true, and its `is_success` never false. So this makes those methods
-    find the work behind the wrapper, by way of `get_future`. Other backends' are as they were.
-    """
-
-    def mend(name: str) -> None:
-        original = getattr(dist.Work, name)
-
-        @functools.wraps(original)
-        def method(wrapper: dist.Work) -> Any:
-            work = _behind(wrapper)
-            return original(wrapper) if work is None else getattr(work, name)()
-
-        setattr(dist.Work, name, method)
-
-    for name in ("is_completed", "is_success", "exception", "result"):
-        mend(name)

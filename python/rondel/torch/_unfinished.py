@@ -1,0 +1,48 @@
+"""What a barrier waits for."""
+
+import threading
+import weakref
+from collections import deque
+
+from rondel import Request
+from rondel.torch._work import Finish, Work, have_ended
+
+
+class Unfinished:
+    """The collectives of a group that its next barrier waits for."""
+
+    def __init__(self) -> None:
+        self._calls: deque[tuple[list[Request[object]], weakref.ref[Work]]] = deque()
+        self._lock = threading.Lock()
+
+    def add(self, requests: list[Request[object]], work: Work) -> None:
+        self._forget_finished()
+        with self._lock:
+            self._calls.append((requests, weakref.ref(work)))
+
+    def waiter(self) -> Finish | None:
+        """What waits for those that there are now, if any."""
+        self._forget_finished()
+        with self._lock:
+            calls = list(self._calls)
+
+        def wait() -> None:
+            for requests, reference in calls:
+                for request in requests:
+                    request._wait_for_end()
+                if (work := reference()) is not None:
+                    work.settle()
+            self._forget_finished()
+
+        return wait if calls else None
+
+    def _forget_finished(self) -> None:
+        with self._lock:
+            while self._calls and self._is_over(*self._calls[0]):
+                self._calls.popleft()
+
+    @staticmethod
+    def _is_over(requests: list[Request[object]], reference: weakref.ref[Work]) -> bool:
+        # A completer keeps any work that has more to do.
+        work = reference()
+        return have_ended(requests) and not (work is not None and work.has_more_to_do())
