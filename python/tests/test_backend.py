@@ -385,6 +385,42 @@ def test_aborting_ends_the_waits_of_both_ranks(rank):
             dist.barrier()
 
 
+@in_group(2)
+def test_aborting_a_subgroup_leaves_the_default_group_working(rank):
+    group = dist.new_group()
+    if rank == 0:
+        work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+        dist.distributed_c10d._abort_process_group(group)
+        with fails("Revoked"):
+            work.wait()
+    dist.all_reduce(tensor := torch.ones(1))
+    assert tensor == 2
+
+
+@in_group(2)
+def test_destroying_the_group_after_ctrl_c_does_not_wait_for_pending_calls(rank):
+    destroyed = os.path.join(os.environ["JOB_FOLDER"], "destroyed")
+    if rank == 1:
+        return until(lambda: os.path.exists(destroyed))
+    dist.irecv(torch.ones(1), 1)
+    with pytest.raises(KeyboardInterrupt):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            dist.destroy_process_group()
+    os.mkdir(destroyed)
+
+
+@in_group(2)
+def test_subgroups_come_from_the_default_group_beside_another_job(rank):
+    beside = dist.PrefixStore("beside", store())
+    dist.distributed_c10d._new_process_group_helper(
+        2, 1 - rank, [], "rondel", beside, "beside", timeout=timedelta(seconds=60)
+    )
+    dist.all_gather_object(everyone := [None] * 2, rank, dist.new_group([0, 1]))
+    assert everyone == [0, 1]
+
+
 def test_an_exit_with_futures_pending_is_clean_and_needs_no_import(tmp_path):
     source = f"""
         import atexit, os, time, torch, torch.distributed as dist
