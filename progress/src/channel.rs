@@ -118,7 +118,7 @@ impl<T: Sleep> Channel<T> {
         let context = self.context.clone();
         match kind {
             CallKind::Pair(_) => self.with(context, self.timeout_ms),
-            CallKind::Collective(_) => {
+            CallKind::Collective(_) | CallKind::Composed(_) => {
                 let channel = Self::open_in(&self.engine, context, self.next_id(), self.open.id);
                 Self { timeout_ms: self.timeout_ms, ..channel }
             }

@@ -110,6 +110,8 @@ pub enum CallKind {
     Collective(Collective),
     /// A send or a recv.
     Pair(Pair),
+    /// Several calls and steps under a name of their author's. All ranks of the communicator make it.
+    Composed(&'static str),
 }
 
 /// This rank's end of a point-to-point message.
@@ -125,9 +127,13 @@ pub struct Pair {
 }
 
 impl CallKind {
-    /// A send and its recv are a broadcast between two ranks.
+    /// A send and its recv are a broadcast between two ranks, and a composition counts as a barrier.
     pub fn collective(self) -> Collective {
-        if let Self::Collective(collective) = self { collective } else { Collective::Bcast }
+        match self {
+            Self::Collective(collective) => collective,
+            Self::Pair(_) => Collective::Bcast,
+            Self::Composed(_) => Collective::Barrier,
+        }
     }
 
     /// The other end, if it is a send or a recv.

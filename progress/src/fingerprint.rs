@@ -5,7 +5,7 @@ use std::fmt;
 use rondel_algorithms::Choice;
 use rondel_schedule::{Basic, Collective, Layout, SharedSize};
 
-use crate::description::{Description, OperatorKind};
+use crate::description::{CallKind, Description, OperatorKind};
 use crate::mistake::are_interchangeable;
 
 /// The name of the algorithm with this number.
@@ -40,6 +40,9 @@ const SIZE_BITS: u32 = 48;
 
 /// An algorithm's number that stands for none.
 const NO_ALGORITHM: u32 = (1 << 16) - 1;
+
+/// The one that stands for a composition, whose ranks have compared its parts as they made it.
+const COMPOSED: u32 = NO_ALGORITHM - 1;
 
 #[derive(Clone, Copy)]
 struct Field {
@@ -105,6 +108,19 @@ impl Fingerprint {
     /// That of a call of which no size or algorithm is known.
     pub fn bare(collective: Collective) -> Self {
         Self::of_signature(&Description::empty(collective), NO_ALGORITHM)
+    }
+
+    /// That of any composition.
+    pub fn composed() -> Self {
+        Self::of_signature(&Description::empty(Collective::Barrier), COMPOSED)
+    }
+
+    /// What is called, if all ranks call it.
+    pub fn kind(self) -> CallKind {
+        match self.algorithm() {
+            COMPOSED => CallKind::Composed("composition"),
+            _ => CallKind::Collective(self.collective()),
+        }
     }
 
     pub fn from_words([fields, sizes]: [u64; 2]) -> Self {
@@ -234,8 +250,8 @@ impl Fingerprint {
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let collective = self.collective();
-        write!(f, "{collective}")?;
-        if self.algorithm() == NO_ALGORITHM {
+        write!(f, "{}", self.kind())?;
+        if matches!(self.algorithm(), NO_ALGORITHM | COMPOSED) {
             return Ok(());
         }
         if collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing {

@@ -22,7 +22,7 @@ pub struct Entry {
 
 /// What this rank calls under `key`.
 pub fn kind_of(key: CallKey, print: Fingerprint, streams: &Streams) -> CallKind {
-    let Some(member) = key.peer() else { return CallKind::Collective(print.collective()) };
+    let Some(member) = key.peer() else { return print.kind() };
     let peer = streams.find(key.stream).and_then(|it| it.group().rank_of(member));
     let (peer, is_sender) = (peer.unwrap_or(member), key.role() == Role::Send);
     CallKind::Pair(Pair { peer, tag: key.tag(), is_sender })

@@ -8,7 +8,6 @@ use super::history::History;
 use super::late::Unheard;
 use super::parting::Parting;
 use super::standing::Standing;
-use crate::description::CallKind;
 use crate::error::{CallError, Cause, ErrorKind, Summary};
 use crate::run::{CallKey, Calls, Role, Run, take_early, take_leftovers};
 
@@ -54,8 +53,8 @@ pub fn settle<T: Transport>(calls: &mut Calls<T>, unheard: &mut Unheard, parting
             (cause, _) if key.role() != Role::Collective => cause_of_send = cause,
             // This rank may well have made that call, on a stream that it has since forgotten.
             (Some(cause), print) if cause.kind() == ErrorKind::Disagreement => {
-                let kind = CallKind::Collective(print.collective());
-                unheard.add(key.stream, key.stream, CallError::new(own, kind, key.number, cause));
+                let error = CallError::new(own, print.kind(), key.number, cause);
+                unheard.add(key.stream, key.stream, error);
             }
             (cause, print) => {
                 if cause.is_none() {
