@@ -57,6 +57,7 @@ mod algorithms;
 mod buffers;
 mod calls;
 mod comm;
+mod compose;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
@@ -67,6 +68,7 @@ mod operators;
 #[doc(hidden)]
 pub mod raw;
 mod settings;
+mod sizing;
 mod trace;
 mod tune;
 
@@ -84,6 +86,7 @@ pub use calls::request::{Owned, Request, wait_all, wait_any};
 pub use calls::scope::{Scope, Scoped};
 pub use calls::value::{Described, Value, ValueError};
 pub use comm::Comm;
+pub use compose::*;
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
 pub use job::{init, init_or_spawn, join, spawn};
@@ -98,6 +101,7 @@ pub use rondel_schedule::{
     Builder, Collective, Grid, Neighbors, Nodes, Order, Region, UnknownCollective, doublings,
 };
 pub use settings::Settings;
+pub use sizing::*;
 pub use tune::{Rival, RivalError, Trial, Tuner, Tuning};
 
 type Channel = rondel_progress::Channel<rondel_transport::Router>;
@@ -115,6 +119,8 @@ struct Inference;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/compose.md")]
+#[doc = include_str!("../docs/exchange.md")]
 #[doc = include_str!("../docs/from-mpi.md")]
 #[doc = include_str!("../docs/datatypes.md")]
 #[doc = include_str!("../docs/settings.md")]

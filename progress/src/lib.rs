@@ -5,6 +5,7 @@
 //! that on the rank's [`Endpoint`].
 
 mod channel;
+pub mod compose;
 mod context;
 mod description;
 pub mod device;

@@ -21,6 +21,7 @@ mod layout;
 mod names;
 mod neighbors;
 mod nodes;
+pub mod outline;
 mod plan;
 mod region;
 mod schedule;

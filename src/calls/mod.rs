@@ -1,10 +1,10 @@
 //! Making calls: checking their arguments, and handing them to the core.
 
-mod arguments;
+pub(crate) mod arguments;
 mod collectives;
-mod describe;
+pub(crate) mod describe;
 mod forms;
-mod launch;
+pub(crate) mod launch;
 pub(crate) mod payload;
 pub(crate) mod persistent;
 pub(crate) mod request;

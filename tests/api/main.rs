@@ -6,6 +6,7 @@ mod buffers;
 #[path = "../common/mod.rs"]
 mod common;
 mod communicators;
+mod compose;
 mod devices;
 #[path = "../common/double.rs"]
 mod double;
@@ -32,6 +33,7 @@ mod progress;
 mod recording;
 mod requests;
 mod shared_buffers;
+mod sizing;
 mod soundness;
 mod stalls;
 mod threads;

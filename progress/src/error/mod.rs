@@ -31,6 +31,9 @@ pub enum Cause {
     /// A user's operator panicked.
     #[error("the operator panicked: {0}")]
     OperatorPanicked(String),
+    /// The step of a composition with this name panicked.
+    #[error("the step {0:?} panicked: {1}")]
+    StepPanicked(&'static str, String),
     /// A user's value refused the bytes that came for it.
     #[error("cannot unpack the value: {0}")]
     Unpack(String),
@@ -88,7 +91,8 @@ impl Cause {
             Self::Invalid(_) => ErrorKind::Argument,
             Self::Unplanned(_) => ErrorKind::Algorithm,
             Self::Disagreement(_) => ErrorKind::Disagreement,
-            Self::OperatorPanicked(_) | Self::EnginePanicked => ErrorKind::Panicked,
+            Self::OperatorPanicked(_) | Self::StepPanicked(..) => ErrorKind::Panicked,
+            Self::EnginePanicked => ErrorKind::Panicked,
             Self::Unpack(_) => ErrorKind::Unpack,
             Self::PeerFailed { cause, .. } => cause.kind,
             Self::TimedOut(_) => ErrorKind::TimedOut,

@@ -1,0 +1,3 @@
+//! What an exact sum costs beside a plain one.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Compositions: the programs of several calls, and users' steps, linked into one.

@@ -1,0 +1,1 @@
+//! Compositions: collectives, messages and steps of computation as one request.

@@ -1,0 +1,1 @@
+//! Calls that find their own sizes.
