@@ -76,7 +76,7 @@ pub use algorithms::dump::{Dump, DumpFormat};
 pub use algorithms::own::Algorithm;
 pub use buffers::datatype::Datatype;
 pub use buffers::disjoint::Disjoint;
-pub use buffers::element::{Element, Indexable, Indexed, Integer, Number, Real};
+pub use buffers::element::{Element, Float, Indexable, Indexed, Integer, Number, Real, Summable};
 pub use buffers::kinds::{Borrowed, Buffer, BufferMut, Buffers, Slice};
 pub use buffers::layout::{Laid, Layout};
 pub use buffers::shared::SharedBuffer;
@@ -91,12 +91,15 @@ pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
 pub use job::{init, init_or_spawn, join, spawn};
 pub use num_complex::Complex;
+#[doc(hidden)]
+pub use operators::averaging::Averaging;
 pub use operators::per_element::PerElement;
 pub use operators::{
-    BitAnd, BitOr, BitXor, Commutative, LogicalAnd, LogicalOr, LogicalXor, Max, MaxLoc, Min,
+    BitAnd, BitOr, BitXor, Commutative, LogicalAnd, LogicalOr, LogicalXor, Max, MaxLoc, Mean, Min,
     MinLoc, Operator, Product, Sum,
 };
 pub use rondel_progress::Progress;
+pub use rondel_progress::kernels::ExactSum;
 pub use rondel_schedule::{
     Builder, Collective, Grid, Neighbors, Nodes, Order, Region, UnknownCollective, doublings,
 };

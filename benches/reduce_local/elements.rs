@@ -35,6 +35,7 @@ fn element(basic: Basic, value: i8, second: i8) -> Vec<u8> {
         Basic::IndexedI64 => pair(Basic::I64, Basic::I32),
         Basic::IndexedF32 => pair(Basic::F32, Basic::I32),
         Basic::IndexedF64 => pair(Basic::F64, Basic::I32),
+        _ => unreachable!("Open MPI has no {basic}"),
     }
 }
 

@@ -53,7 +53,7 @@ impl OpenMpi {
             // SAFETY: this is the standard's signature.
             reduce_local: *unsafe { self.0.get("MPI_Reduce_local") }.ok()?,
             datatype: self.handle(datatype_name(basic)?).ok()?,
-            op: self.handle(op_name(op)).ok()?,
+            op: self.handle(op_name(op)?).ok()?,
         };
         let [input, mut inout] = [0_u128; 2];
         // SAFETY: a `u128` has the room and the alignment for one element of any of the types.
@@ -100,12 +100,12 @@ fn datatype_name(basic: Basic) -> Option<&'static str> {
         Basic::IndexedI64 => "long_int",
         Basic::IndexedF32 => "float_int",
         Basic::IndexedF64 => "double_int",
-        Basic::U128 | Basic::Bf16 => return None,
+        _ => return None,
     })
 }
 
-fn op_name(op: Builtin) -> &'static str {
-    match op {
+fn op_name(op: Builtin) -> Option<&'static str> {
+    Some(match op {
         Builtin::Sum => "op_sum",
         Builtin::Product => "op_prod",
         Builtin::Min => "op_min",
@@ -118,5 +118,6 @@ fn op_name(op: Builtin) -> &'static str {
         Builtin::LogicalXor => "op_lxor",
         Builtin::MinLoc => "op_minloc",
         Builtin::MaxLoc => "op_maxloc",
-    }
+        Builtin::Mean => return None,
+    })
 }

@@ -37,7 +37,8 @@ macro_rules! basics {
         named! {
             /// An element type that the built-in operators work on.
             ///
-            /// An indexed type is a value followed by an `i32`, like `MPI_DOUBLE_INT`.
+            /// An indexed type is a value followed by an `i32`, like `MPI_DOUBLE_INT`. A widened `f16`
+            /// is the `f32` that a mean adds in its place.
             Basic {
                 $(
                     #[doc = concat!("`", $text, "`")]
@@ -88,6 +89,8 @@ basics! {
     IndexedI64 = "indexed_i64", [(0, 12)], 16;
     IndexedF32 = "indexed_f32", [(0, 8)], 8;
     IndexedF64 = "indexed_f64", [(0, 12)], 16;
+    ExactSum = "exact_sum", [(0, 280)], 280;
+    WideF16 = "widened_f16", [(0, 4)], 4;
 }
 
 const fn total_len(runs: &[(usize, usize)]) -> usize {
@@ -124,5 +127,14 @@ named! {
         MinLoc = "min_loc",
         /// The indexed element whose value `Max` would give. Ties go to the lowest index.
         MaxLoc = "max_loc",
+        /// Addition of floats, in a call that divides its results afterwards.
+        Mean = "mean",
+    }
+}
+
+impl Builtin {
+    /// Whether its kernels are those of a sum.
+    pub const fn adds(self) -> bool {
+        matches!(self, Self::Sum | Self::Mean)
     }
 }

@@ -7,9 +7,10 @@ use std::mem::MaybeUninit;
 
 use half::{bf16, f16};
 use num_complex::Complex;
+use rondel_progress::kernels::ExactSum;
 use rondel_schedule::{Basic, Datatype};
 
-mod sealed {
+pub(crate) mod sealed {
     use super::Basic;
 
     pub trait Element {
@@ -17,7 +18,10 @@ mod sealed {
         const INDEXED: Option<Basic> = None;
     }
 
-    pub trait Number {}
+    pub trait Summable: bytemuck::Pod {
+        /// Its own basic type or, in an array, that of the innermost elements.
+        const BASIC: Basic;
+    }
 
     pub trait Indexable {
         const WITH_INDEX: Basic;
@@ -30,14 +34,33 @@ pub trait Element: sealed::Element + Copy + Send + Sync + 'static {}
 impl<T: bytemuck::Pod + Send + Sync> sealed::Element for T {}
 impl<T: bytemuck::Pod + Send + Sync> Element for T {}
 
-/// A type with built-in sums and products: any [`Real`], `Complex<f32>` or `Complex<f64>`.
-pub trait Number: Element + sealed::Number {}
+/// A type with a built-in sum: any [`Number`], an [`ExactSum`], or an array of one of these.
+pub trait Summable: Element + sealed::Summable {}
 
-/// A type with a built-in order: any [`Integer`], [`f16`](struct@f16), [`bf16`], `f32` or `f64`.
+/// A type with built-in sums and products: any [`Real`], any [`Float`], or an array of numbers.
+///
+/// A built-in operator works on each element of an array by itself.
+pub trait Number: Summable {}
+
+/// A type with a [`Mean`](crate::Mean): [`f16`](struct@f16), [`bf16`], `f32`, `f64`, `Complex<f32>`,
+/// `Complex<f64>`, or an array of one of these.
+pub trait Float: Number {}
+
+/// A type with a built-in order: any [`Integer`], [`f16`](struct@f16), [`bf16`], `f32`, `f64`, or an
+/// array of one of these.
 pub trait Real: Number {}
 
-/// A type with built-in bitwise and logical operators.
+/// A type with built-in bitwise and logical operators: an integer, or an array of them.
 pub trait Integer: Real {}
+
+impl<T: Summable, const N: usize> sealed::Summable for [T; N] {
+    const BASIC: Basic = T::BASIC;
+}
+impl<T: Summable, const N: usize> Summable for [T; N] {}
+impl<T: Number, const N: usize> Number for [T; N] {}
+impl<T: Float, const N: usize> Float for [T; N] {}
+impl<T: Real, const N: usize> Real for [T; N] {}
+impl<T: Integer, const N: usize> Integer for [T; N] {}
 
 /// A type that an [`Indexed`] can hold: `i16`, `i32`, `i64`, `f32` or `f64`.
 pub trait Indexable: Real + sealed::Indexable {}
@@ -86,12 +109,19 @@ macro_rules! numbers {
         $(impl Integer for $integer {})*
         $(impl Real for $integer {})*
         $(impl Real for $float {})*
-        numbers!($($integer = $i,)* $($float = $f,)* $($complex = $c),*);
+        $(impl Float for $float {})*
+        $(impl Float for $complex {})*
+        $(impl Number for $integer {})*
+        $(impl Number for $float {})*
+        $(impl Number for $complex {})*
+        numbers!($($integer = $i,)* $($float = $f,)* $($complex = $c,)* ExactSum = Basic::ExactSum);
     };
     ($($number:ty = $basic:expr),*) => {
         $(
-            impl Number for $number {}
-            impl sealed::Number for $number {}
+            impl Summable for $number {}
+            impl sealed::Summable for $number {
+                const BASIC: Basic = $basic;
+            }
         )*
 
         /// The basic type that `T` is, if any. The comparisons fold away when compiled.

@@ -3,13 +3,15 @@
 //! The traits are sealed, since the engine relies on a buffer holding what its view has said when
 //! its address is taken.
 
+use std::convert::identity;
+use std::slice;
 use std::sync::{Arc, OnceLock};
 
 use rondel_progress::Memory;
 use rondel_schedule::{Basic, Layout};
 
-use crate::Element;
 use crate::buffers::element::{basic_of, datatype_of, is_padded, packed_bytes};
+use crate::{Complex, Element, ExactSum, Indexable, Indexed, bf16, f16};
 
 pub(crate) mod sealed {
     use rondel_progress::Memory;
@@ -60,8 +62,9 @@ pub trait Buffer: sealed::Buffer + Send + Sync {
 /// A [`Buffer`] that a call can also write.
 pub trait BufferMut: Buffer + sealed::BufferMut {}
 
-/// A [`Buffer`] whose elements lie side by side: a slice, an array, a `Vec` or a
-/// [`SharedBuffer`](crate::SharedBuffer), or one of these behind a reference, a `Box` or an `Arc`.
+/// A [`Buffer`] whose elements lie side by side: a slice, an array, a `Vec`, a
+/// [`SharedBuffer`](crate::SharedBuffer) or a single number, or one of these behind a reference, a `Box`
+/// or an `Arc`.
 pub trait Slice: Buffer + sealed::Slice {}
 
 /// The buffers of a call: a pair `(input, output)`, or one buffer.
@@ -102,10 +105,11 @@ fn endless_layout<T: Element>() -> Layout {
     LAYOUTS[basic as usize].get_or_init(|| make().expect("a slice can be this long")).clone()
 }
 
+/// Each container has its generics, the type of its elements, and how to get at them.
 macro_rules! slices {
-    ($([$($generics:tt)*] $container:ty;)*) => {$(
+    ($([$($generics:tt)*] $container:ty => $element:ty, $shared:path, $unique:path;)*) => {$(
         impl<$($generics)*> Buffer for $container {
-            type Element = T;
+            type Element = $element;
         }
         impl<$($generics)*> BufferMut for $container {}
         impl<$($generics)*> Slice for $container {}
@@ -113,12 +117,12 @@ macro_rules! slices {
         impl<$($generics)*> sealed::Buffer for $container {
             #[inline(always)]
             fn view(&self) -> Result<View, String> {
-                Ok(view_of_slice::<T>(self.len()))
+                Ok(view_of_slice::<$element>($shared(self).len()))
             }
 
             #[inline(always)]
             fn readable(&self) -> Memory {
-                Memory { base: self.as_ptr().cast_mut().cast(), ..Memory::default() }
+                Memory { base: $shared(self).as_ptr().cast_mut().cast(), ..Memory::default() }
             }
         }
 
@@ -130,25 +134,36 @@ macro_rules! slices {
 
             #[inline(always)]
             fn writable(&mut self) -> Memory {
-                Memory { base: self.as_mut_ptr().cast(), ..Memory::default() }
+                Memory { base: $unique(self).as_mut_ptr().cast(), ..Memory::default() }
             }
         }
 
         impl<$($generics)*> sealed::Slice for $container {
             #[inline]
             fn count(&self) -> usize {
-                self.len()
+                $shared(self).len()
             }
         }
     )*};
 }
 
 slices! {
-    [T: Element] [T];
-    [T: Element, const N: usize] [T; N];
-    [T: Element] Vec<T>;
-    [T: Element] crate::SharedBuffer<T>;
+    [T: Element] [T] => T, identity, identity;
+    [T: Element, const N: usize] [T; N] => T, identity, identity;
+    [T: Element] Vec<T> => T, identity, identity;
+    [T: Element] crate::SharedBuffer<T> => T, identity, identity;
+    [V: Indexable] Indexed<V> => Self, slice::from_ref, slice::from_mut;
 }
+
+/// Coherence allows no rule for all elements, since an array is both an element and a buffer.
+macro_rules! scalars {
+    ($($scalar:ty),*) => {
+        slices!($([] $scalar => Self, slice::from_ref, slice::from_mut;)*);
+    };
+}
+
+scalars!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
+scalars!(f16, bf16, f32, f64, Complex<f32>, Complex<f64>, ExactSum);
 
 macro_rules! pointers {
     (mutable: $($pointer:ty),*) => {$(

@@ -8,10 +8,11 @@ use rondel_progress::{CallKind, Context, Description, Invalid, Operands, Relay};
 use rondel_schedule::Shape;
 
 use super::arguments::Arguments;
-use super::describe::describe;
+use super::describe::{describe, describe_reduction};
 use super::forms::forms;
 use super::launch;
 use crate::Collective::{self, *};
+use crate::operators::sealed::State;
 use crate::{Buffers, Comm, Operator, Persistent, Request, Result, Scope, Scoped};
 
 /// The collective with this number, and its root. The number is a constant so that most checks of a call
@@ -82,12 +83,23 @@ unsafe impl<B: Buffers, const NUMBER: usize> Arguments<B> for Relayed<NUMBER> {
     }
 }
 
-/// A collective that reduces, and its operator.
-struct Reducing<const NUMBER: usize, O>(Moving<NUMBER>, O);
+/// A collective that reduces, its operator, and what that keeps for the call.
+struct Reducing<const NUMBER: usize, O, S>(Moving<NUMBER>, O, UnsafeCell<S>);
 
-// SAFETY: as for `Moving`, and the operator is on elements of the size that is described.
+impl<const NUMBER: usize, O, S: Default> Reducing<NUMBER, O, S> {
+    #[inline(always)]
+    fn new(root: usize, operator: O) -> Self {
+        Self(Moving(root), operator, UnsafeCell::default())
+    }
+}
+
+// SAFETY: as for `Relayed`.
+unsafe impl<const NUMBER: usize, O: Sync, S: Send> Sync for Reducing<NUMBER, O, S> {}
+
+// SAFETY: as for `Moving`, and the operator is on elements of the size that is described. Its state
+// changes the description and the operands alike.
 unsafe impl<B: Buffers, O: Operator<B::Element>, const NUMBER: usize> Arguments<B>
-    for Reducing<NUMBER, O>
+    for Reducing<NUMBER, O, O::State>
 {
     fn kind(&self) -> CallKind {
         CallKind::Collective(Collective::ALL[NUMBER])
@@ -95,42 +107,47 @@ unsafe impl<B: Buffers, O: Operator<B::Element>, const NUMBER: usize> Arguments<
 
     #[inline(always)]
     fn describe(&self, buffers: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
-        describe(&self.0.shape(context), buffers, Some((O::KIND, self.1.element_bytes())))
+        let shape = self.0.shape(context);
+        let description = describe_reduction(&shape, buffers, &self.1);
+        // SAFETY: see `Sync`, and these are the buffers that it describes.
+        unsafe { (*self.2.get()).begin(&shape, description, || buffers.memory()) }
     }
 
     #[inline(always)]
     fn locate(&self, buffers: &mut B) -> Operands {
-        Operands { operator: self.1.code(), ..self.0.locate(buffers) }
+        let operands = Operands { operator: self.1.code(), ..self.0.locate(buffers) };
+        // SAFETY: see `Sync`.
+        unsafe { (*self.2.get()).locate(operands) }
     }
 }
 
 forms! {
     /// Gives `root` the inputs of all ranks, combined element by element.
     reduce, ireduce, reduce_init
-    <B: Buffers, O: Operator<B::Element>>(operator: O, root: usize) => Reducing(Moving::<{ Reduce as usize }>(root), operator);
+    <B: Buffers, O: Operator<B::Element>>(operator: O, root: usize) => Reducing::<{ Reduce as usize }, _, O::State>::new(root, operator);
 
     /// Gives every rank the inputs of all ranks, combined element by element. All get the same bits.
     allreduce, iallreduce, allreduce_init
-    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing(Moving::<{ Allreduce as usize }>(0), operator);
+    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing::<{ Allreduce as usize }, _, O::State>::new(0, operator);
 
     /// Gives rank `r` the inputs of ranks `0..=r`, combined element by element.
     scan, iscan, scan_init
-    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing(Moving::<{ Scan as usize }>(0), operator);
+    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing::<{ Scan as usize }, _, O::State>::new(0, operator);
 
     /// Gives rank `r` the inputs of ranks `0..r`, combined element by element. The output of rank 0
     /// is left as it is.
     exscan, iexscan, exscan_init
-    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing(Moving::<{ Exscan as usize }>(0), operator);
+    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing::<{ Exscan as usize }, _, O::State>::new(0, operator);
 
     /// Gives rank `r` block `r` of all inputs, combined. The blocks are equal. In place, the result
     /// is the first block, and the others are unspecified.
     reduce_scatter_block, ireduce_scatter_block, reduce_scatter_block_init
-    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing(Moving::<{ ReduceScatterBlock as usize }>(0), operator);
+    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing::<{ ReduceScatterBlock as usize }, _, O::State>::new(0, operator);
 
     /// Like [`reduce_scatter_block`](Self::reduce_scatter_block), with the input cut by
     /// [counts](crate::Layout::counts) that all ranks share. In place, the result comes first.
     reduce_scatter, ireduce_scatter, reduce_scatter_init
-    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing(Moving::<{ ReduceScatter as usize }>(0), operator);
+    <B: Buffers, O: Operator<B::Element>>(operator: O) => Reducing::<{ ReduceScatter as usize }, _, O::State>::new(0, operator);
 
     /// Puts the input of rank `r` in block `r` of the output of `root`. The blocks are equal. In
     /// place, the root's own block is there already.

@@ -5,10 +5,10 @@
 use rondel_progress::{
     Access, Description, Elements, Invalid, OperatorKind, View, accesses, check_shape,
 };
-use rondel_schedule::{Layout, Placement, Shape};
+use rondel_schedule::{Basic, Layout, Placement, Shape};
 
 use crate::buffers::element::{basic_of, packed_bytes};
-use crate::{Buffers, Collective};
+use crate::{Buffers, Collective, Operator};
 
 /// The view of a buffer that is used, whose layout goes to `layout`.
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -32,17 +32,44 @@ fn view<'a, B: Buffers>(
     }
 }
 
+/// A view of arrays has no type of its own, so it takes that of their `inner` elements.
+#[inline(always)]
+fn of_arrays(view: Option<View<&Layout>>, inner: Basic) -> Option<View<&Layout>> {
+    view.map(|view| View { basic: view.basic.or(Some(inner)), ..view })
+}
+
 #[cold]
 pub fn bad_buffer(name: &str, cause: String) -> Invalid {
     format!("the {name} {cause}").into()
 }
 
-/// A `reduction` has an operator, and the packed bytes that no piece may split.
+/// A `reduction` has an operator, and the packed bytes that no piece may split. Only
+/// [`describe_reduction`] knows of built-in operators on arrays.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub fn describe<B: Buffers>(
     shape: &Shape,
     buffers: &B,
     reduction: Option<(OperatorKind, usize)>,
+) -> Result<Description, Invalid> {
+    let reduction = reduction.map(|(operator, grain)| (operator, basic_of::<B::Element>(), grain));
+    describe_with(shape, buffers, reduction)
+}
+
+/// Describes a call that reduces with `operator`. That of a mean only adds.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub fn describe_reduction<B: Buffers, O: Operator<B::Element>>(
+    shape: &Shape,
+    buffers: &B,
+    operator: &O,
+) -> Result<Description, Invalid> {
+    describe_with(shape, buffers, Some((O::KIND, operator.basic(), operator.element_bytes())))
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn describe_with<B: Buffers>(
+    shape: &Shape,
+    buffers: &B,
+    reduction: Option<(OperatorKind, Option<Basic>, usize)>,
 ) -> Result<Description, Invalid> {
     match check_shape(shape) {
         Ok(()) => {}
@@ -63,8 +90,11 @@ pub fn describe<B: Buffers>(
             .filter(|view| view.bytes > 0),
         false => view(buffers, output, "output", &mut output_layout)?,
     };
-    let reduction =
-        reduction.map(|(operator, grain)| (operator, basic_of::<B::Element>(), grain.max(1)));
+    let reduction = reduction.map(|(operator, basic, grain)| (operator, basic, grain.max(1)));
+    let (input, output) = match (reduction, basic_of::<B::Element>()) {
+        (Some((_, Some(inner), _)), None) => (of_arrays(input, inner), of_arrays(output, inner)),
+        _ => (input, output),
+    };
     let unit = packed_bytes::<B::Element>().max(1);
     let elements = Elements { unit, reduction, may_have_room: false, are_typed: true };
     let mut description = Description::empty(collective);

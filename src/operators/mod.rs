@@ -1,16 +1,52 @@
 //! The operators of reductions.
 
+pub(crate) mod averaging;
 pub(crate) mod per_element;
 
-use rondel_progress::kernels::Builtin;
+use rondel_progress::kernels::{Basic, Builtin};
 use rondel_progress::{Operator as Code, OperatorKind};
 
-use crate::buffers::element::{packed_bytes, read_packed, write_packed};
-use crate::{Element, Indexable, Indexed, Integer, Number, Real};
+use crate::buffers::element::{basic_of, packed_bytes, read_packed, write_packed};
+use crate::{Element, Float, Indexable, Indexed, Integer, Number, Real, Summable};
 
 pub(crate) mod sealed {
+    use rondel_progress::{Description, Invalid, Memory, Operands};
+    use rondel_schedule::Shape;
+
+    /// What an operator keeps for one call, and does before and after its program.
+    pub trait State: Default + Send + 'static {
+        /// Gives the description to start the call with.
+        ///
+        /// # Safety
+        /// As for [`Averaging::begin`](crate::Averaging::begin).
+        #[inline(always)]
+        unsafe fn begin(
+            &mut self,
+            _shape: &Shape,
+            described: Result<Description, Invalid>,
+            _memory: impl FnOnce() -> [Memory; 2],
+        ) -> Result<Description, Invalid> {
+            described
+        }
+
+        /// And its operands.
+        #[inline(always)]
+        fn locate(&mut self, operands: Operands) -> Operands {
+            operands
+        }
+    }
+
+    impl State for () {}
+
     pub trait Operator<T: super::Element> {
         const KIND: super::OperatorKind;
+        type State: State;
+
+        /// The type that it combines, if that is basic. Of an array, a built-in one takes the elements.
+        #[inline]
+        fn basic(&self) -> Option<super::Basic> {
+            super::basic_of::<T>()
+        }
 
         /// Good for as long as `self` stays where it is.
         fn code(&self) -> super::Code;
@@ -32,11 +68,20 @@ pub(crate) mod sealed {
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an operator on `{T}`")]
 pub trait Operator<T: Element>: sealed::Operator<T> + Send + Sync {}
 
+macro_rules! state_of {
+    (Mean) => {
+        averaging::Averaging
+    };
+    ($other:ident) => {
+        ()
+    };
+}
+
 macro_rules! builtins {
     ($($(#[$doc:meta])* $name:ident: $bound:ident;)*) => {
-        builtins!($($(#[$doc])* $name: T: $bound => T;)*);
+        builtins!($($(#[$doc])* $name: T: $bound => T, T::BASIC;)*);
     };
-    ($($(#[$doc:meta])* $name:ident: $T:ident: $bound:ident => $element:ty;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $T:ident: $bound:ident => $element:ty, $basic:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
@@ -45,10 +90,21 @@ macro_rules! builtins {
 
         impl<$T: $bound> sealed::Operator<$element> for $name {
             const KIND: OperatorKind = OperatorKind::Builtin(Builtin::$name);
+            type State = state_of!($name);
 
             #[inline]
             fn code(&self) -> Code {
                 Code::Builtin
+            }
+
+            #[inline]
+            fn basic(&self) -> Option<Basic> {
+                Some($basic)
+            }
+
+            #[inline]
+            fn element_bytes(&self) -> usize {
+                const { $basic.size() }
             }
         }
     )*};
@@ -56,7 +112,15 @@ macro_rules! builtins {
 
 builtins! {
     /// Addition. Integers wrap.
-    Sum: Number;
+    Sum: Summable;
+    /// The sum, divided by the number of ranks that it is over. In a scan, those are the ranks so far.
+    ///
+    /// A mean of [`f16`](struct@crate::f16) is added in `f32`, so it does not overflow. Integers have none:
+    ///
+    /// ```compile_fail,E0277
+    /// rondel::init().unwrap().allreduce(&mut [1_i32], rondel::Mean);
+    /// ```
+    Mean: Float;
     /// Multiplication. Integers wrap.
     Product: Number;
     /// The smaller, or NaN if either is.
@@ -93,15 +157,16 @@ builtins! {
     /// let comm = rondel::init().unwrap();
     /// comm.allreduce(&mut [1.0_f64], rondel::MinLoc);
     /// ```
-    MinLoc: V: Indexable => Indexed<V>;
+    MinLoc: V: Indexable => Indexed<V>, V::WITH_INDEX;
     /// The value that [`Max`] gives, with the lowest index at which it occurs. All NaNs tie.
-    MaxLoc: V: Indexable => Indexed<V>;
+    MaxLoc: V: Indexable => Indexed<V>, V::WITH_INDEX;
 }
 
 impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operator<T> for F {}
 
 impl<T: Element, F: Fn(T, T) -> T> sealed::Operator<T> for F {
     const KIND: OperatorKind = OperatorKind::Ordered;
+    type State = ();
 
     fn code(&self) -> Code {
         Code::Closure(apply::<T, F>, std::ptr::from_ref(self).cast())
@@ -116,6 +181,7 @@ impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operator<T> for Commutative<F> 
 
 impl<T: Element, F: Fn(T, T) -> T> sealed::Operator<T> for Commutative<F> {
     const KIND: OperatorKind = OperatorKind::Commutative;
+    type State = ();
 
     fn code(&self) -> Code {
         sealed::Operator::<T>::code(&self.0)

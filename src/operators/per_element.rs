@@ -123,6 +123,7 @@ impl<T: Pod + Element, F: Fn(&[T], &mut [T]) + Send + Sync> Operator<T> for PerE
 
 impl<T: Pod + Element, F: Fn(&[T], &mut [T])> sealed::Operator<T> for PerElement<T, F> {
     const KIND: OperatorKind = OperatorKind::Ordered;
+    type State = ();
 
     fn code(&self) -> Code {
         Code::Closure(Self::apply, ptr::from_ref(self).cast())
@@ -143,6 +144,7 @@ where
     F: Fn(&[T], &mut [T]),
 {
     const KIND: OperatorKind = OperatorKind::Commutative;
+    type State = ();
 
     fn code(&self) -> Code {
         self.0.code()

@@ -73,6 +73,47 @@ fn every_arithmetic_operator_is_right_on_both_floats() {
 }
 
 #[test]
+fn built_in_operators_work_on_each_element_of_an_array() {
+    job(3, |comm| {
+        let rank = comm.rank() as f32;
+        let mut forces = vec![[rank, 1.0, -rank]; 5000];
+        comm.allreduce(&mut forces, Sum)?;
+        assert_eq!(forces, [[3.0, 3.0, -3.0]; 5000]);
+        comm.allreduce(&mut [[1.0; 3]; 2], Product)?;
+
+        let nested = comm.iallreduce([[[comm.rank(), 7]; 3]], Max)?.wait()?;
+        assert_eq!(nested, [[[2, 7]; 3]]);
+        let mut bits = comm.allreduce_init(vec![[1_u8 << comm.rank(); 5]], BitOr)?;
+        bits.start()?;
+        assert_eq!(*bits.wait()?, [[7; 5]]);
+
+        let (all, mut own) = ([[rank; 3]; 6], vec![[0.0; 3]; comm.rank() + 1]);
+        let blocks = rondel::Layout::counts(&[1, 2, 3]).over(&all);
+        comm.scope(|s| s.ireduce_scatter((blocks, &mut own), rondel::Mean).map(drop))?;
+        assert_eq!(own, vec![[1.0; 3]; comm.rank() + 1]);
+
+        let split = comm.reduce_scatter_block(&mut [[0; 3]; 2], Min);
+        assert_fails(split, rondel::ErrorKind::Argument, "has 2 elements");
+        Ok(())
+    });
+}
+
+#[test]
+fn arrays_meet_the_same_numbers_in_a_flat_buffer() {
+    for (settings, _) in each_algorithm(rondel::Collective::Allreduce) {
+        job_with(settings, 3, |comm| {
+            let mut flat = input(comm.rank(), 3 * 1001);
+            match comm.rank() {
+                1 => comm.allreduce(flat.as_chunks_mut::<3>().0, Sum)?,
+                _ => comm.allreduce(&mut flat, Sum)?,
+            }
+            assert!(flat == sums(3, 3 * 1001));
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn a_closure_that_commutes_may_borrow_in_a_scope_and_runs_on_any_algorithm() {
     for (settings, _) in each_algorithm(rondel::Collective::Allreduce) {
         job_with(settings, 3, |comm| {

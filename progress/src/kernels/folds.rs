@@ -12,7 +12,7 @@ use super::halves::Lanes;
 use super::loads::load;
 use super::operators::{Operator, Sum, narrow_to_bf16, widen_bf16};
 
-const LINE_BYTES: usize = 64;
+pub(super) const LINE_BYTES: usize = 64;
 const HALVES: usize = LINE_BYTES / size_of::<u16>();
 
 /// Partial results take up to this many times the bytes of an input, rounded up to a cache line.

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::folds::{self, Accumulator, Pass};
 use super::halves;
 use super::loops::{self, Compiled};
+use super::means::{self, LineRule};
 use super::operators::Operator;
 use super::table::Table;
 use crate::float_mode::in_default_mode;
@@ -84,6 +85,12 @@ impl Level {
                     ) {
                         // SAFETY: the caller keeps the same rules, and the level has these lanes.
                         unsafe { in_default_mode!(halves::reduce::<$lanes, O>(to, left, right, bytes)) }
+                    }
+
+                    $(#[target_feature(enable = $feature)])*
+                    unsafe fn convert<R: LineRule>(to: *mut u8, from: *const u8, bytes: usize, terms: usize) {
+                        // SAFETY: the caller keeps the same rules.
+                        unsafe { in_default_mode!(means::convert::<R>(to, from, bytes, terms)) }
                     }
                 }
 

@@ -13,6 +13,7 @@ use bytemuck::Pod;
 use super::folds::{Accumulator, Pass};
 use super::halves::Lanes;
 use super::loads::{load, suits_vectors};
+use super::means::LineRule;
 use super::operators::Operator;
 
 /// The widest vector, and a cache line.
@@ -52,6 +53,11 @@ pub(super) trait Compiled {
         right: *const u8,
         bytes: usize,
     );
+
+    /// # Safety
+    ///
+    /// As for [`means::convert`](super::means::convert), and the CPU has the level.
+    unsafe fn convert<R: LineRule>(to: *mut u8, from: *const u8, bytes: usize, terms: usize);
 }
 
 /// # Safety

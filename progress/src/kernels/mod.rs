@@ -4,11 +4,13 @@
 //! element's place in the call or the thread's floating-point mode. Ranks on different CPUs, whose
 //! messages were cut into different pieces, therefore get the same bits.
 
+mod exact_sum;
 mod folds;
 mod halves;
 mod level;
 mod loads;
 mod loops;
+mod means;
 mod operators;
 mod table;
 #[cfg(test)]
@@ -16,9 +18,11 @@ mod tests;
 
 use std::sync::LazyLock;
 
+pub use exact_sum::ExactSum;
 pub use folds::{FoldKernel, MOST_WIDENING, Pass};
 pub use level::Level;
 pub use loads::tolerates_change;
+pub use means::MeanRule;
 pub use rondel_schedule::{Basic, Builtin};
 use table::Table;
 
@@ -33,12 +37,19 @@ use table::Table;
 /// 4. Nothing else writes them meanwhile, but for an operand of a type that [`tolerates_change`].
 pub type Kernel = unsafe fn(to: *mut u8, left: *const u8, right: *const u8, bytes: usize);
 
+static BEST: LazyLock<&Table> =
+    LazyLock::new(|| Level::best().table().expect("the best level is available"));
+
 /// The kernel at this CPU's best level, or `None` if `op` is not defined on `basic`.
 #[inline]
 pub fn kernel(op: Builtin, basic: Basic) -> Option<Kernel> {
-    static BEST: LazyLock<&Table> =
-        LazyLock::new(|| Level::best().table().expect("the best level is available"));
     BEST.get(op, basic)
+}
+
+/// How a mean of `basic` is found, or `None` if it has none.
+#[inline]
+pub fn mean_rule(basic: Basic) -> Option<MeanRule> {
+    BEST.mean(basic)
 }
 
 /// The kernel at `level`, or `None` if this CPU lacks the level or `op` is not defined on `basic`.

@@ -10,10 +10,12 @@ use super::operators::{
     BitAnd, BitOr, BitXor, Indexed, Located, LogicalAnd, LogicalOr, LogicalXor, Max, Min, Operator,
     Product, Sum,
 };
-use super::{Basic, Builtin, FoldKernel, Kernel};
+use super::{Basic, Builtin, ExactSum, FoldKernel, Kernel, MeanRule, exact_sum};
 
 const BASICS: usize = Basic::ALL.len();
 const BUILTINS: usize = Builtin::ALL.len();
+
+const _: () = assert!(Basic::ExactSum.size() == size_of::<ExactSum>());
 
 /// The kernel of an operator and a type, and any with many inputs.
 type Entry = Option<(Kernel, Option<FoldKernel>)>;
@@ -22,6 +24,7 @@ pub(super) struct Table {
     entries: [[Entry; BUILTINS]; BASICS],
     /// The sums of `f16` and of `bf16` that widen.
     wide_sums: [FoldKernel; 2],
+    means: [Option<MeanRule>; BASICS],
 }
 
 impl Table {
@@ -34,7 +37,17 @@ impl Table {
             cell += 1;
         }
         let wide_sums = [C::fold::<WideF16<C::Lanes>, true>, C::fold::<WideBf16, true>];
-        Self { entries: kernels, wide_sums }
+        let (mut means, mut basic) = ([None; BASICS], 0);
+        while basic < BASICS {
+            means[basic] = MeanRule::new::<C>(Basic::ALL[basic]);
+            basic += 1;
+        }
+        Self { entries: kernels, wide_sums, means }
+    }
+
+    #[inline]
+    pub(super) fn mean(&self, basic: Basic) -> Option<MeanRule> {
+        self.means[basic as usize]
     }
 
     #[inline]
@@ -45,7 +58,7 @@ impl Table {
     pub(super) fn fold(&self, op: Builtin, basic: Basic, widens: bool) -> Option<FoldKernel> {
         match (op, basic, widens) {
             (Builtin::Sum, Basic::F16, true) => Some(self.wide_sums[0]),
-            (Builtin::Sum, Basic::Bf16, true) => Some(self.wide_sums[1]),
+            (Builtin::Sum | Builtin::Mean, Basic::Bf16, true) => Some(self.wide_sums[1]),
             _ => self.entries[basic as usize][op as usize]?.1,
         }
     }
@@ -66,14 +79,14 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Entry {
                 Builtin::LogicalAnd => entry::<C, $unsigned, LogicalAnd>(),
                 Builtin::LogicalOr => entry::<C, $unsigned, LogicalOr>(),
                 Builtin::LogicalXor => entry::<C, $unsigned, LogicalXor>(),
-                Builtin::MinLoc | Builtin::MaxLoc => None,
+                Builtin::MinLoc | Builtin::MaxLoc | Builtin::Mean => None,
             }
         };
     }
     macro_rules! float {
         ($element:ty) => {
             match op {
-                Builtin::Sum => float_entry::<C, $element, Sum>(),
+                Builtin::Sum | Builtin::Mean => float_entry::<C, $element, Sum>(),
                 Builtin::Product => float_entry::<C, $element, Product>(),
                 Builtin::Min => float_entry::<C, $element, Min>(),
                 Builtin::Max => float_entry::<C, $element, Max>(),
@@ -84,7 +97,7 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Entry {
     macro_rules! complex {
         ($part:ty) => {
             match op {
-                Builtin::Sum => float_entry::<C, $part, Sum>(),
+                Builtin::Sum | Builtin::Mean => float_entry::<C, $part, Sum>(),
                 Builtin::Product => float_entry::<C, [$part; 2], Product>(),
                 _ => None,
             }
@@ -127,6 +140,14 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Entry {
         Basic::IndexedI64 => indexed!(i64, entry),
         Basic::IndexedF32 => indexed!(f32, float_entry),
         Basic::IndexedF64 => indexed!(f64, float_entry),
+        Basic::ExactSum => match op {
+            Builtin::Sum => Some((exact_sum::add, None)),
+            _ => None,
+        },
+        Basic::WideF16 => match op {
+            Builtin::Mean => float_entry::<C, f32, Sum>(),
+            _ => None,
+        },
     }
 }
 

@@ -143,7 +143,12 @@ fn every_kernel_matches_the_reference_at_any_length_alignment_aliasing_and_order
         check_against_reference::<At<f32>>(),
         check_against_reference::<At<f64>>(),
     ];
-    assert_eq!(checked, Basic::ALL, "a type has no reference");
+    let tested_through_calls = [Basic::ExactSum, Basic::WideF16];
+    assert_eq!(
+        [&checked[..], &tested_through_calls].concat(),
+        Basic::ALL,
+        "a type has no reference"
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ macro_rules! integers {
                     Builtin::LogicalAnd => (truths == 2).into(),
                     Builtin::LogicalOr => (truths >= 1).into(),
                     Builtin::LogicalXor => (truths == 1).into(),
-                    Builtin::MinLoc | Builtin::MaxLoc => return None,
+                    Builtin::MinLoc | Builtin::MaxLoc | Builtin::Mean => return None,
                 })
             }
         })*
@@ -61,7 +61,7 @@ macro_rules! floats {
 
             fn reduce(op: Builtin, a: Self, b: Self) -> Option<Self> {
                 let result = match (op, a.total_cmp(&b)) {
-                    (Builtin::Sum, _) => a + b,
+                    (Builtin::Sum | Builtin::Mean, _) => a + b,
                     (Builtin::Product, _) => a * b,
                     (Builtin::Min, Ordering::Less) | (Builtin::Max, Ordering::Greater) => a,
                     (Builtin::Min | Builtin::Max, _) => b,
@@ -94,6 +94,9 @@ macro_rules! halves {
             }
 
             fn reduce(op: Builtin, a: Self, b: Self) -> Option<Self> {
+                if (op, Self::BASIC) == (Builtin::Mean, Basic::F16) {
+                    return None;
+                }
                 let wide = f64::reduce(op, a.to_f64(), b.to_f64())?;
                 let infinity = Self::INFINITY.to_bits();
                 let bits = match wide.is_nan() {
@@ -138,7 +141,7 @@ macro_rules! complex {
             fn reduce(op: Builtin, [a, b]: Self, [c, d]: Self) -> Option<Self> {
                 let sum = |x, y| <$part>::reduce(Builtin::Sum, x, y);
                 match op {
-                    Builtin::Sum => Some([sum(a, c)?, sum(b, d)?]),
+                    Builtin::Sum | Builtin::Mean => Some([sum(a, c)?, sum(b, d)?]),
                     Builtin::Product => Some([sum(a * c, -(b * d))?, sum(b * c, a * d)?]),
                     _ => None,
                 }
