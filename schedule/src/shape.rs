@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::Collective::{self, *};
-use crate::{Groups, Neighbors, Nodes};
+use crate::{Groups, Neighbors, Nodes, SharedSize};
 
-/// How the two buffers of an in-place call overlap.
+/// How the two buffers of an in-place call overlap, in whole blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aliasing {
     /// Input block `i` is output block `first + i`.
@@ -92,13 +92,20 @@ impl Shape {
         (!has_stage).then(|| format!("{collective} has no stages"))
     }
 
-    /// The number of input blocks, when a vector is cut into `cut`.
+    /// How many chunks each block has under a [`cut`](crate::Buffers::cut). A vector is cut into
+    /// blocks instead.
+    #[inline]
+    pub fn chunks(&self, cut: usize) -> usize {
+        if self.collective.shared_size() == SharedSize::Vector { 1 } else { cut }
+    }
+
+    /// The number of input blocks under a [`cut`](crate::Buffers::cut), where each chunk is one.
     ///
     /// A rank that has no such buffer still has its blocks, as sizes for scratch.
     #[inline]
     pub fn input_blocks(&self, cut: usize) -> usize {
-        match self.collective {
-            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => cut,
+        cut.saturating_mul(match self.collective {
+            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => 1,
             Gather | Gatherv | Allgather | Allgatherv => 1,
             NeighborAllgather | NeighborAllgatherv => 1,
             Scatter | Scatterv | Alltoall | Alltoallv | Alltoallw => self.ranks,
@@ -106,20 +113,20 @@ impl Shape {
             NeighborAlltoall | NeighborAlltoallv | NeighborAlltoallw => {
                 self.neighbors.as_ref().map_or(0, |edges| edges.destinations.len())
             }
-        }
+        })
     }
 
     /// The number of output blocks; see [`input_blocks`](Self::input_blocks).
     #[inline]
     pub fn output_blocks(&self, cut: usize) -> usize {
-        match self.collective {
-            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => cut,
+        cut.saturating_mul(match self.collective {
+            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => 1,
             Scatterv if self.stage == Stage::Sizes => self.ranks,
             Scatter | Scatterv | ReduceScatter | ReduceScatterBlock => 1,
             Gather | Gatherv | Allgather | Allgatherv => self.ranks,
             Alltoall | Alltoallv | Alltoallw => self.ranks,
             _ => self.neighbors.as_ref().map_or(0, |edges| edges.sources.len()),
-        }
+        })
     }
 
     /// Whether this rank has an input to read. A broadcast has only an output, which the root

@@ -75,8 +75,8 @@ pub struct Ports {
     parts: [Box<[Part]>; 2],
     has_parts: bool,
     checks: Box<[SizeCheck]>,
-    /// How many blocks the input and the output have.
-    blocks: [usize; 2],
+    /// How many blocks the caller's input and output have, and how many chunks each block.
+    divisions: [[u32; 2]; 2],
     used_whole: [bool; 2],
     buffers: Buffers,
 }
@@ -98,8 +98,15 @@ impl Ports {
         &self.checks
     }
 
+    /// How many blocks the regions of a side count, where each chunk is one.
     pub fn blocks(&self, side: usize) -> usize {
-        self.blocks[side]
+        self.divisions[side][0] as usize * self.divisions[side][1] as usize
+    }
+
+    /// The blocks of a side, and the chunks of each.
+    #[inline(always)]
+    pub fn division(&self, side: usize) -> [u32; 2] {
+        self.divisions[side]
     }
 
     /// Whether an op or a scratch buffer names all of the input (`side` 0) or the output (1).
@@ -154,6 +161,9 @@ impl<'a> PortsBuilder<'a> {
         let (shape, cut) = (&plan.shape, plan.buffers.cut);
         let (blocks, rights) =
             ([shape.input_blocks(cut), shape.output_blocks(cut)], rights_of(plan));
+        if cut == 0 || blocks.iter().any(|&it| u32::try_from(it).is_err()) {
+            return Err(out_of_bounds());
+        }
         let (known, scratch, checks) = Default::default();
         let ports = vec![Port::Whole { side: 0 }, Port::Whole { side: 1 }, Port::Nothing];
         let mut builder = Self { plan, blocks, rights, ports, known, scratch, checks };
@@ -222,8 +232,10 @@ impl<'a> PortsBuilder<'a> {
         let has_parts = parts.iter().any(|it| !it.is_empty());
         let used_whole = [0, 1].map(|side| self.known.values().any(|&port| port == side));
         let (ports, checks) = (self.ports.into(), self.checks.into());
-        let (blocks, buffers) = (self.blocks, self.plan.buffers.clone());
-        Ports { ports, parts, has_parts, used_whole, checks, blocks, buffers }
+        let buffers = self.plan.buffers.clone();
+        let chunks = self.plan.shape.chunks(buffers.cut);
+        let divisions = self.blocks.map(|blocks| [(blocks / chunks) as u32, chunks as u32]);
+        Ports { ports, parts, has_parts, used_whole, checks, divisions, buffers }
     }
 
     fn used(&mut self, region: &Region, is_written: bool, is_shared: bool) -> Fallible<u32> {

@@ -121,7 +121,7 @@ impl Places {
             return Ok(());
         }
         let (cut, base) =
-            (Cut::new(description, side, ports.blocks(side))?, self.memory[side].base);
+            (Cut::new(description, side, ports.division(side))?, self.memory[side].base);
         if is_laid_out && ports.is_used_whole(side) {
             self.places[side] = self.find(ports, side, description, cut)?;
         }
