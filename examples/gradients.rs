@@ -2,10 +2,10 @@
 //! time that this saves over one blocking call after the pass.
 //!
 //! All gradients lie in one flat buffer. The pass goes from the last layer to the first, and once
-//! it has filled a bucket, that is summed in place while the earlier layers are computed.
+//! it has filled a bucket, that is averaged in place while the earlier layers are computed.
 //!
 //! The pass runs on a pretended accelerator: the rank sleeps, and then copies a layer's gradients
-//! in. That leaves its core free for the sums. A pass that kept every core busy would gain nothing,
+//! in. That leaves its core free for the calls. A pass that kept every core busy would gain nothing,
 //! unless the ranks were uneven or their link slow.
 //!
 //! Run it alone, for two ranks as threads, or under `rondel run -n N`.
@@ -14,7 +14,7 @@ mod stopwatch;
 
 use std::time::Duration;
 
-use rondel::{Comm, Result, Sum};
+use rondel::{Comm, Mean, Result};
 use stopwatch::Form;
 
 /// The parameters in each layer.
@@ -46,7 +46,6 @@ fn run(comm: &Comm) -> Result<()> {
                     Form::Blocking => blocking(comm, &on_device, &mut gradients)?,
                     Form::Overlapped => overlapped(comm, &on_device, &mut gradients)?,
                 }
-                gradients.iter_mut().for_each(|sum| *sum /= ranks as f32);
             }
             Ok(())
         })?;
@@ -57,7 +56,7 @@ fn run(comm: &Comm) -> Result<()> {
 
 fn blocking(comm: &Comm, on_device: &[f32], gradients: &mut [f32]) -> Result<()> {
     (0..LAYERS.len()).rev().for_each(|layer| backward(layer, on_device, gradients));
-    comm.allreduce(gradients, Sum)
+    comm.allreduce(gradients, Mean)
 }
 
 fn overlapped(comm: &Comm, on_device: &[f32], gradients: &mut [f32]) -> Result<()> {
@@ -68,7 +67,7 @@ fn overlapped(comm: &Comm, on_device: &[f32], gradients: &mut [f32]) -> Result<(
             backward(layer, on_device, unsent);
             if unsent.len() - start_of(layer) >= BUCKET || layer == 0 {
                 let (earlier, bucket) = unsent.split_at_mut(start_of(layer));
-                let _request = s.iallreduce(bucket, Sum)?;
+                let _request = s.iallreduce(bucket, Mean)?;
                 unsent = earlier;
             }
         }

@@ -38,10 +38,12 @@
 //! | all 22 of MPI's collectives, and [`send`](Comm::send) and [`recv`](Comm::recv) | [`Comm`] |
 //! | groups and topologies | [`Comm::split`], [`Comm::cartesian`], [`Comm::graph`] |
 //! | buffers that save a copy within a node | [`Comm::alloc`] |
+//! | a list of buffers in one call | [`Several`] |
 //! | strided data, and the counts of v-calls | [`Datatype`], [`Layout`] |
 //! | types whose values differ in shape or size | [`Value`] |
 //! | algorithms of your own | [`Algorithm`], [`Builder`] |
 //! | reductions | [`Operator`], [`PerElement`] |
+//! | a sum that is the same on any number of ranks | [`ExactSum`] |
 //! | measuring which algorithms are fastest | [`Tuner`] |
 //!
 //! With the feature `ndarray`, that crate's arrays and views are buffers, whatever their strides. With
@@ -79,6 +81,7 @@ pub use buffers::disjoint::Disjoint;
 pub use buffers::element::{Element, Float, Indexable, Indexed, Integer, Number, Real, Summable};
 pub use buffers::kinds::{Borrowed, Buffer, BufferMut, Buffers, Slice};
 pub use buffers::layout::{Laid, Layout};
+pub use buffers::several::Several;
 pub use buffers::shared::SharedBuffer;
 pub use calls::payload::{Payload, PayloadMut};
 pub use calls::persistent::{Persistent, Waiting};

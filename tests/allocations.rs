@@ -13,7 +13,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use deadline::in_time;
-use rondel::{Comm, Datatype, Layout, Max, Progress, Result, Settings, Sum, raw, wait_all};
+use rondel::{
+    Comm, Datatype, Layout, Max, Mean, Progress, Result, Settings, Several, Sum, raw, wait_all,
+};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -89,6 +91,8 @@ fn restless_cases(comm: &Comm, count: usize, calls: usize) -> Result<Vec<&'stati
     let mut persistent = comm.allreduce_init((input.clone(), output.clone()), Sum)?;
     case("persistent", &mut || persistent.start().and_then(|()| persistent.wait().map(drop)))?;
     case("a closure", &mut || comm.allreduce(&mut output, |a: u64, b: u64| a ^ b))?;
+    let mut parts = vec![vec![1.0_f32; count / 2]; 3];
+    case("a mean of several buffers", &mut || comm.allreduce(Several(&mut parts), Mean))?;
     case("collectives and sizes in turn", &mut || {
         comm.scan((&input, &mut output), Sum)?;
         comm.exscan(&mut output, Sum)?;

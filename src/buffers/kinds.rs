@@ -53,7 +53,8 @@ pub(crate) mod sealed {
 use sealed::View;
 
 /// Elements that a call can read: a [`Slice`], one that is [`Laid`](crate::Laid) out by a datatype
-/// or cut by counts, or with the feature `ndarray` an array or a view of any strides.
+/// or cut by counts, [`Several`](crate::Several) buffers, or with the feature `ndarray` an array or a
+/// view of any strides.
 pub trait Buffer: sealed::Buffer + Send + Sync {
     /// What it holds.
     type Element: Element;

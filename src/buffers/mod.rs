@@ -8,4 +8,5 @@ pub(crate) mod disjoint;
 pub(crate) mod element;
 pub(crate) mod kinds;
 pub(crate) mod layout;
+pub(crate) mod several;
 pub(crate) mod shared;

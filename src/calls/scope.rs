@@ -30,7 +30,8 @@ pub struct Scoped<'scope>(PhantomData<&'scope ()>);
 impl Comm {
     /// Runs `body`, in which nonblocking calls may borrow, then waits for those it did not wait for.
     ///
-    /// The error is the body's, or else that of the first of those calls to have failed.
+    /// The error is the body's, or else that of the first of those calls to have failed. For an error
+    /// type of your own, use [`try_scope`](Self::try_scope).
     ///
     /// ```
     /// # let comm = rondel::init()?;
@@ -56,16 +57,40 @@ impl Comm {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
+        self.try_scope(body)
+    }
+
+    /// Like [`scope`](Self::scope), for a body with an error type of its own, which it has to name.
+    ///
+    /// The error of a `wait` holds the borrowed buffers, so turn it into an [`Error`] before `?` does.
+    ///
+    /// ```
+    /// # let comm = rondel::init()?;
+    /// let mut count = 1;
+    /// let limit = comm.try_scope(|s| -> Result<usize, Box<dyn std::error::Error>> {
+    ///     let request = s.iallreduce(&mut count, rondel::Sum)?;
+    ///     let limit = "64".parse()?;
+    ///     request.wait().map_err(rondel::Error::from)?;
+    ///     Ok(limit)
+    /// })?;
+    /// assert!(count <= limit);
+    /// # Ok::<_, Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn try_scope<'env, R, E: From<Error>>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let scope = Scope { comm: self, tickets: Mutex::default(), lifetimes: PhantomData };
         let mut result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        // Dropping an operator runs users' code, which may panic or even start another call.
+        // Dropping an operator or converting an error runs users' code, which may panic or even
+        // start another call.
         while let Some(tickets) = scope.take_tickets() {
             for ticket in tickets {
-                let outcome =
-                    catch_unwind(AssertUnwindSafe(|| self.channel.engine().discard(ticket)));
+                let discard = || self.channel.engine().discard(ticket).map_err(Error::of_call);
+                let outcome = catch_unwind(AssertUnwindSafe(|| discard().map_err(E::from)));
                 let mut latest = match outcome {
                     Ok(Ok(())) => continue,
-                    Ok(Err(failure)) => Ok(Err(Error::of_call(failure))),
+                    Ok(Err(error)) => Ok(Err(error)),
                     Err(panic) => Err(panic),
                 };
                 // The first panic outranks the first error, which outranks the body's value.
