@@ -117,8 +117,18 @@ fn magnitude(bits: u64) -> u128 {
     // A subnormal has no implied bit, and counts double since its field is 0 and not 1. The lesser of
     // the two forms is the right one, which takes no branch.
     let significand = (bits & (IMPLIED_BIT - 1) | IMPLIED_BIT).min(bits << 1);
-    u128::from(significand) << (bits >> FRACTION_BITS & 63)
+    u128::from(significand) * u128::from(POWERS_OF_TWO[(bits >> FRACTION_BITS & 63) as usize])
 }
+
+/// Multiplying by one takes fewer instructions than a shift across two words.
+static POWERS_OF_TWO: [u64; 64] = {
+    let (mut powers, mut exponent) = ([0; 64], 0);
+    while exponent < 64 {
+        powers[exponent] = 1 << exponent;
+        exponent += 1;
+    }
+    powers
+};
 
 /// The sign of a double, and below it the number of that limb.
 #[inline(always)]
@@ -154,29 +164,26 @@ fn round(limbs: &[u64; LIMBS]) -> u64 {
 
 /// Sums of magnitudes for each sign and limb, which take a term with no carry to follow.
 ///
-/// It is a form of Neal's small superaccumulator (arXiv 1505.05571). Terms take turns among several
-/// lanes, so that like terms do not each wait for the store of the last.
-struct Bins([[u128; Self::LANES]; 2 * Self::PER_SIGN]);
+/// It is a form of Neal's small superaccumulator (arXiv 1505.05571).
+struct Bins([u128; 2 * Self::PER_SIGN]);
 
 impl Bins {
-    const LANES: usize = 4;
     const PER_SIGN: usize = 32;
 
-    /// A magnitude has up to 116 bits, so the lanes of a bin together hold this many.
+    /// A magnitude has up to 116 bits, so a bin holds this many.
     const ROOM: usize = 1 << 12;
 
     /// For fewer terms, clearing and reading the bins takes longer than they save.
-    const LEAST_TERMS: usize = 24;
+    const LEAST_TERMS: usize = 16;
 
-    const EMPTY: Self = Self([[0; Self::LANES]; 2 * Self::PER_SIGN]);
+    const EMPTY: Self = Self([0; 2 * Self::PER_SIGN]);
 
     #[inline(never)]
     fn add_to(&self, sum: &mut ExactSum) {
-        let total = |bin: usize| self.0[bin].iter().sum::<u128>();
         let mut from_below = 0;
         let part = |limb: usize| {
             let [plus, minus] = match limb < Self::PER_SIGN {
-                true => [total(limb), total(Self::PER_SIGN + limb)],
+                true => [self.0[limb], self.0[Self::PER_SIGN + limb]],
                 false => [0; 2],
             };
             let half = |shift: u32| {
@@ -203,7 +210,7 @@ impl Extend<f64> for ExactSum {
             }
             let bits = term.to_bits();
             match is_finite(bits) {
-                true => bins.0[bin_of(bits)][binned % Bins::LANES] += magnitude(bits),
+                true => bins.0[bin_of(bits)] += magnitude(bits),
                 false => self.add_infinity_or_nan(bits),
             }
             (binned + 1, common_bits & bits)

@@ -7,10 +7,12 @@ use std::marker::PhantomData;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::{Pod, Zeroable};
+use half::bf16;
 
 use super::Basic;
-use super::folds::{Accumulator, LINE_BYTES, WideBf16, WideF16};
+use super::folds::{Accumulator, LINE_BYTES, WideF16};
 use super::loops::Compiled;
+use super::operators::{narrow_to_bf16, widen_bf16};
 
 /// Converts as many elements as take `bytes` in the call's own type.
 type Conversion = unsafe fn(to: *mut u8, from: *const u8, bytes: usize, terms: usize);
@@ -28,7 +30,7 @@ impl MeanRule {
         let divide: Conversion = match basic {
             Basic::F32 | Basic::ComplexF32 => C::convert::<Divide<f32>>,
             Basic::F64 | Basic::ComplexF64 => C::convert::<Divide<f64>>,
-            Basic::Bf16 => C::convert::<DivideBf16>,
+            Basic::Bf16 => C::convert::<Divide<bf16>>,
             Basic::F16 => {
                 let (widen, divide) = (
                     C::convert::<Widen<WideF16<C::Lanes>>>,
@@ -133,16 +135,16 @@ impl<A: Accumulator<Line = Wide>> LineRule for DivideAndNarrow<A> {
     }
 }
 
-struct DivideBf16;
-
-impl LineRule for DivideBf16 {
-    type From = Bytes;
-    type To = Bytes;
+impl LineRule for Divide<bf16> {
+    type From = [bf16; LINE_BYTES / 2];
+    type To = Self::From;
 
     #[inline(always)]
-    unsafe fn apply(line: Bytes, terms: usize) -> Bytes {
-        // SAFETY: these need no special instructions.
-        unsafe { DivideAndNarrow::<WideBf16>::apply(Widen::<WideBf16>::apply(line, terms), terms) }
+    unsafe fn apply(mut line: Self::From, terms: usize) -> Self::To {
+        for sum in &mut line {
+            *sum = narrow_to_bf16(widen_bf16(*sum) / terms as f32);
+        }
+        line
     }
 }
 
