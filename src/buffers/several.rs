@@ -4,7 +4,7 @@ use derive_more::{Deref, DerefMut};
 use rondel_progress::Memory;
 use rondel_schedule::{Basic, Datatype, LayoutBuilder};
 
-use crate::buffers::kinds::sealed::{self, Buffer as _, BufferMut as _, View};
+use crate::buffers::kinds::sealed::{self, View};
 use crate::buffers::kinds::view_of_slice;
 use crate::{Borrowed, Buffer, BufferMut};
 

@@ -277,6 +277,7 @@ impl AddAssign<&f64> for ExactSum {
 }
 
 impl AddAssign for ExactSum {
+    #[expect(clippy::suspicious_op_assign_impl, reason = "flags and indices are no sums")]
     fn add_assign(&mut self, other: Self) {
         self.flags |= other.flags;
         let part = |limb| match limb == LIMBS - 1 {
