@@ -4,10 +4,10 @@
 
 use bytemuck::Pod;
 
+use super::conversions::{self, LineRule};
 use super::folds::{self, Accumulator, Pass};
 use super::halves;
 use super::loops::{self, Compiled};
-use super::means::{self, LineRule};
 use super::operators::Operator;
 use super::table::Table;
 use crate::float_mode::in_default_mode;
@@ -90,7 +90,7 @@ impl Level {
                     $(#[target_feature(enable = $feature)])*
                     unsafe fn convert<R: LineRule>(to: *mut u8, from: *const u8, bytes: usize, terms: usize) {
                         // SAFETY: the caller keeps the same rules.
-                        unsafe { in_default_mode!(means::convert::<R>(to, from, bytes, terms)) }
+                        unsafe { in_default_mode!(conversions::convert::<R>(to, from, bytes, terms)) }
                     }
                 }
 

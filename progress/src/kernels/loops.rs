@@ -10,10 +10,10 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::Pod;
 
+use super::conversions::LineRule;
 use super::folds::{Accumulator, Pass};
 use super::halves::Lanes;
 use super::loads::{load, suits_vectors};
-use super::means::LineRule;
 use super::operators::Operator;
 
 /// The widest vector, and a cache line.
@@ -56,7 +56,7 @@ pub(super) trait Compiled {
 
     /// # Safety
     ///
-    /// As for [`means::convert`](super::means::convert), and the CPU has the level.
+    /// As for [`convert`](super::conversions::convert), and the CPU has the level.
     unsafe fn convert<R: LineRule>(to: *mut u8, from: *const u8, bytes: usize, terms: usize);
 }
 

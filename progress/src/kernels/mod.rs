@@ -4,6 +4,7 @@
 //! element's place in the call or the thread's floating-point mode. Ranks on different CPUs, whose
 //! messages were cut into different pieces, therefore get the same bits.
 
+mod conversions;
 mod exact_sum;
 mod folds;
 mod halves;
