@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rondel_transport::Sleep;
 
+use crate::compose::Linked;
 use crate::context::Context;
 use crate::description::{CallKind, Description};
 use crate::engine::Engine;
@@ -140,6 +141,11 @@ impl<T: Sleep> Channel<T> {
     #[inline(always)]
     pub fn prepare_known<'a>(&'a self, description: &'a Description) -> Option<Start<'a>> {
         Some(self.start_of(self.context.known_program(description)?, description))
+    }
+
+    /// What the engine starts for a composition.
+    pub fn prepare_linked<'a>(&self, linked: &'a Linked) -> Start<'a> {
+        self.start_of(linked.program(), linked.description())
     }
 
     #[inline(always)]

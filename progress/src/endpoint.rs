@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rondel_transport::{Arrival, Transport};
 
+use crate::compose::Linked;
 use crate::description::{CallKind, Description};
 use crate::error::{CallError, Cause, Outcome, Summary};
 use crate::fingerprint::Fingerprint;
@@ -114,6 +115,28 @@ impl<T: Transport> Endpoint<T> {
         // SAFETY: that was its cargo.
         let (cargo, outcome) = unsafe { self.collect(ticket) };
         Err((outcome.expect_err("it was refused"), cargo))
+    }
+
+    /// Starts a composition, or refuses it.
+    ///
+    /// # Safety
+    /// `start` is for the program and the description of `linked`. That, and all that its parts use, stay
+    /// until the call has ended, and nothing else uses its buffers meanwhile.
+    pub unsafe fn start_linked(
+        &mut self,
+        start: &Start<'_>,
+        linked: &Linked,
+    ) -> Result<Ticket, Box<CallError>> {
+        // SAFETY: it has no cargo.
+        let ticket = unsafe {
+            self.calls.load(start.program, start.description, (), |()| linked.operands())
+        };
+        self.calls.link(ticket, start.program, linked.places());
+        if self.launch(ticket.slot(), start) {
+            return Ok(ticket);
+        }
+        // SAFETY: it has no cargo.
+        Err(unsafe { self.collect::<()>(ticket) }.1.expect_err("it was refused"))
     }
 
     #[inline(never)]
@@ -296,8 +319,13 @@ impl<T: Transport> Endpoint<T> {
             && self.calls.release(ticket).is_some()
     }
 
-    /// Runs the sequels that are due, and drops other notices. An engine does this outside its lock.
+    /// Runs the sequels and steps that are due, and drops other notices. An engine does this outside its
+    /// lock.
     pub fn run_sequels(&mut self) {
+        while let Some(piece) = run::steps::take(&mut self.calls, |_| true) {
+            // SAFETY: it has just been taken.
+            run::steps::give_back(&mut self.calls, piece, unsafe { piece.compute() });
+        }
         while let Some((ticket, sequel, mode)) = self.calls.notices().take_sequel() {
             // SAFETY: it is handed out once.
             run::resume(&mut self.calls, ticket, unsafe { sequel.call(&mode) });

@@ -18,6 +18,9 @@ loom::thread_local! {
     static IS_IN_CALL: Cell<bool> = Cell::new(false);
 }
 
+/// The name of a thread that runs one step of a composition.
+pub const STEP_THREAD: &str = "rondel-step";
+
 /// How many threads are inside [`in_call_unlocked`].
 static UNLOCKED: AtomicUsize = AtomicUsize::new(0);
 
@@ -56,7 +59,7 @@ pub fn in_call_unlocked<R>(code: impl FnOnce() -> R) -> Result<R, String> {
 pub fn refuse_calls_from_calls(is_held: bool) {
     #[cold]
     fn check() {
-        assert!(!IS_IN_CALL.with(Cell::get), "an operator must not call rondel");
+        assert!(!IS_IN_CALL.with(Cell::get), "an operator must not call rondel, nor must a step");
     }
     if is_held || UNLOCKED.load(Relaxed) > 0 {
         check();

@@ -35,7 +35,7 @@ use crate::{Comm, Engine, Error, ErrorKind, Failed, Result};
 pub struct Persistent<B>(Box<dyn Restartable<B>>);
 
 /// Hides the type of a call's arguments.
-trait Restartable<B>: Send + Sync {
+pub(crate) trait Restartable<B>: Send + Sync {
     fn start(&mut self) -> Result<()>;
     fn wait(&mut self) -> Result<&mut B>;
     fn is_started(&self) -> bool;
@@ -59,7 +59,7 @@ struct Call<B: Send + 'static, A: Send + 'static> {
 // SAFETY: nothing reaches the cargo through a shared reference.
 unsafe impl<B: Send, A: Send> Sync for Call<B, A> {}
 
-fn still_running() -> Error {
+pub(crate) fn still_running() -> Error {
     Error::new(ErrorKind::Argument, "the persistent call has been started; wait for it first")
 }
 
@@ -150,6 +150,10 @@ impl<B: Send + 'static> Persistent<B> {
 }
 
 impl<B> Persistent<B> {
+    pub(crate) fn of(call: impl Restartable<B> + 'static) -> Self {
+        Self(Box::new(call))
+    }
+
     /// Starts the call on what the buffers hold now.
     #[inline]
     pub fn start(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use json_writer::{JSONObjectWriter as Object, JSONWriterValue};
 use rondel_progress::{
-    CallFacts, Pair, TimedCall, TimedStep, Timeline, algorithm_name, communicator_name,
+    CallFacts, CallKind, Pair, TimedCall, TimedStep, Timeline, algorithm_name, communicator_name,
 };
 
 use super::clock::Alignment;
@@ -92,7 +92,7 @@ fn identify(args: &mut Object<'_>, facts: &CallFacts) {
 
 fn call_name(facts: &CallFacts) -> String {
     match facts.kind.pair() {
-        None => facts.kind.collective().to_string(),
+        None => facts.kind.to_string(),
         Some(Pair { peer, is_sender: true, .. }) => format!("send to {peer}"),
         Some(Pair { peer, .. }) => format!("recv from {peer}"),
     }
@@ -193,7 +193,7 @@ impl Process<'_> {
 
     fn call(&self, text: &mut String, call: &TimedCall, end: u64, track: usize) {
         let TimedCall { facts, start, error, .. } = call;
-        let chosen = facts.plan.filter(|_| facts.kind.pair().is_none());
+        let chosen = facts.plan.filter(|_| matches!(facts.kind, CallKind::Collective(_)));
         let algorithm = chosen.map(|(id, _)| algorithm_name(facts.kind.collective(), id));
         let mut name = call_name(facts);
         name.extend(algorithm.iter().map(|algorithm| format!(" ({algorithm})")));

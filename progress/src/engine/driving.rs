@@ -6,6 +6,7 @@ use rondel_transport::Sleep;
 
 use super::lock::{Entered, NAP, TURNS_PER_VISIT};
 use super::pace::Pace;
+use super::steps::attend;
 
 /// Idle turns between two readings of the clock, while spinning. loom has no time, and goes straight
 /// to sleep.
@@ -31,7 +32,7 @@ pub fn visit<T: Sleep>(
 ) -> bool {
     for _ in 0..TURNS_PER_VISIT {
         if engine.has_notices() {
-            engine.step_out(|| ());
+            attend(engine);
         }
         if is_done(engine) || !engine.turn() {
             break;
@@ -97,7 +98,7 @@ pub fn drive<T: Sleep>(
     let spins = !pace.unwrap_or(*engine.pace()).spins_for.is_zero();
     while !is_done(engine) {
         if engine.has_notices() {
-            engine.step_out(|| ());
+            attend(engine);
         } else if engine.turn() || (has_yielded && idling.turns == 0 && gather(engine)) {
             if is_done(engine) {
                 return;

@@ -6,7 +6,7 @@ use std::cell::UnsafeCell;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, PoisonError, TryLockError};
+use std::sync::{Arc, PoisonError, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
 use rondel_transport::process::{Origin, return_free_pages};
@@ -64,6 +64,8 @@ pub struct Shared<T: Sleep> {
     origin: Origin,
     rank: usize,
     progress: Progress,
+    /// For the threads that run steps.
+    this: Weak<Self>,
 }
 
 // SAFETY: the mutex lets one thread at a time at the state.
@@ -71,7 +73,7 @@ unsafe impl<T: Sleep> Sync for Shared<T> {}
 impl<T: Sleep> std::panic::RefUnwindSafe for Shared<T> {}
 
 impl<T: Sleep> Shared<T> {
-    pub fn new((transport, sleeper): (T, T::Sleeper), progress: Progress) -> io::Result<Self> {
+    pub fn new((transport, sleeper): (T, T::Sleeper), progress: Progress) -> io::Result<Arc<Self>> {
         let (alarm, rank) = (Arc::new(Alarm::new()?), transport.rank());
         let state = State {
             pace: if transport.ranks_per_core() > 1 { Pace::CROWDED } else { Pace::OWN_CORE },
@@ -84,7 +86,8 @@ impl<T: Sleep> Shared<T> {
             followers: 0,
             next_tick: Instant::now() + TICK_PERIOD,
         };
-        Ok(Self {
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             mutex: Mutex::new(()),
             state: ManuallyDrop::new(UnsafeCell::new(state)),
             contenders: AtomicUsize::new(0),
@@ -94,7 +97,7 @@ impl<T: Sleep> Shared<T> {
             origin: Origin::here(),
             rank,
             progress,
-        })
+        }))
     }
 
     /// Whether this process is a forked child of the one that made it.
@@ -222,8 +225,8 @@ impl<T: Sleep> Drop for Entered<'_, T> {
         // Those that sleep notice within a tick's time, and the helper tells the futures as it stops.
         self.bell().stop();
         drop(catching(|| self.halt()));
-        // This thread may be about to free what another's sequel works on (rule 5).
-        while self.calls_mut().has_sequels_out() {
+        // This thread may be about to free what another's sequel or step works on (rule 5).
+        while self.calls_mut().are_used_unlocked() {
             self.guard = None;
             thread::yield_now();
             self.relock();
@@ -349,10 +352,20 @@ impl<T: Sleep> Entered<'_, T> {
 
     /// Does `meanwhile`, which must not unwind, outside the lock.
     #[inline(never)]
-    pub fn step_out(&mut self, meanwhile: fn()) {
+    pub fn step_out<R>(&mut self, meanwhile: impl FnOnce() -> R) -> R {
         self.release();
-        meanwhile();
+        let result = meanwhile();
         self.relock();
+        result
+    }
+
+    /// The engine, for another thread to enter.
+    pub fn share(&self) -> Arc<Shared<T>> {
+        self.shared.this.upgrade().expect("it is in use")
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.shared.progress
     }
 
     /// Lets in the threads that wait for the lock, or that need this core.
@@ -407,6 +420,7 @@ impl<T: Sleep> Entered<'_, T> {
             self.state_mut();
         if sleeper.is_none()
             && (endpoint.has_ready_ops()
+                || !endpoint.calls().resources().notices.steps().is_empty()
                 || (endpoint.awaits_device() && !*is_sleeper_napping)
                 || endpoint.calls().ended() != *ended_before_sleep)
         {

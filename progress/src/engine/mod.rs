@@ -1,6 +1,6 @@
 //! The engine: one endpoint, shared by a rank's threads and driven by whichever has time.
 //!
-//! 1. All state is under one lock. Wakers, destructors, sequels and log lines run outside it.
+//! 1. All state is under one lock. Wakers, destructors, sequels, steps and log lines run outside it.
 //! 2. At most one thread sleeps on the transport: the one that has taken the sleeper. Others that
 //!    would sleep follow it on a condition variable, and are woken when it puts the sleeper back.
 //! 3. A thread that ends a call or leaves ops ready while the sleeper is taken interrupts it.
@@ -18,6 +18,7 @@ mod driving;
 mod helper;
 mod lock;
 mod pace;
+mod steps;
 
 use std::io;
 use std::mem::ManuallyDrop;
@@ -28,6 +29,7 @@ use std::time::{Duration, Instant};
 use rondel_transport::Sleep;
 use rondel_transport::sync::thread;
 
+use crate::compose::Linked;
 use crate::description::Description;
 use crate::endpoint::Endpoint;
 use crate::error::{CallError, Outcome};
@@ -100,7 +102,7 @@ impl<T: Sleep> Engine<T> {
         progress: Progress,
         helper_core: Option<usize>,
     ) -> io::Result<Self> {
-        let shared = Arc::new(Shared::new(end, progress)?);
+        let shared = Shared::new(end, progress)?;
         if progress != Progress::Poll {
             let helper = helper::spawn(shared.clone(), helper_core)?;
             *shared.helper_thread().lock().unwrap_or_else(PoisonError::into_inner) = Some(helper);
@@ -207,6 +209,42 @@ impl<T: Sleep> Engine<T> {
                 Ok(Some(ticket))
             },
         )?
+    }
+
+    /// See [`Endpoint::start_linked`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn start_linked(
+        &self,
+        start: &Start<'_>,
+        linked: &Linked,
+    ) -> Result<Ticket, Box<CallError>> {
+        self.entered(|engine| {
+            // SAFETY: the caller's promise.
+            let ticket = unsafe { engine.start_linked(start, linked) }?;
+            note_start(engine, start.description);
+            Ok(ticket)
+        })?
+    }
+
+    /// Waits for a composition, and runs those of its steps that would otherwise need a thread.
+    ///
+    /// # Safety
+    /// It was started on this engine, and is uncollected.
+    pub unsafe fn wait_linked(&self, ticket: Ticket) -> Outcome {
+        self.entered(|engine| {
+            while !engine.is_over(ticket) {
+                wait_until(engine, None, |it| {
+                    it.is_over(ticket) || steps::has_whole_step(it, ticket)
+                });
+                // It is no waiter meanwhile, so the helper goes on with the other parts.
+                steps::run_whole_step(engine, ticket);
+            }
+            engine.tick_after(ticket);
+            // SAFETY: the caller's promise; it has no cargo.
+            unsafe { engine.collect::<()>(ticket) }.1
+        })?
     }
 
     /// Starts a call and waits for it.

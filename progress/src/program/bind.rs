@@ -2,10 +2,12 @@
 
 use rondel_algorithms::Choice;
 use rondel_schedule::{Buffer, Collective, Edge, Plan, SharedSize, Staged, Step, Wait};
+use rondel_transport::INLINE_PAYLOAD;
 use rustc_hash::FxHashMap;
 
 use super::folds::{self, Contracted, Fold, Neighbor, Term};
 use super::ports::{Ports, PortsBuilder};
+use super::window::NO_WINDOW;
 use crate::description::Description;
 use crate::error::{Cause, Fallible};
 use crate::group::Group;
@@ -14,6 +16,9 @@ use crate::kernels::{Kernel, Level, fold_kernel_at, kernel};
 
 /// Stands for "none" among the indices of ops.
 pub const NO_OP: u32 = u32::MAX;
+
+/// An op of up to this many bytes is not worth starting before its predecessors have finished.
+pub const PIECE_BYTES: usize = 16 << 10;
 
 const COUNTERS_AT_ONCE: usize = 8;
 
@@ -32,6 +37,8 @@ pub enum Action {
     Download,
     /// The reverse.
     Upload,
+    /// A user's step in a composition.
+    Compute,
 }
 
 /// How an op is merged with others.
@@ -89,6 +96,8 @@ pub struct Op {
     /// Its place in the plan, and the round that it was written in.
     pub step: u32,
     pub round: u32,
+    /// In a composition, the number of its call or, if it computes, of its slice of a step.
+    pub part: u32,
 }
 
 impl Op {
@@ -109,6 +118,46 @@ pub struct Bound {
     pub recvs: FxHashMap<(u32, u32), u32>,
     pub folds: Box<[Fold]>,
     pub ports: Ports,
+}
+
+impl Bound {
+    /// Lists the recvs and the roots among `ops`, which were `written` in that order.
+    pub fn new(
+        mut ops: Vec<Op>,
+        written: &[u32],
+        mut counters: Vec<i32>,
+        folds: Box<[Fold]>,
+        ports: Ports,
+    ) -> Self {
+        let are_folds = Vec::from_iter(ops.iter().map(|op| op.action == Action::Fold));
+        for join in ops.iter_mut().flat_map(|op| &mut op.joins) {
+            // The recvs of a fold finish only through it, unless they are short. So it must hear of any
+            // predecessor that is not as short as they are for sure.
+            let is_as_long = join.wait == Wait::Stream && join.window == NO_WINDOW;
+            join.wakes_above = match (are_folds[join.op as usize], is_as_long) {
+                (true, true) => INLINE_PAYLOAD as i32,
+                (true, false) => -1,
+                (false, _) => PIECE_BYTES as i32,
+            };
+        }
+        let (mut first_recv, mut recvs) = (NO_OP, FxHashMap::default());
+        for &index in written.iter().rev() {
+            let op = &mut ops[index as usize];
+            if op.action == Action::Recv {
+                op.next_recv = std::mem::replace(&mut first_recv, index);
+                recvs.insert((op.source, op.ordinal), index);
+            }
+        }
+        let is_root = |op: &Op| op.action != Action::Recv && op.predecessors.is_empty();
+        let mut roots = Vec::from_iter(written.iter().filter(|&&op| is_root(&ops[op as usize])));
+        // Peers wait for the sends, and nobody for the rest.
+        roots.sort_by_key(|&&op| ops[op as usize].action != Action::Send);
+        roots.windows(2).for_each(|it| ops[*it[0] as usize].next_root = *it[1]);
+        let first_root = roots.first().map_or(NO_OP, |&&op| op);
+        counters.resize(counters.len().max(1).next_multiple_of(COUNTERS_AT_ONCE), 0);
+        let (ops, counters) = (ops.into(), counters.as_chunks().0.into());
+        Self { ops, counters, first_root, first_recv, recvs, folds, ports }
+    }
 }
 
 pub fn bind(
@@ -133,12 +182,7 @@ pub fn bind(
     in_order.zip(0..).for_each(|((step, chain), op)| place_of[step] = (op, chain));
     let neighbor = |edge: &Edge| {
         let (op, chain) = place_of[edge.step as usize];
-        Neighbor {
-            op,
-            chain,
-            wait: edge.wait,
-            is_fold: fold_at.contains_key(&(edge.step as usize)),
-        }
+        Neighbor { op, chain, wait: edge.wait, wakes_above: 0, window: NO_WINDOW }
     };
     let kernel =
         description.operator.builtin().zip(description.basic).and_then(|it| kernel(it.0, it.1));
@@ -200,6 +244,7 @@ pub fn bind(
                 next_root: NO_OP,
                 step: index as u32,
                 round: planned.round,
+                part: 0,
             });
         }
     }
@@ -219,26 +264,13 @@ pub fn bind(
     };
     let folds = folds.iter().map(bind_fold).collect::<Fallible<_>>()?;
     place_of.retain(|it| it.0 != NO_OP);
-    let (mut first_recv, mut recvs) = (NO_OP, FxHashMap::default());
-    for &(index, _) in place_of.iter().rev() {
-        let op = &mut ops[index as usize];
-        if op.action == Action::Recv {
-            op.next_recv = std::mem::replace(&mut first_recv, index);
-            recvs.insert((op.source, op.ordinal), index);
-        }
-    }
+    let written = Vec::from_iter(place_of.iter().map(|it| it.0));
+    let mut bound = Bound::new(ops, &written, counters, folds, ports.finish());
     // The first frame of a send has to be matched by its tag, and so is never simply expected.
-    let first_recv = if description.pair.is_some() { NO_OP } else { first_recv };
-    let is_root = |op: &Op| op.action != Action::Recv && op.predecessors.is_empty();
-    let mut roots: Vec<_> =
-        place_of.iter().map(|it| it.0).filter(|&op| is_root(&ops[op as usize])).collect();
-    // Peers wait for the sends, and nobody for the rest.
-    roots.sort_by_key(|&op| ops[op as usize].action != Action::Send);
-    roots.windows(2).for_each(|it| ops[it[0] as usize].next_root = it[1]);
-    let first_root = roots.first().copied().unwrap_or(NO_OP);
-    counters.resize(counters.len().max(1).next_multiple_of(COUNTERS_AT_ONCE), 0);
-    let (ops, counters) = (ops.into(), counters.as_chunks().0.into());
-    Ok(Bound { ops, counters, first_root, first_recv, recvs, folds, ports: ports.finish() })
+    if description.pair.is_some() {
+        bound.first_recv = NO_OP;
+    }
+    Ok(bound)
 }
 
 /// The terms of the fold `op`, which has these `reduces`.

@@ -10,7 +10,10 @@ pub struct Neighbor {
     pub op: u32,
     pub chain: u32,
     pub wait: Wait,
-    pub is_fold: bool,
+    /// In a join: an op of more bytes than this wakes it on finishing, though it waits for others too.
+    pub wakes_above: i32,
+    /// The program's window with this number, if the two stream but not byte for byte.
+    pub window: u32,
 }
 
 /// An input of a fold.

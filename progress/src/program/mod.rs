@@ -7,22 +7,27 @@
 
 mod bind;
 mod folds;
+mod link;
 mod ports;
+mod window;
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rondel_schedule::Plan;
+use rondel_schedule::{Builder, Collective, Placement, Plan, Shape, compile};
 
 use crate::description::{CallKind, Description, Pair};
 use crate::error::Cause;
 use crate::fingerprint::Fingerprint;
 use crate::group::Group;
 use bind::Bound;
-pub use bind::{Action, Counters, Merge, NO_OP, Op};
+pub use bind::{Action, Counters, Merge, NO_OP, Op, PIECE_BYTES};
 pub use folds::{Fold, Neighbor, Term};
+pub use link::Linker;
 pub use ports::{Port, Ports, Reason, out_of_bounds};
+pub use window::{Track, Window};
 
 static BOUND: AtomicUsize = AtomicUsize::new(0);
 
@@ -37,6 +42,8 @@ pub struct Program {
     /// Whether the shared size is all that a call adds to that.
     is_print_plain: bool,
     bound: Bound,
+    /// Only a composition has any.
+    windows: Option<Arc<[Window]>>,
     kind: CallKind,
     group: Group,
 }
@@ -53,6 +60,7 @@ impl Program {
     ) -> Result<Self, Box<Cause>> {
         Ok(Self {
             bound: bind::bind(plan, algorithm, group, description)?,
+            windows: None,
             number: BOUND.fetch_add(1, Relaxed),
             is_print_plain: Fingerprint::is_plain(description),
             signature: description.signature(),
@@ -61,6 +69,20 @@ impl Program {
             kind: description.kind(),
             group: group.clone(),
         })
+    }
+
+    /// That of the composition `name`, which serves the description of a barrier. Its ports are not its
+    /// own: a run takes them from what was [linked](crate::compose::Linked) with it.
+    pub(crate) fn link(linker: Linker, name: &'static str, group: &Group) -> Self {
+        let (shape, description) =
+            (Shape::new(Collective::Barrier, 1, 0), Description::empty(Collective::Barrier));
+        let plan = compile(&Builder::build(shape, |_| {}), Placement::Apart);
+        let plan = plan.expect("it has no steps");
+        let empty = Self::bind(&plan, 0, &Group::new(0, [0]), &description, 0..=0);
+        let empty = empty.expect("it has no steps");
+        let (bound, windows) = linker.finish(empty.bound.ports);
+        let (print, kind) = (Fingerprint::composed(), CallKind::Composed(name));
+        Self { bound, windows: Some(windows.into()), print, kind, group: group.clone(), ..empty }
     }
 
     /// Whether it was bound for calls like this one.
@@ -98,6 +120,28 @@ impl Program {
 
     pub(crate) fn folds(&self) -> &[Fold] {
         &self.bound.folds
+    }
+
+    /// The ports that `op` reads, and those that it writes.
+    pub(crate) fn ports_of(&self, op: &Op) -> [Vec<u32>; 2] {
+        let [to, left, right] = op.ports;
+        match (op.action, op.merge) {
+            (_, Merge::Fold(fold)) => {
+                let terms = self.folds()[fold as usize].terms.iter();
+                [
+                    terms.clone().map(|it| it.port).collect(),
+                    terms.flat_map(|it| it.result).collect(),
+                ]
+            }
+            (Action::Send, _) => [vec![to], vec![]],
+            (Action::Recv, _) => [vec![], vec![to]],
+            (Action::Reduce, _) => [vec![left, right], vec![to]],
+            _ => [vec![left], vec![to]],
+        }
+    }
+
+    pub(crate) fn windows(&self) -> Option<&Arc<[Window]>> {
+        self.windows.as_ref()
     }
 
     pub(crate) fn counters(&self) -> &[Counters] {

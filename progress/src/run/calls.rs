@@ -16,6 +16,7 @@ use super::matcher::Matcher;
 use super::notice::{Event, Notice};
 use super::operands::Operands;
 use super::ops::withdraw_loans;
+use super::places::Places;
 use super::resources::{Notices, Resources};
 use super::state::{Run, Ticket};
 use super::streams::{Stream, Streams};
@@ -164,6 +165,11 @@ impl<T: Transport> Calls<T> {
         ticket
     }
 
+    /// Gives the run of a composition that has just been loaded its `places`.
+    pub fn link(&mut self, ticket: Ticket, program: &Arc<Program>, places: &Places) {
+        self.table[ticket.slot()].link(program, places);
+    }
+
     /// The run with this key, unless it has ended.
     pub fn find(&self, key: CallKey) -> Option<&Run> {
         self.matcher.find(key).map(|slot| &self.table[slot])
@@ -249,7 +255,7 @@ impl<T: Transport> Calls<T> {
 
     /// Ends a call that has failed, once nothing uses its memory.
     pub(super) fn end_if_drained(&mut self, slot: u32) {
-        if !self.with.flights.has_any_of(slot) && !self.table[slot].is_in_sequel() {
+        if !self.with.flights.has_any_of(slot) && !self.table[slot].is_used_unlocked() {
             self.end(slot);
         }
     }
@@ -396,8 +402,8 @@ impl<T: Transport> Calls<T> {
         self.with.links.transport_mut().leave();
     }
 
-    /// Ends every call after a panic, which may have left anything half done. One whose sequel is
-    /// running ends when that returns.
+    /// Ends every call after a panic, which may have left anything half done. One whose sequel or
+    /// step is running ends when that returns.
     pub fn halt(&mut self) {
         (self.refusal, self.has_left) = (Some(Box::new(Cause::EnginePanicked)), true);
         // Its callers take their buffers back, so nothing else may go on using them.
@@ -411,7 +417,7 @@ impl<T: Transport> Calls<T> {
         for run in self.table.iter_mut().filter(|it| it.is_running() || it.is_draining()) {
             let (rank, number) = (run.rank(), run.key().number);
             run.set_error(CallError::new(rank, run.kind(), number, Cause::EnginePanicked));
-            if run.is_in_sequel() {
+            if run.is_used_unlocked() {
                 drop(run.stop());
             } else if run.end()
                 && let Some(waker) = run.swap_waker(None)
@@ -423,9 +429,9 @@ impl<T: Transport> Calls<T> {
         self.with.links.halt();
     }
 
-    /// Whether any thread is running a sequel.
-    pub fn has_sequels_out(&mut self) -> bool {
-        self.table.iter_mut().any(|run| run.is_in_sequel())
+    /// Whether any thread is running a sequel or a step.
+    pub fn are_used_unlocked(&mut self) -> bool {
+        self.table.iter_mut().any(|run| run.is_used_unlocked())
     }
 
     /// Gives up the cargo of every call without dropping it.

@@ -2,10 +2,12 @@
 //!
 //! A cursor is blank before its op begins and after it finishes, so a start resets only the counters.
 
+use std::sync::Arc;
+
 use rondel_schedule::Wait;
 
 use super::unexpected::Queue;
-use crate::program::{Counters, Neighbor, Op, Program};
+use crate::program::{Counters, Neighbor, Op, Program, Window};
 
 /// Stands for "all the way" in [`Cursors::reach`].
 pub const UNBOUNDED: usize = usize::MAX;
@@ -30,6 +32,8 @@ pub enum Flow {
     Cleared,
     /// A send whose memory the peer may be reading.
     Lent,
+    /// A step whose next piece is due, or is being computed.
+    Computing,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,11 +64,14 @@ pub struct Cursors {
     unfinished: usize,
     /// Whether any cursor may be other than blank. In a short call none ever is.
     are_touched: bool,
+    /// Those of the program.
+    windows: Option<Arc<[Window]>>,
 }
 
 impl Cursors {
     /// Makes room for the ops of another program.
     pub fn adopt(&mut self, program: &Program) {
+        self.windows = program.windows().cloned();
         self.cursors.clear();
         self.counters.resize(program.counters().as_flattened().len(), 0);
         self.cursors.resize(program.ops().len(), Cursor::default());
@@ -142,6 +149,8 @@ impl Cursors {
         let mut reach = size;
         predecessors.into_iter().filter(|it| self.lead(it.op, it.chain) <= 0).all(|it| {
             let done = if it.wait == Wait::Whole { 0 } else { self.get(it.op).done };
+            let window = self.windows.as_ref().and_then(|all| all.get(it.window as usize));
+            let done = window.map_or(done, |window| window.reach(done));
             // Stopping short of the end keeps an op from finishing before its predecessors.
             reach = reach.min(done).min(size.saturating_sub(1));
             reach > 0

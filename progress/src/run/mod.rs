@@ -7,7 +7,7 @@
 //! 1. Ops touch it only while the run is `Running`, and only within their places.
 //! 2. A peer may read it while a send is `Lent`, and the transport may write it while a piece lands; a
 //!    run that fails withdraws its loans and recalls its landings. A device may use it while a copy
-//!    is in flight, and so may the call's sequel; a failed run is `Draining` until neither does.
+//!    is in flight, and so may the call's sequel and its steps; a failed run is `Draining` until none does.
 //! 3. Once the run has `Ended` nothing does, and its cargo can be collected.
 
 mod calls;
@@ -28,6 +28,7 @@ mod pool;
 mod resources;
 mod sizes;
 mod state;
+pub mod steps;
 mod streams;
 mod table;
 mod timeline;
@@ -41,7 +42,11 @@ pub use dispatch::{dispatch, dispatch_expected, prepare_landing, take_early, tak
 pub use launch::{Start, launch, refuse, resume};
 pub use links::Links;
 pub use notice::{Event, Notice};
-pub use operands::{Closure, Memory, Operands, Operator, Sequel, Stage};
+pub use operands::{
+    CallPart, Closure, Memory, Operands, Operator, Parts, Sequel, Slice, Stage, Work,
+};
+pub use places::Places;
+pub use pool::Pool;
 pub use state::{Run, Ticket};
 pub use streams::{Stream, Streams};
 pub use timeline::{CallFacts, Recorder, StepFacts, TimedCall, TimedStep, Timeline};

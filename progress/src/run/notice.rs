@@ -3,6 +3,7 @@
 use std::task::Waker;
 
 use super::cargo::Cargo;
+use super::cursors::OpRef;
 use crate::error::CallError;
 use crate::header::CallKey;
 use crate::mistake::{Mistake, Warn};
@@ -23,6 +24,23 @@ pub enum Notice {
     Replaced(#[expect(dead_code, reason = "it is only dropped")] Waker),
     /// Memory that has lain idle, to be given back, and whether it is in very many small parts.
     Spare(Box<dyn Send>, bool),
+}
+
+/// The next piece of a user's step, which a thread that drives the engine is to compute.
+#[derive(Clone, Copy)]
+pub struct Due {
+    pub op: OpRef,
+    /// Where the op's cursor is, and where it will be.
+    pub bytes: [usize; 2],
+    /// Whether the step cannot be cut.
+    pub is_whole: bool,
+}
+
+impl Due {
+    /// Whether it is all of a step of the call with this serial number.
+    pub fn is_whole_step_of(&self, serial: u64) -> bool {
+        self.is_whole && self.op.serial == serial
+    }
 }
 
 /// What the rank's health has to hear of.

@@ -1,7 +1,10 @@
 //! Where a call's buffers lie, and the caller's code that it runs.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
+
+use rondel_schedule::Basic;
 
 use crate::description::Description;
 use crate::device::Site;
@@ -25,6 +28,35 @@ pub enum Operator {
     Kernel(Kernel),
     /// A user's operator, and the state to call it with.
     Closure(Closure, *const ()),
+    /// The call is a composition, whose calls each have their own.
+    OfParts(NonNull<Parts>),
+}
+
+/// What the ops of a composition look up by their [part](crate::program::Op::part).
+#[derive(Default)]
+pub struct Parts {
+    pub(crate) calls: Vec<CallPart>,
+    pub(crate) slices: Vec<Slice>,
+}
+
+/// What a call would have told a run of its own.
+#[derive(Clone, Copy)]
+pub struct CallPart {
+    pub operator: Operator,
+    pub element_bytes: usize,
+    pub basic: Option<Basic>,
+}
+
+/// A user's step, on the elements with these numbers. It may panic.
+pub type Work = Arc<dyn Fn(Range<usize>) + Send + Sync>;
+
+/// The elements of a step that one op computes.
+pub struct Slice {
+    pub name: &'static str,
+    pub work: Work,
+    pub first: usize,
+    /// The op's bytes for each element. `None` if the step runs once, on all of its operands.
+    pub stride: Option<usize>,
 }
 
 /// Where one of a call's two buffers lies.

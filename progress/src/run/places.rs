@@ -24,6 +24,8 @@ enum Base {
     Caller(u8),
     /// The scratch buffer that is this port.
     Scratch(u32),
+    /// A buffer of a composition.
+    At(*mut u8),
 }
 
 /// How the bytes of a place with no start lie.
@@ -47,6 +49,7 @@ impl Place {
 }
 
 /// Part of a scattered place.
+#[derive(Clone)]
 struct Stretch {
     /// Where it lies in its buffer or, with a datatype, where that has its origin. It wraps, since a
     /// layout may reach below its base.
@@ -174,11 +177,49 @@ impl Places {
         self.lies[index] = match (offset, base) {
             (None, _) => Lies::Scattered(base, [first, self.stretches.len()].map(|it| it as u32)),
             (Some(offset), Base::Scratch(whole)) => Lies::InScratch(whole, offset),
-            (Some(offset), Base::Caller(_)) => {
+            (Some(offset), _) => {
                 return Ok(Place { start: self.memory[side].base.wrapping_add(offset), bytes });
             }
         };
         Ok(Place { bytes, ..Place::NOWHERE })
+    }
+
+    /// Adds a port that has a size and no memory.
+    pub fn add_size(&mut self, bytes: usize) -> u32 {
+        let port = self.places.len() as u32;
+        self.places.push(Place { bytes, ..Place::NOWHERE });
+        self.lies.push(Lies::InScratch(port, 0));
+        self.likes.push(port);
+        port
+    }
+
+    /// Adds the ports that `other` has resolved, and gives the number of its first. It has used no scratch.
+    pub fn append(&mut self, other: &Self) -> u32 {
+        let (first, first_stretch) = (self.places.len() as u32, self.stretches.len() as u32);
+        let moved = |base| match base {
+            Base::Caller(side) => Base::At(other.memory[usize::from(side)].base),
+            Base::Scratch(whole) => Base::Scratch(first + whole),
+            Base::At(_) => base,
+        };
+        self.places.extend(&other.places);
+        self.stretches.extend_from_slice(&other.stretches);
+        self.likes.extend(other.likes.iter().map(|like| first + like));
+        self.lies.extend(other.lies.iter().map(|lies| match *lies {
+            Lies::InScratch(whole, at) => Lies::InScratch(first + whole, at),
+            Lies::Scattered(base, ends) => {
+                Lies::Scattered(moved(base), ends.map(|end| first_stretch + end))
+            }
+        }));
+        first
+    }
+
+    /// Has just the ports of `other`, as [`append`](Self::append) gives them.
+    pub fn replace_with(&mut self, other: &Self) {
+        self.places.clear();
+        self.lies.clear();
+        self.likes.clear();
+        self.stretches.clear();
+        self.append(other);
     }
 
     /// Where the bytes of `port` start, if they are known to lie together.
@@ -201,6 +242,7 @@ impl Places {
     fn base(&mut self, base: Base, pool: &mut Pool) -> Fallible<*mut u8> {
         let whole = match base {
             Base::Caller(side) => return Ok(self.memory[usize::from(side)].base),
+            Base::At(base) => return Ok(base),
             Base::Scratch(whole) => whole as usize,
         };
         if self.places[whole].start.is_null() {

@@ -7,7 +7,7 @@ use rondel_transport::{INLINE_PAYLOAD, Transport};
 use super::cursors::OpRef;
 use super::flights::Flights;
 use super::links::Links;
-use super::notice::Notice;
+use super::notice::{Due, Notice};
 use super::operands::Sequel;
 use super::pool::{Chunk, Pool, is_oversized};
 use super::state::{Run, Ticket};
@@ -189,13 +189,14 @@ impl<T: Transport> Resources<T> {
     }
 }
 
-/// The notices and sequels that are due, and who hears of mistakes if those are tolerated.
+/// The notices, sequels and pieces of steps that are due, and who hears of mistakes if those are tolerated.
 #[derive(Default)]
 pub struct Notices {
     due: smallvec::SmallVec<[Notice; 2]>,
     /// The calls whose programs have finished, each with what decides how it goes on.
     sequels: VecDeque<(Ticket, Sequel, FloatMode)>,
-    /// Whether there may be any of either.
+    steps: VecDeque<Due>,
+    /// Whether there may be any of these.
     is_any_due: bool,
     warn: Option<Warn>,
     /// Whether a mistake in types has been reported, and one in sizes.
@@ -213,7 +214,7 @@ impl Notices {
     }
 
     pub fn take(&mut self) -> smallvec::SmallVec<[Notice; 2]> {
-        self.is_any_due = !self.sequels.is_empty();
+        self.is_any_due = !self.sequels.is_empty() || !self.steps.is_empty();
         std::mem::take(&mut self.due)
     }
 
@@ -225,6 +226,20 @@ impl Notices {
     /// Whoever takes one calls it, and [resumes](super::resume) its call.
     pub fn take_sequel(&mut self) -> Option<(Ticket, Sequel, FloatMode)> {
         self.sequels.pop_front()
+    }
+
+    pub fn push_step(&mut self, due: Due) {
+        self.steps.push_back(due);
+        self.is_any_due = true;
+    }
+
+    /// The pieces that are due, some of which may be of calls that have since failed.
+    pub fn steps(&self) -> &VecDeque<Due> {
+        &self.steps
+    }
+
+    pub fn take_step(&mut self, is_wanted: impl Fn(&Due) -> bool) -> Option<Due> {
+        self.steps.remove(self.steps.iter().position(is_wanted)?)
     }
 
     pub fn tolerate_mistakes(&mut self, warn: Warn) {

@@ -6,11 +6,11 @@ use std::task::Waker;
 use std::time::Instant;
 
 use rondel_schedule::{Collective, Wait};
-use rondel_transport::{INLINE_PAYLOAD, Reference};
+use rondel_transport::Reference;
 
 use super::cargo::Cargo;
 use super::cursors::{Cursor, Cursors, Flow, OpRef};
-use super::operands::{Operands, Operator, Sequel};
+use super::operands::{CallPart, Operands, Operator, Parts, Sequel, Slice};
 use super::places::Places;
 use super::unexpected::Queue;
 use crate::description::{CallKind, Description};
@@ -18,10 +18,7 @@ use crate::error::{Awaited, CallError, Fallible, Outcome};
 use crate::fingerprint::Fingerprint;
 use crate::float_mode::FloatMode;
 use crate::header::{CallKey, Header, Kind};
-use crate::program::{Action, Fold, NO_OP, Op, Program};
-
-/// An op of up to this many bytes is not worth starting before its predecessors have finished.
-pub const PIECE_BYTES: usize = 16 << 10;
+use crate::program::{Action, Fold, NO_OP, Op, PIECE_BYTES, Program};
 
 /// Marks the serial number of a run that is free, so that no ticket has it.
 const FREED: u64 = 1 << 63;
@@ -57,7 +54,7 @@ impl Ticket {
 pub enum Phase {
     Free,
     Running,
-    /// Failed, but a device or its sequel may still be using its memory.
+    /// Failed, but a device, its sequel or a step may still be using its memory.
     Draining,
     /// Nothing touches its memory any more.
     Ended,
@@ -98,6 +95,8 @@ struct Call {
     sequel: Option<Sequel>,
     /// Whether the sequel has been handed out, and has yet to return.
     is_in_sequel: bool,
+    /// How many pieces of its steps are being computed.
+    pieces_out: u32,
     /// That of the thread which started it, if it runs a user's code.
     float_mode: FloatMode,
     cargo: Cargo,
@@ -223,6 +222,15 @@ impl Run {
         (self.program, self.call.is_introduced) = (program.clone(), false);
     }
 
+    /// Takes on a composition, whose places never change.
+    pub(super) fn link(&mut self, program: &Arc<Program>, places: &Places) {
+        if !Arc::ptr_eq(&self.program, program) {
+            self.adopt(program);
+        }
+        self.call.places.replace_with(places);
+        self.call.float_mode = FloatMode::current();
+    }
+
     /// Says whether the transport has yet to be told of its peers, as it is about to be.
     pub(super) fn introduce(&mut self) -> bool {
         !std::mem::replace(&mut self.call.is_introduced, true)
@@ -293,8 +301,19 @@ impl Run {
         (self.call.is_in_sequel, self.call.sequel) = (false, None);
     }
 
-    pub(super) fn is_in_sequel(&self) -> bool {
-        self.call.is_in_sequel
+    /// Gives the mode to compute it in.
+    pub(super) fn hand_out_piece(&mut self) -> FloatMode {
+        self.call.pieces_out += 1;
+        self.call.float_mode
+    }
+
+    pub(super) fn take_back_piece(&mut self) {
+        self.call.pieces_out -= 1;
+    }
+
+    /// Whether a thread uses its memory without the lock: for its sequel, or for a step.
+    pub(super) fn is_used_unlocked(&self) -> bool {
+        self.call.is_in_sequel || self.call.pieces_out > 0
     }
 
     /// Stops all ops, and gives the queues of frames that they had.
@@ -378,8 +397,26 @@ impl Run {
         self.call.places.bytes(op.size_port)
     }
 
-    pub(super) fn element_bytes(&self) -> usize {
-        self.call.element_bytes
+    fn parts(&self) -> Option<&Parts> {
+        let Operator::OfParts(parts) = self.call.operator else { return None };
+        // SAFETY: the promise on `Operands`; only the ops of a call in flight ask.
+        Some(unsafe { parts.as_ref() })
+    }
+
+    /// That of the call which `op` belongs to: this one, or a part of it.
+    pub(super) fn part(&self, op: &Op) -> CallPart {
+        let Call { operator, element_bytes, print, .. } = self.call;
+        let own = || CallPart { operator, element_bytes, basic: print.basic() };
+        self.parts().map_or_else(own, |parts| parts.calls[op.part as usize])
+    }
+
+    pub(super) fn element_bytes(&self, op: &Op) -> usize {
+        self.parts().map_or(self.call.element_bytes, |it| it.calls[op.part as usize].element_bytes)
+    }
+
+    /// What `op`, which computes, does.
+    pub(super) fn slice(&self, op: &Op) -> &Slice {
+        &self.parts().expect("only a composition has steps").slices[op.part as usize]
     }
 
     pub(super) fn operator(&self) -> (Operator, &FloatMode) {
@@ -467,9 +504,7 @@ impl Run {
         }
         self.call.cursors.finish(op);
         for join in &op.joins {
-            if self.call.cursors.count(join)
-                || size > if join.is_fold { INLINE_PAYLOAD } else { PIECE_BYTES }
-            {
+            if self.call.cursors.count(join) || size as isize > join.wakes_above as isize {
                 self.let_on(join.op, ready);
             }
         }
@@ -519,7 +554,7 @@ impl Run {
 
     /// Queues `op` if it is free, or long enough to be worth starting early.
     #[inline(never)]
-    fn let_on(&mut self, op: u32, ready: &mut VecDeque<OpRef>) {
+    pub(super) fn let_on(&mut self, op: u32, ready: &mut VecDeque<OpRef>) {
         let (op, cursor) = (&self.program.ops()[op as usize], self.call.cursors.get(op));
         let has_work = op.action != Action::Recv || !cursor.unexpected.is_empty();
         let is_worth_it =
@@ -539,8 +574,8 @@ impl Run {
 
     /// At most `most` bytes from `done` on, ending with an element if any ends among them, since only
     /// such a piece can be reduced as it arrives.
-    pub(super) fn whole_elements(&self, done: usize, most: usize) -> usize {
-        let excess = (done + most) % self.call.element_bytes;
+    pub(super) fn whole_elements(&self, op: &Op, done: usize, most: usize) -> usize {
+        let excess = (done + most) % self.element_bytes(op);
         if excess < most { most - excess } else { most }
     }
 }

@@ -11,6 +11,7 @@ use super::state::Run;
 use crate::description::CallKind;
 use crate::error::Cause;
 use crate::program::{Action, Op};
+use crate::user_code::STEP_THREAD;
 
 /// A peer's or an operator's words may be of any length.
 const LONGEST_ERROR_BYTES: usize = 256;
@@ -64,7 +65,7 @@ pub struct StepFacts {
     pub index: u32,
     /// The round that it was written in.
     pub round: u32,
-    /// `send`, `recv`, `reduce` or `copy`.
+    /// `send`, `recv`, `reduce`, `copy`, or the name of a user's step.
     pub action: &'static str,
     /// The job rank at the other end of a message.
     pub peer: Option<u32>,
@@ -93,7 +94,7 @@ pub struct TimedStep {
 #[derive(Default)]
 struct Running {
     call: Option<u32>,
-    /// The latest of each step.
+    /// The latest of each op.
     steps: Vec<Option<u32>>,
 }
 
@@ -116,7 +117,7 @@ fn progress_of(run: &Run, op: &Op) -> Progress {
     if run.lead(op) > 0 { (run.size(op), true) } else { (run.cursor(op).done, false) }
 }
 
-fn facts_of(op: &Op) -> StepFacts {
+fn facts_of(run: &Run, op: &Op) -> StepFacts {
     let action = match op.action {
         Action::Send => "send",
         Action::Recv => "recv",
@@ -124,6 +125,7 @@ fn facts_of(op: &Op) -> StepFacts {
         Action::Copy => "copy",
         Action::Download => "copy from device",
         Action::Upload => "copy to device",
+        Action::Compute => run.slice(op).name,
     };
     StepFacts { index: op.step, round: op.round, action, peer: op.is_message().then_some(op.peer) }
 }
@@ -149,8 +151,11 @@ impl Recorder {
         *self.threads.entry(current.id()).or_insert_with(|| {
             // The threads of a C program have only the kernel's name.
             let kernels = || Some(rustix::thread::name().ok()?.to_string_lossy().into_owned());
-            names.push(current.name().map(str::to_owned).or_else(kernels).unwrap_or_default());
-            names.len() as u32 - 1
+            let name = current.name().map(str::to_owned).or_else(kernels).unwrap_or_default();
+            // Each step that cannot be cut may have a thread of its own, and those count as one.
+            let known = names.iter().position(|it| *it == name).filter(|_| name == STEP_THREAD);
+            names.extend(known.is_none().then_some(name));
+            known.unwrap_or(names.len() - 1) as u32
         })
     }
 
@@ -212,13 +217,22 @@ impl Recorder {
     /// know nothing of being recorded: their progress is read before and after.
     #[cold]
     pub(super) fn begin_work(&mut self, run: &Run, op: &Op) {
+        self.begin_work_at(self.now(), run, op);
+    }
+
+    pub(super) fn now(&self) -> u64 {
+        (self.clock)()
+    }
+
+    /// The same for work that has gone on outside the lock since the time `began`.
+    pub(super) fn begin_work_at(&mut self, began: u64, run: &Run, op: &Op) {
         let recvs = op.predecessors.iter().map(|it| it.op).filter(|_| op.action == Action::Fold);
         let ops = recvs
             .chain([op.index, op.fused_with])
             .filter_map(|it| run.program().ops().get(it as usize));
         self.work.1.clear();
         self.work.1.extend(ops.map(|op| (op.index as usize, progress_of(run, op))));
-        self.work.0 = (self.clock)();
+        self.work.0 = began;
     }
 
     #[cold]
@@ -230,15 +244,15 @@ impl Recorder {
             let now @ (done, is_last) = progress_of(run, op);
             if now != before {
                 let piece = (done - before.0, is_last);
-                self.add_piece(run.ticket().slot(), facts_of(op), [start, end], piece);
+                self.add_piece(run, op, [start, end], piece);
             }
         }
     }
 
-    fn add_piece(&mut self, slot: u32, facts: StepFacts, [start, end]: [u64; 2], piece: Progress) {
-        let (bytes, is_last) = piece;
+    fn add_piece(&mut self, run: &Run, op: &Op, [start, end]: [u64; 2], piece: Progress) {
+        let ((bytes, is_last), slot, facts) = (piece, run.ticket().slot(), facts_of(run, op));
         let Some(&Running { call, ref steps }) = self.running.get(slot as usize) else { return };
-        let Some(&latest) = steps.get(facts.index as usize) else { return };
+        let Some(&latest) = steps.get(op.index as usize) else { return };
         if latest.is_none() && self.is_full() {
             self.timeline.dropped += u64::from(is_last);
             return;
@@ -252,7 +266,7 @@ impl Recorder {
                 step.bytes += bytes;
             }
             (_, Some(call)) if !is_full => {
-                self.running[slot as usize].steps[facts.index as usize] = Some(steps.len() as u32);
+                self.running[slot as usize].steps[op.index as usize] = Some(steps.len() as u32);
                 steps.push(TimedStep { facts, call, thread, start, end, busy: end - start, bytes });
             }
             _ => self.timeline.dropped += u64::from(is_last),

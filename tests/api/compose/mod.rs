@@ -1,1 +1,6 @@
 //! Compositions.
+
+mod mistakes;
+mod numbers;
+mod random;
+mod steps;

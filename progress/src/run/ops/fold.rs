@@ -75,8 +75,8 @@ pub fn work<T: Transport>(
             None => return Ok(Stepped::Rests),
         },
     };
-    let whole = if reach < size { reach - reach % run.element_bytes() } else { size };
-    let end = whole.min(done + piece_bytes(LONG_PIECE_BYTES, run.element_bytes()));
+    let whole = if reach < size { reach - reach % run.element_bytes(op) } else { size };
+    let end = whole.min(done + piece_bytes(LONG_PIECE_BYTES, run.element_bytes(op)));
     if end <= done && run.lead(op) < 0 {
         return Ok(Stepped::Rests);
     }
@@ -105,9 +105,9 @@ fn fold_piece<T: Transport>(
     for term in &fold.terms {
         operands.push(locate(run, with, ops, term, bytes.clone())?);
     }
-    let tile = piece_bytes(TILE_BYTES, run.element_bytes()).min(bytes.len());
+    let tile = piece_bytes(TILE_BYTES, run.element_bytes(op)).min(bytes.len());
     let partial = with.pool.take(MOST_WIDENING * tile.next_multiple_of(64))?;
-    let kernel = fold.kernel.filter(|_| matches!(run.operator().0, Operator::Builtin));
+    let kernel = fold.kernel.filter(|_| matches!(run.part(op).operator, Operator::Builtin));
     for at in (0..bytes.len()).step_by(tile) {
         let tile = at..bytes.len().min(at + tile);
         // SAFETY: each operand has all the bytes, and the partial results have their room.

@@ -110,7 +110,7 @@ pub fn take_lent<T: Transport>(
         part.next_multiple_of(piece).clamp(PIECES_PER_REFERENCE * piece, PIECES_PER_TURN * piece);
     let reach = run.cursors().reach(op, size, None);
     let len = ready.min(reach).saturating_sub(done).min(most);
-    let end = done + if done + len < ready { run.whole_elements(done, len) } else { len };
+    let end = done + if done + len < ready { run.whole_elements(op, done, len) } else { len };
     if (end == done && end < ready) || !run.cursors().may_reach(op, [end, size], None) {
         return Ok(Err(Stepped::Rests));
     }
@@ -149,7 +149,7 @@ fn read_lent<'a, T: Transport>(
         return Ok(None);
     }
     if let reduce @ Some(_) =
-        recv.ready_reduce(run, [end, size]).filter(|_| has_tolerant_kernel(run))
+        recv.ready_reduce(run, [end, size]).filter(|_| has_tolerant_kernel(run, op))
         && let Some(start) = transport.view(peer, reference, end)
     {
         let done = run.cursor(op).done;
@@ -169,7 +169,7 @@ fn read_lent<'a, T: Transport>(
             Some(_) => None,
         };
         let is_rest = place.is_some() || end - done <= BOUNCE_BYTES;
-        let stop = if is_rest { end } else { done + run.whole_elements(done, BOUNCE_BYTES) };
+        let stop = if is_rest { end } else { done + run.whole_elements(op, done, BOUNCE_BYTES) };
         let copy = place.map_or(bounce.start(), std::ptr::NonNull::as_ptr);
         let (transport, to) =
             (with.links.transport_mut(), std::ptr::slice_from_raw_parts_mut(copy, stop - done));
@@ -191,7 +191,7 @@ fn read_lent<'a, T: Transport>(
     Ok(last)
 }
 
-fn has_tolerant_kernel(run: &Run) -> bool {
-    !matches!(run.operator().0, Operator::Closure(..))
-        && run.fingerprint().basic().is_some_and(tolerates_change)
+fn has_tolerant_kernel(run: &Run, op: &Op) -> bool {
+    let part = run.part(op);
+    !matches!(part.operator, Operator::Closure(..)) && part.basic.is_some_and(tolerates_change)
 }

@@ -7,12 +7,11 @@ use rondel_transport::copy_past_cache;
 
 use super::stepped::Stepped;
 use crate::error::{Cause, Fallible};
-use crate::float_mode::FloatMode;
-use crate::program::{Action, Op};
-use crate::run::operands::{Closure, Operator};
+use crate::program::{Action, Op, PIECE_BYTES};
+use crate::run::operands::Operator;
 use crate::run::pool::Pool;
 use crate::run::resources::Resources;
-use crate::run::state::{PIECE_BYTES, Run};
+use crate::run::state::Run;
 use crate::user_code;
 
 /// A long op keeps pace with its call's messages in pieces of up to this.
@@ -77,8 +76,8 @@ pub fn work<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<Step
     let mut end = limit;
     if limit < size || size - done > PIECE_BYTES {
         let most = run.affordable_piece(size).clamp(PIECE_BYTES, LONG_PIECE_BYTES);
-        let whole = if limit < size { limit - limit % run.element_bytes() } else { size };
-        end = whole.min(done + piece_bytes(most, run.element_bytes()));
+        let whole = if limit < size { limit - limit % run.element_bytes(op) } else { size };
+        end = whole.min(done + piece_bytes(most, run.element_bytes(op)));
         if end == done {
             return Ok(Stepped::Rests);
         }
@@ -158,7 +157,7 @@ impl<'a> Recv<'a> {
     pub fn ready_reduce(self, run: &Run, bytes @ [end, size]: [usize; 2]) -> Option<&'a Op> {
         self.fused.filter(|reduce| {
             run.cursor(reduce).done == run.cursor(self.op).done
-                && (end == size || end.is_multiple_of(run.element_bytes()))
+                && (end == size || end.is_multiple_of(run.element_bytes(reduce)))
                 && run.cursors().may_reach(reduce, bytes, Some(self.op))
         })
     }
@@ -247,7 +246,8 @@ unsafe fn reduce_scattered(
         // SAFETY: the caller's promise.
         return unsafe { apply(run, op, to, left, right, bytes.len()) };
     }
-    let (ports, most) = (op.ports, piece_bytes(PIECE_BYTES, run.element_bytes()).min(bytes.len()));
+    let (ports, most) =
+        (op.ports, piece_bytes(PIECE_BYTES, run.element_bytes(op)).min(bytes.len()));
     let bounce = pool.take(2 * most)?;
     for start in bytes.clone().step_by(most) {
         let piece = start..bytes.end.min(start + most);
@@ -290,26 +290,37 @@ pub unsafe fn apply(
             ((Operator::Builtin, _), Some(kernel)) | ((Operator::Kernel(kernel), _), _) => {
                 kernel(to, left, right, bytes)
             }
-            ((Operator::Closure(closure, state), mode), _) => {
-                return call((closure, state, mode), to, left, right, bytes);
-            }
-            _ => return Err(Cause::misfit("it reduces, but the call has no operator")),
+            _ => return apply_other(run, op, to, left, right, bytes),
         }
     }
     Ok(())
 }
 
+/// Applies a user's operator, or that of a part of a composition.
+///
 /// # Safety
 /// As for [`apply`].
 #[inline(never)]
-unsafe fn call(
-    (closure, state, mode): (Closure, *const (), &FloatMode),
+unsafe fn apply_other(
+    run: &Run,
+    op: &Op,
     to: *mut u8,
     left: *const u8,
     right: *const u8,
     bytes: usize,
 ) -> Fallible {
-    // SAFETY: the caller's promise.
-    let reduce = || unsafe { closure(state, to, left, right, bytes) };
-    mode.run(|| user_code::in_call(reduce)).map_err(|it| Box::new(Cause::OperatorPanicked(it)))
+    match (run.part(op).operator, op.kernel) {
+        (Operator::Closure(closure, state), _) => {
+            // SAFETY: the caller's promise.
+            let reduce = || unsafe { closure(state, to, left, right, bytes) };
+            let reduced = run.operator().1.run(|| user_code::in_call(reduce));
+            reduced.map_err(|it| Box::new(Cause::OperatorPanicked(it)))
+        }
+        (Operator::Builtin, Some(kernel)) | (Operator::Kernel(kernel), _) => {
+            // SAFETY: the caller's promise.
+            unsafe { kernel(to, left, right, bytes) };
+            Ok(())
+        }
+        _ => Err(Cause::misfit("it reduces, but the call has no operator")),
+    }
 }

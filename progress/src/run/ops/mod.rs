@@ -1,5 +1,6 @@
 //! The interpreter. Every op works a piece at a time; a short one's first piece is its last.
 
+mod compute;
 mod fold;
 mod loans;
 mod local;
@@ -11,10 +12,11 @@ mod transfers;
 use rondel_transport::{INLINE_PAYLOAD, Transport};
 
 use super::resources::Resources;
-use super::state::{PIECE_BYTES, Run};
+use super::state::Run;
 use crate::error::Fallible;
 use crate::header::Frame;
-use crate::program::{Action, Merge, Op};
+use crate::program::{Action, Merge, Op, PIECE_BYTES};
+pub use compute::finish_piece;
 pub use loans::withdraw_loans;
 use local::Recv;
 pub use recv::land;
@@ -101,6 +103,7 @@ fn step<'a, T: Transport>(
             _ => unreachable!("bind gives a fold its number"),
         },
         Action::Download | Action::Upload => transfers::transfer(run, with, op),
+        Action::Compute => Ok(compute::work(run, with, op)),
     })?;
     Ok(follow(run, with, op, stepped, is_first).map(|last| &ops[last as usize]))
 }

@@ -10,16 +10,17 @@ use super::stepped::{Stepped, Took, unexpected};
 use crate::error::{Cause, Disagreement, Fallible};
 use crate::header::{Frame, Kind};
 use crate::mistake::{Difference, Mistake};
-use crate::program::{Merge, Op};
+use crate::program::{Merge, Op, PIECE_BYTES};
 use crate::run::resources::Resources;
-use crate::run::state::{PIECE_BYTES, Run};
+use crate::run::state::Run;
 
 /// Whether `frame`, which is for the recv `op` of a fold, may wait for that in its unexpected queue.
 pub fn may_wait(run: &Run, op: &Op, frame: &Frame<'_>) -> bool {
     frame.header.is_piece()
         && frame.len() > INLINE_PAYLOAD
         && run.lead(op) == 0
-        && (frame.len() % run.element_bytes(), run.cursor(op).done % run.element_bytes()) == (0, 0)
+        && (frame.len() % run.element_bytes(op), run.cursor(op).done % run.element_bytes(op))
+            == (0, 0)
 }
 
 /// Hands `frame` to a recv, and lets go of it unless it has to be kept.

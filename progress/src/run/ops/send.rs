@@ -27,7 +27,7 @@ pub fn send<T: Transport>(
         Flow::Open => false,
         Flow::Cleared => true,
         Flow::Lent => return Ok(loans::tell_of_loan(run, with, op, reach)),
-        Flow::Requested => return Ok(Stepped::Rests),
+        Flow::Requested | Flow::Computing => return Ok(Stepped::Rests),
     };
     if reach <= done {
         return Ok(Stepped::Rests);
@@ -42,7 +42,7 @@ pub fn send<T: Transport>(
             return Ok(loans::tell_of_loan(run, with, op, reach));
         }
         let most = with.links.transport_mut().long_piece_bytes(peer, run.affordable_piece(size));
-        len = if len <= most { len } else { run.whole_elements(done, most) };
+        len = if len <= most { len } else { run.whole_elements(op, done, most) };
     }
     let end = done + len;
     // It may take scratch, and so comes before anything that cannot be undone.

@@ -1,0 +1,93 @@
+//! The buffers of a composition, and the bytes of them that an op touches.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rondel_schedule::outline::Bytes;
+
+use crate::device::Rows;
+use crate::error::Cause;
+use crate::program::Track;
+
+/// An op that passes through more separate runs than this neither follows nor is followed piece by piece.
+const MOST_TRACKS: usize = 16;
+
+/// The most separate runs of bytes in one region.
+const MOST_RUNS: usize = 1 << 22;
+
+/// Consecutive bytes of a buffer that an op uses. There is at least one.
+#[derive(Clone, Debug)]
+pub struct Touch {
+    pub buffer: usize,
+    pub bytes: Range<usize>,
+    /// How the op passes through them, unless it may use any at any time.
+    pub track: Option<Track>,
+    pub is_write: bool,
+}
+
+impl Touch {
+    pub fn outlined(&self) -> Bytes {
+        Bytes(self.buffer, self.bytes.start, self.bytes.end)
+    }
+}
+
+struct Extent {
+    number: usize,
+    bytes: usize,
+    /// Runs are widened to multiples of this, so that padding does not cut them apart.
+    grain: usize,
+}
+
+/// By their addresses.
+#[derive(Default)]
+pub struct Buffers {
+    extents: BTreeMap<usize, Extent>,
+    count: usize,
+}
+
+impl Buffers {
+    /// Gives its number.
+    pub fn add(&mut self, start: *const u8, bytes: usize, grain: usize) -> usize {
+        let extent = Extent { number: self.count, bytes, grain };
+        self.extents.extend((bytes > 0).then_some((start.addr(), extent)));
+        self.count += 1;
+        self.count - 1
+    }
+
+    /// The size of all.
+    pub fn bytes(&self) -> usize {
+        self.extents.values().map(|it| it.bytes).sum()
+    }
+
+    /// Those of an op that goes through `rows` in the order of their packed bytes.
+    pub fn touches(&self, rows: &[Rows], is_write: bool) -> Result<Vec<Touch>, Cause> {
+        let is_tracked = rows.iter().map(|it| it.count).sum::<usize>() <= MOST_TRACKS;
+        let mut touches = Vec::<Touch>::new();
+        for Rows { address, packed, width, .. } in rows.iter().flat_map(|it| it.each()) {
+            let found = self.extents.range(..=address).next_back();
+            let found = found.map(|(start, extent)| (address - start, extent));
+            let Some((offset, extent)) = found.filter(|(at, it)| at + width <= it.bytes) else {
+                return Err(*Cause::misfit("a region leaves its buffer"));
+            };
+            let (buffer, grain) = (extent.number, if is_tracked { 1 } else { extent.grain });
+            let bytes = offset - offset % grain..(offset + width).next_multiple_of(grain);
+            let track =
+                is_tracked.then_some(Track { position: packed, offset, stride: 1, unit: 1 });
+            let goes_on = |last: &&mut Touch| {
+                !is_tracked
+                    && last.buffer == buffer
+                    && (last.bytes.start..=last.bytes.end).contains(&bytes.start)
+            };
+            match touches.last_mut().filter(goes_on) {
+                Some(last) => last.bytes.end = last.bytes.end.max(bytes.end),
+                None => touches.push(Touch { buffer, bytes, track, is_write }),
+            }
+            if touches.len() > MOST_RUNS {
+                let why =
+                    format!("a layout in a composition has at most {MOST_RUNS} separate runs");
+                return Err(Cause::Invalid(why));
+            }
+        }
+        Ok(touches)
+    }
+}

@@ -1,0 +1,136 @@
+//! Collects the parts of a composition, and binds each call.
+
+use std::sync::Arc;
+
+use rondel_schedule::Collective;
+use rondel_schedule::outline::Meets;
+
+use super::buffers::Buffers;
+use super::graph::Graph;
+use super::part::{Body, Call, Part, Step};
+use crate::context::Context;
+use crate::description::{Description, Pair};
+use crate::error::Cause;
+use crate::fingerprint::Subject;
+use crate::program::Port;
+use crate::run::{CallPart, Operands, Places, Pool};
+
+/// Keeps a gatherv or scatterv to one program. Through the nodes' leaders it would be two.
+const UNRELAYED: &str = "gatherv=linear,scatterv=linear";
+
+/// A composition that is being written.
+pub struct Composer {
+    context: Arc<Context>,
+    buffers: Buffers,
+    parts: Vec<Part>,
+}
+
+// SAFETY: it only keeps addresses, and whoever starts a composition lets any thread use them.
+unsafe impl Send for Composer {}
+
+impl Composer {
+    /// One with no buffers and no parts.
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, buffers: Buffers::default(), parts: Vec::new() }
+    }
+
+    /// Adds a buffer that overlaps no other, and gives its number. If its elements have padding, `grain` is
+    /// their size, and otherwise 1.
+    pub fn add_buffer(&mut self, start: *const u8, bytes: usize, grain: usize) -> usize {
+        self.buffers.add(start, bytes, grain)
+    }
+
+    /// Adds a call on elements of the type `element`, which lie in its buffers and on no device.
+    pub fn add_call(
+        &mut self,
+        text: String,
+        element: String,
+        description: &Description,
+        operands: Operands,
+    ) -> Result<(), Cause> {
+        let call = self.bind(element, description, operands)?;
+        self.parts.push(Part { text, body: Body::Call(call) });
+        Ok(())
+    }
+
+    /// Adds a step, unless its operands cannot be slices that exist at once.
+    pub fn add_step(&mut self, text: String, step: Step) -> Result<(), Cause> {
+        step.flaw().map_or(Ok(()), |why| Err(Cause::Invalid(why)))?;
+        self.parts.push(Part { text, body: Body::Step(step) });
+        Ok(())
+    }
+
+    /// Links the parts so far.
+    pub fn link(&self) -> Result<Graph, Cause> {
+        let barrier = Description::empty(Collective::Barrier);
+        let closing = self.bind(String::new(), &barrier, Operands::default())?;
+        Ok(Graph::new(&self.parts, closing, self.buffers.bytes()))
+    }
+
+    fn bind(
+        &self,
+        element: String,
+        description: &Description,
+        operands: Operands,
+    ) -> Result<Box<Call>, Cause> {
+        let may_relay =
+            matches!(description.collective, Collective::Gatherv | Collective::Scatterv);
+        let program = match may_relay && self.context.relays(description) {
+            true => {
+                self.context.forcing(UNRELAYED).expect("they exist").program(description)?.clone()
+            }
+            false => self.context.program(description)?.clone(),
+        };
+        let (ports, mut places) = (program.ports(), Places::default());
+        places.adopt(ports);
+        places.set_memory([operands.input, operands.output]);
+        places.resolve(ports, description).map_err(|cause| *cause)?;
+        if ports.checks().iter().any(|it| places.bytes(it.ports[0]) != places.bytes(it.ports[1])) {
+            return Err(*Cause::misfit("the regions of a step differ in size"));
+        }
+
+        let mut touches = vec![Vec::new(); ports.all().len()];
+        let (mut rows, mut no_scratch) = (Vec::new(), Pool::default());
+        let mut used =
+            Vec::from_iter(program.ops().iter().flat_map(|op| program.ports_of(op).concat()));
+        used.sort_unstable();
+        used.dedup();
+        for port in used {
+            if !matches!(
+                ports.all()[port as usize],
+                Port::Scratch { .. } | Port::ScratchBlocks { .. }
+            ) {
+                let all = 0..places.bytes(port);
+                places.rows(port, all, &mut rows, &mut no_scratch).map_err(|cause| *cause)?;
+                touches[port as usize] = self.buffers.touches(&rows, false)?;
+            }
+        }
+
+        let print = program.fingerprint(description);
+        let show = |subject| print.show(subject);
+        let terms = [show(Subject::Collective), ("element type", element)].into_iter();
+        let others =
+            [Subject::Root, Subject::Operator, Subject::Size, Subject::Counts, Subject::Algorithm];
+        let is_of_use = |subject: &Subject| match subject {
+            Subject::Root => description.collective.has_root(),
+            Subject::Counts => !description.collective.has_root(),
+            _ => true,
+        };
+        let terms = terms.chain(others.into_iter().filter(is_of_use).map(show));
+        let meets = match description.pair {
+            None => Meets::All,
+            Some(Pair { peer, tag, is_sender: true }) => Meets::Receiver { peer, tag },
+            Some(Pair { peer, tag, is_sender: false }) => Meets::Sender { peer, tag },
+        };
+        let Description { collective, element_bytes, basic, .. } = *description;
+        Ok(Box::new(Call {
+            terms: terms.map(|(name, value)| (name.to_owned(), value)).collect(),
+            part: CallPart { operator: operands.operator, element_bytes, basic },
+            is_barrier: collective == Collective::Barrier,
+            program,
+            places,
+            touches,
+            meets,
+        }))
+    }
+}

@@ -1,0 +1,92 @@
+//! What the ranks of a composition tell each other of it, to check it or to show it.
+
+use rondel_progress::compose::{Composer, Graph, Linked};
+use rondel_progress::{CallKind, Cause};
+use rondel_schedule::outline::{Meets, Outline, OutlineFile, check_meetings, check_races};
+
+use crate::{Comm, DumpFormat, Error, ErrorKind, Layout, Result};
+
+/// Links this rank's parts, or fails the collective that the other ranks are about to make.
+fn graph_of(comm: &Comm, name: &'static str, composer: &Result<Composer, Cause>) -> Result<Graph> {
+    let checked = composer.as_ref().map_err(Cause::clone).and_then(|composer| {
+        let graph = composer.link()?;
+        check_races(&graph.outline(comm.rank())).map_err(Cause::Unplanned)?;
+        Ok(graph)
+    });
+    checked.map_err(|cause| Error::of_call(comm.channel.refuse(CallKind::Composed(name), cause)))
+}
+
+fn file_of(comm: &Comm, name: &str, outlines: Vec<Outline>) -> OutlineFile {
+    OutlineFile { name: name.to_owned(), ranks: comm.ranks(), outlines }
+}
+
+/// Those of all ranks.
+fn gather(comm: &Comm, name: &str, own: Outline) -> Result<Vec<Outline>> {
+    let text = file_of(comm, name, vec![own]).ron();
+    let mut counts = vec![text.len(); comm.ranks()];
+    comm.allgather(&mut counts)?;
+    let mut all = vec![0; counts.iter().sum()];
+    comm.allgatherv((text.as_bytes(), Layout::counts(&counts).over(&mut all)))?;
+    let mut rest = &all[..];
+    let texts = counts.iter().map(|&count| rest.split_off(..count).expect("it has them all"));
+    let read = |(rank, text): (usize, &[u8])| {
+        let file = OutlineFile::read("its outline", &String::from_utf8_lossy(text)).ok();
+        let file = file.filter(|it| it.ranks == comm.ranks());
+        let outline = file.and_then(|mut it| it.outlines.pop()).filter(|it| it.rank == rank);
+        let text =
+            format_args!("rank {}, {name}: rank {rank} has sent no composition", comm.rank());
+        outline.ok_or_else(|| Error::new(ErrorKind::Disagreement, text).about([comm.rank(), rank]))
+    };
+    texts.enumerate().map(read).collect()
+}
+
+/// Links this rank's parts, and gives them with the outlines of all ranks' parts.
+fn meet(
+    comm: &Comm,
+    name: &'static str,
+    composer: &Result<Composer, Cause>,
+) -> Result<(Graph, Vec<Outline>)> {
+    let mut graph = graph_of(comm, name, composer)?;
+    let own = Outline { rank: comm.rank(), parts: graph.parts().to_vec(), ops: Vec::new() };
+    let outlines = gather(comm, name, own)?;
+    if outlines.iter().flat_map(|it| &it.parts).any(|part| part.meets == Meets::Nobody) {
+        graph.close();
+    }
+    Ok((graph, outlines))
+}
+
+/// Links the composition that has the stream `id`, once all ranks have found that their parts go together.
+pub fn link(
+    comm: &Comm,
+    name: &'static str,
+    composer: &Result<Composer, Cause>,
+    id: u64,
+) -> Result<Linked> {
+    let (graph, outlines) = meet(comm, name, composer)?;
+    if let Some(folder) = &comm.job.dump_folder {
+        let path = folder.join(format!("composition-{id:016x}.rank-{}.ron", comm.rank()));
+        let text = file_of(comm, name, vec![graph.outline(comm.rank())]).ron();
+        if let Err(cause) = std::fs::write(&path, text) {
+            tracing::warn!("RONDEL_DUMP: cannot write {}: {cause}", path.display());
+        }
+    }
+    check_meetings(&outlines).map_err(|mismatch| {
+        let text = format_args!("rank {}, {name}: {mismatch}", comm.rank());
+        Error::new(ErrorKind::Disagreement, text).about(mismatch.ranks.clone())
+    })?;
+    Ok(graph.finish(name, comm.group()))
+}
+
+/// All ranks' ops in `format`.
+pub fn dump(
+    comm: &Comm,
+    name: &'static str,
+    composer: &Result<Composer, Cause>,
+    format: DumpFormat,
+) -> Result<String> {
+    let own = meet(comm, name, composer)?.0.outline(comm.rank());
+    let file = file_of(comm, name, gather(comm, name, own)?);
+    Ok(match format {
+        _ => file.ron(),
+    })
+}
