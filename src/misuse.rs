@@ -64,10 +64,16 @@
 //! rondel::init().unwrap().isend(std::rc::Rc::new([1]), 0, 0);
 //! ```
 //!
-//! Elements do not accept every bit pattern:
+//! Elements other than `bool` do not accept every bit pattern:
 //!
 //! ```compile_fail,E0277
-//! rondel::init().unwrap().bcast(&mut [true], 0);
+//! rondel::init().unwrap().bcast(&mut ['a'], 0);
+//! ```
+//!
+//! A datatype of another type writes a `bool`:
+//!
+//! ```compile_fail,E0599
+//! rondel::Layout::<bool>::repeated(&rondel::Datatype::of::<u8>(), 1);
 //! ```
 //!
 //! An output is shared:

@@ -37,7 +37,11 @@ fn construct(input: &mut Unstructured, known: &[Datatype]) -> Result<Option<Data
     let of = input.choose(known)?;
     let untyped = |blocks: Vec<(usize, isize, _)>| blocks.into_iter().map(|it| (it.0, it.1));
     let made = match input.int_in_range(0..=9)? {
-        0 => Ok(Datatype::basic(*input.choose(Basic::ALL)?)),
+        0 => Ok(Datatype::basic(match *input.choose(Basic::ALL)? {
+            // Unpacking changes its bytes.
+            Basic::Bool => Basic::U8,
+            basic => basic,
+        })),
         1 => Ok(Datatype::opaque(count(input)?.min(isize::MAX as usize))),
         2 => Datatype::contiguous(count(input)?, of),
         3 => Datatype::vector(count(input)?, count(input)?, number(input)?, of),

@@ -38,7 +38,7 @@ macro_rules! basics {
             /// An element type that the built-in operators work on.
             ///
             /// An indexed type is a value followed by an `i32`, like `MPI_DOUBLE_INT`. A widened `f16`
-            /// is the `f32` that a mean adds in its place.
+            /// is the `f32` that a mean adds in its place. A `bool` travels as any byte, and is unpacked as 0 or 1.
             Basic {
                 $(
                     #[doc = concat!("`", $text, "`")]
@@ -91,6 +91,7 @@ basics! {
     IndexedF64 = "indexed_f64", [(0, 12)], 16;
     ExactSum = "exact_sum", [(0, 280)], 280;
     WideF16 = "widened_f16", [(0, 4)], 4;
+    Bool = "bool", [(0, 1)], 1;
 }
 
 const fn total_len(runs: &[(usize, usize)]) -> usize {

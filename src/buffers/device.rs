@@ -10,6 +10,7 @@ use rondel_progress::device::{
     CallersStream, DeviceError, EnterOnDrop, LeaveOnDrop, Site, Staging,
 };
 
+use crate::buffers::element::is_bool;
 use crate::buffers::kinds::sealed::{self, View};
 use crate::buffers::kinds::view_of_slice;
 use crate::{Borrowed, Buffer, BufferMut, Element, Slice};
@@ -136,6 +137,10 @@ impl<B: DeviceMemory> sealed::Slice for OnDevice<B> {
     fn is_staged(&self) -> Result<bool, String> {
         if self.memory.count() * size_of::<B::Element>() == 0 {
             return Ok(false);
+        }
+        // A copy to the device checks no bytes.
+        if is_bool::<B::Element>() {
+            return Err("holds bool, which works only in the host's memory; use u8".to_owned());
         }
         let unusable = |cause: &DeviceError| format!("cannot be used: {cause}");
         let (site, address) = (self.site.as_ref().map_err(unusable)?, self.memory.address());

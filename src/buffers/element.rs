@@ -1,10 +1,14 @@
 //! The types that buffers hold.
 //!
 //! Elements travel packed: their data, without padding. Only [`Indexed`] has any padding.
+//!
+//! Zero bytes are a valid element. Any others are one only by way of [`read_packed`], or of unpacking
+//! with [`datatype_of`] or the view of a slice. Those turn any byte into a valid `bool`.
 
 use std::any::TypeId;
 use std::mem::MaybeUninit;
 
+use bytemuck::{CheckedBitPattern, NoUninit};
 use half::{bf16, f16};
 use num_complex::Complex;
 use rondel_progress::kernels::ExactSum;
@@ -14,8 +18,25 @@ pub(crate) mod sealed {
     use super::Basic;
 
     pub trait Element {
-        /// The basic type of an `Indexed`.
-        const INDEXED: Option<Basic> = None;
+        /// The basic type of an `Indexed` or a `bool`, which are not `Pod`.
+        const NOT_POD: Option<Basic>;
+    }
+
+    /// Picks any `Pod` and `bool` from the types whose bits `bytemuck` can check. Coherence allows no
+    /// impl for `bool` beside one for any `Pod`.
+    #[diagnostic::on_unimplemented(
+        message = "`{T}` is not an element: it is neither `Pod` nor `bool`"
+    )]
+    pub trait BitsOf<T> {
+        const NOT_POD: Option<Basic>;
+    }
+
+    impl<T: bytemuck::Pod> BitsOf<T> for T {
+        const NOT_POD: Option<Basic> = None;
+    }
+
+    impl BitsOf<bool> for u8 {
+        const NOT_POD: Option<Basic> = Some(Basic::Bool);
     }
 
     pub trait Summable: bytemuck::Pod {
@@ -28,11 +49,21 @@ pub(crate) mod sealed {
     }
 }
 
-/// A type that can be sent: an [`Indexed`] or any [`bytemuck::Pod`]. All accept every bit pattern.
+/// A type that can be sent: any [`bytemuck::Pod`], a `bool` or an [`Indexed`].
+///
+/// Any byte but 0 arrives in a `bool` as `true`. The others accept every bit pattern.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an element: it is neither `Pod` nor `bool`",
+    note = "for a list of buffers, pass `rondel::Several(list)`"
+)]
 pub trait Element: sealed::Element + Copy + Send + Sync + 'static {}
 
-impl<T: bytemuck::Pod + Send + Sync> sealed::Element for T {}
-impl<T: bytemuck::Pod + Send + Sync> Element for T {}
+impl<T: NoUninit + CheckedBitPattern<Bits: sealed::BitsOf<T>>> sealed::Element for T {
+    const NOT_POD: Option<Basic> = <T::Bits as sealed::BitsOf<T>>::NOT_POD;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: NoUninit + CheckedBitPattern<Bits: sealed::BitsOf<T>> + Send + Sync> Element for T {}
 
 /// A type with a built-in sum: any [`Number`], an [`ExactSum`], or an array of one of these.
 pub trait Summable: Element + sealed::Summable {}
@@ -80,7 +111,7 @@ pub struct Indexed<V> {
 impl<V: Indexable> Element for Indexed<V> {}
 
 impl<V: Indexable> sealed::Element for Indexed<V> {
-    const INDEXED: Option<Basic> = {
+    const NOT_POD: Option<Basic> = {
         assert!(size_of::<Self>() == V::WITH_INDEX.fields().1, "this target pads differently");
         Some(V::WITH_INDEX)
     };
@@ -130,7 +161,7 @@ macro_rules! numbers {
             $(if TypeId::of::<T>() == TypeId::of::<$number>() {
                 return Some($basic);
             })*
-            T::INDEXED
+            T::NOT_POD
         }
     };
 }
@@ -149,17 +180,23 @@ numbers! {
 #[inline]
 pub(crate) const fn packed_bytes<T: Element>() -> usize {
     const {
-        match T::INDEXED {
+        match T::NOT_POD {
             Some(basic) => basic.size(),
             None => size_of::<T>(),
         }
     }
 }
 
-/// Whether a slice of `T` differs from its packed form.
+/// Whether a slice of `T` differs from its packed form, and so needs a layout: it has padding, or
+/// takes only some bytes.
 #[inline]
 pub(crate) const fn is_padded<T: Element>() -> bool {
-    const { packed_bytes::<T>() != size_of::<T>() }
+    const { packed_bytes::<T>() != size_of::<T>() || is_bool::<T>() }
+}
+
+#[inline]
+pub(crate) const fn is_bool<T: Element>() -> bool {
+    const { matches!(T::NOT_POD, Some(Basic::Bool)) }
 }
 
 /// The datatype of one `T`.
@@ -170,7 +207,7 @@ pub(crate) fn datatype_of<T: Element>() -> Datatype {
 /// Calls `visit` with the offset in a `T`, the packed offset and the length of each run of data.
 #[inline(always)]
 fn for_each_run<T: Element>(mut visit: impl FnMut(usize, usize, usize)) {
-    let Some(basic) = T::INDEXED else { return visit(0, 0, size_of::<T>()) };
+    let Some(basic) = T::NOT_POD else { return visit(0, 0, size_of::<T>()) };
     let mut packed = 0;
     for &(offset, len) in basic.fields().0 {
         visit(offset, packed, len);
@@ -184,11 +221,15 @@ fn for_each_run<T: Element>(mut visit: impl FnMut(usize, usize, usize)) {
 pub(crate) unsafe fn read_packed<T: Element>(from: *const u8) -> T {
     let mut element = MaybeUninit::<T>::uninit();
     let to = element.as_mut_ptr().cast::<u8>();
-    // SAFETY: the runs lie within both forms and cover every field, and a field accepts any bits.
+    // SAFETY: the runs lie within both forms and cover every field, and a field accepts any bits
+    // unless it is a `bool`.
     unsafe {
         for_each_run::<T>(|offset, packed, len| {
             to.add(offset).copy_from_nonoverlapping(from.add(packed), len);
         });
+        if is_bool::<T>() {
+            to.write(to.read().min(1));
+        }
         element.assume_init()
     }
 }

@@ -64,7 +64,7 @@ pub trait Buffer: sealed::Buffer + Send + Sync {
 pub trait BufferMut: Buffer + sealed::BufferMut {}
 
 /// A [`Buffer`] whose elements lie side by side: a slice, an array, a `Vec`, a
-/// [`SharedBuffer`](crate::SharedBuffer) or a single number, or one of these behind a reference, a `Box`
+/// [`SharedBuffer`](crate::SharedBuffer) or a scalar, or one of these behind a reference, a `Box`
 /// or an `Arc`.
 pub trait Slice: Buffer + sealed::Slice {}
 
@@ -97,12 +97,12 @@ pub(crate) fn view_of_slice<T: Element>(count: usize) -> View {
     View { bytes: count * unit, layout, basic: basic_of::<T>(), unit, is_staged: false }
 }
 
-/// As many padded elements as any slice has, so that no call needs a layout of its own.
+/// As many elements as any slice has, for a type that needs a layout, so that no call makes its own.
 fn endless_layout<T: Element>() -> Layout {
     static LAYOUTS: [OnceLock<Layout>; Basic::ALL.len()] =
         [const { OnceLock::new() }; Basic::ALL.len()];
     let make = || Layout::repeated(&datatype_of::<T>(), isize::MAX as usize / size_of::<T>(), 0);
-    let basic = basic_of::<T>().expect("only basic types have padding");
+    let basic = basic_of::<T>().expect("only basic types need a layout");
     LAYOUTS[basic as usize].get_or_init(|| make().expect("a slice can be this long")).clone()
 }
 
@@ -164,7 +164,7 @@ macro_rules! scalars {
 }
 
 scalars!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
-scalars!(f16, bf16, f32, f64, Complex<f32>, Complex<f64>, ExactSum);
+scalars!(f16, bf16, f32, f64, Complex<f32>, Complex<f64>, ExactSum, bool);
 
 macro_rules! pointers {
     (mutable: $($pointer:ty),*) => {$(

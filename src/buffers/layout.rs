@@ -79,7 +79,7 @@ impl<T: Element> Layout<T> {
     }
 }
 
-/// A datatype may name any byte, so these are for elements with no padding.
+/// A datatype may name any byte, so these are for elements with no padding, which accept any.
 impl<T: Element + Pod> Layout<T> {
     /// `count` elements of `datatype`, one extent apart, with the first one's origin at the start.
     pub fn repeated(datatype: &Datatype, count: usize) -> Self {

@@ -54,7 +54,7 @@ impl Comm {
         if bytes < LEAST_SHARED_BYTES || align_of::<T>() > PAGE_BYTES {
             let mut elements = Vec::new();
             elements.try_reserve_exact(len).map_err(|_| out_of_memory())?;
-            // SAFETY: an element accepts any bits.
+            // SAFETY: zero bytes are a valid element.
             elements.resize(len, unsafe { std::mem::zeroed() });
             return Ok(SharedBuffer {
                 elements: Box::leak(elements.into_boxed_slice()).into(),

@@ -77,18 +77,11 @@ macro_rules! state_of {
     };
 }
 
-macro_rules! builtins {
-    ($($(#[$doc:meta])* $name:ident: $bound:ident;)*) => {
-        builtins!($($(#[$doc])* $name: T: $bound => T, T::BASIC;)*);
-    };
-    ($($(#[$doc:meta])* $name:ident: $T:ident: $bound:ident => $element:ty, $basic:expr;)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug)]
-        pub struct $name;
+macro_rules! builtin_on {
+    ([$($generics:tt)*] $name:ident, $element:ty, $basic:expr) => {
+        impl<$($generics)*> Operator<$element> for $name {}
 
-        impl<$T: $bound> Operator<$element> for $name {}
-
-        impl<$T: $bound> sealed::Operator<$element> for $name {
+        impl<$($generics)*> sealed::Operator<$element> for $name {
             const KIND: OperatorKind = OperatorKind::Builtin(Builtin::$name);
             type State = state_of!($name);
 
@@ -107,6 +100,20 @@ macro_rules! builtins {
                 const { $basic.size() }
             }
         }
+    };
+}
+
+macro_rules! builtins {
+    ($($(#[$doc:meta])* $name:ident: $bound:ident $(| $bool:ty)?;)*) => {
+        builtins!($($(#[$doc])* $name: T: $bound => T, T::BASIC;)*);
+        $($(builtin_on!([] $name, $bool, Basic::Bool);)?)*
+    };
+    ($($(#[$doc:meta])* $name:ident: $T:ident: $bound:ident => $element:ty, $basic:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        builtin_on!([$T: $bound] $name, $element, $basic);
     )*};
 }
 
@@ -131,21 +138,21 @@ builtins! {
     /// let comm = rondel::init().unwrap();
     /// comm.allreduce(&mut [rondel::Complex::new(1.0_f64, 0.0)], rondel::Min);
     /// ```
-    Min: Real;
+    Min: Real | bool;
     /// The larger, or NaN if either is.
-    Max: Real;
+    Max: Real | bool;
     /// Bitwise and.
-    BitAnd: Integer;
+    BitAnd: Integer | bool;
     /// Bitwise or.
-    BitOr: Integer;
+    BitOr: Integer | bool;
     /// Bitwise exclusive or.
-    BitXor: Integer;
-    /// 1 if neither is 0, else 0.
-    LogicalAnd: Integer;
-    /// 1 if either is not 0, else 0.
-    LogicalOr: Integer;
-    /// 1 if just one is not 0, else 0.
-    LogicalXor: Integer;
+    BitXor: Integer | bool;
+    /// Whether both are true. Of integers, any but 0 is true, and the result is 0 or 1.
+    LogicalAnd: Integer | bool;
+    /// Whether either is true, in the same way.
+    LogicalOr: Integer | bool;
+    /// Whether just one is true, in the same way.
+    LogicalXor: Integer | bool;
 }
 
 builtins! {

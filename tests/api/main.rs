@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod bad_input;
+mod bools;
 mod buffers;
 #[path = "../common/mod.rs"]
 mod common;

@@ -144,6 +144,12 @@ const fn select<C: Compiled>(op: Builtin, basic: Basic) -> Entry {
             Builtin::Sum => Some((exact_sum::add, None)),
             _ => None,
         },
+        Basic::Bool => match op {
+            Builtin::LogicalAnd | Builtin::BitAnd | Builtin::Min => entry::<C, u8, LogicalAnd>(),
+            Builtin::LogicalOr | Builtin::BitOr | Builtin::Max => entry::<C, u8, LogicalOr>(),
+            Builtin::LogicalXor | Builtin::BitXor => entry::<C, u8, LogicalXor>(),
+            _ => None,
+        },
         Basic::WideF16 => match op {
             Builtin::Mean => float_entry::<C, f32, Sum>(),
             _ => None,

@@ -36,7 +36,39 @@ pub unsafe fn pack(datatype: &Datatype, origin: *const u8, packed: Range<usize>,
 #[inline]
 pub unsafe fn unpack(datatype: &Datatype, origin: *mut u8, packed: Range<usize>, from: *const u8) {
     // SAFETY: the caller's promise; `Unpack` only reads the packed bytes.
-    unsafe { transfer::<Unpack>(datatype, origin, packed, from.cast_mut()) }
+    unsafe {
+        match datatype.is_bool() {
+            true => unpack_bools(datatype, origin, packed, from),
+            false => transfer::<Unpack>(datatype, origin, packed, from.cast_mut()),
+        }
+    }
+}
+
+/// Writes 1 for any byte but 0, so the memory holds valid `bool`s at every moment, whatever was sent.
+///
+/// # Safety
+///
+/// As for [`unpack`], and the packed bytes are initialised.
+#[inline(never)]
+unsafe fn unpack_bools(
+    datatype: &Datatype,
+    origin: *mut u8,
+    packed: Range<usize>,
+    from: *const u8,
+) {
+    let mut room = [0_u8; 1024];
+    for start in packed.clone().step_by(room.len()) {
+        let end = packed.end.min(start + room.len());
+        let piece = &mut room[..end - start];
+        // SAFETY: the caller's promise, and the piece is a part of its bytes.
+        unsafe {
+            piece
+                .as_mut_ptr()
+                .copy_from_nonoverlapping(from.add(start - packed.start), piece.len());
+            piece.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+            transfer::<Unpack>(datatype, origin, start..end, piece.as_mut_ptr());
+        }
+    }
 }
 
 /// # Safety

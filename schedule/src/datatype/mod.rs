@@ -266,10 +266,17 @@ impl Datatype {
         self.0.map.alignment
     }
 
-    /// Whether any number of elements lie together and in order, from the true lower bound.
+    /// Whether all its data is `bool`. Such memory may only be written by unpacking, which checks each byte.
+    #[inline]
+    pub fn is_bool(&self) -> bool {
+        self.content() == Content::Only(Basic::Bool)
+    }
+
+    /// Whether any number of elements are their own packed form, from the true lower bound on.
     #[inline]
     pub fn is_dense(&self) -> bool {
         matches!(self.0.map.pattern, Pattern::Run(len) if len as isize == self.extent())
+            && !self.is_bool()
     }
 
     /// Where the first packed byte lies, and where the others lie relative to it.

@@ -66,7 +66,7 @@ pub struct LayoutBlock {
     pub packed: Range<usize>,
     /// The origin of its first element or, without a datatype, its first byte. Zero if it is empty.
     pub displacement: isize,
-    /// `None` if its bytes lie together and in order.
+    /// `None` if its bytes lie together and in order, and may take any value.
     pub datatype: Option<Datatype>,
 }
 
@@ -201,7 +201,9 @@ impl LayoutBuilder {
                 )?
             };
             if datatype.is_dense()
-                || (count == 1 && matches!(datatype.pattern().1, Pattern::Run(_)))
+                || (count == 1
+                    && !datatype.is_bool()
+                    && matches!(datatype.pattern().1, Pattern::Run(_)))
             {
                 displacement = touched.start;
                 placed.is_plain &= placed.bounds.end <= touched.start;

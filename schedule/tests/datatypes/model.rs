@@ -91,6 +91,8 @@ fn leaf(rng: &mut Rng) -> (Datatype, TypeMap) {
         return (Datatype::opaque(len), TypeMap::leaf(None, &[(0, len)], len));
     }
     let basic = Basic::ALL[rng.usize(..Basic::ALL.len())];
+    // Unpacking changes the bytes of a `bool`, which the model does not know of.
+    let basic = if basic == Basic::Bool { Basic::U8 } else { basic };
     let (fields, extent) = basic.fields();
     (Datatype::basic(basic), TypeMap::leaf(Some(basic), fields, extent))
 }

@@ -143,7 +143,7 @@ fn every_kernel_matches_the_reference_at_any_length_alignment_aliasing_and_order
         check_against_reference::<At<f32>>(),
         check_against_reference::<At<f64>>(),
     ];
-    let tested_through_calls = [Basic::ExactSum, Basic::WideF16];
+    let tested_through_calls = [Basic::ExactSum, Basic::WideF16, Basic::Bool];
     assert_eq!(
         [&checked[..], &tested_through_calls].concat(),
         Basic::ALL,
