@@ -33,7 +33,11 @@ fn there_and_back(s: &mut Builder) {
 }
 
 fn main() -> rondel::Result<()> {
-    Algorithm::new(Collective::Allreduce, "there_and_back", there_and_back).register()?;
+    let algorithm = Algorithm::new(Collective::Allreduce, "there_and_back", there_and_back);
+    // These two need no job.
+    algorithm.prove(100)?;
+    let predicted = algorithm.simulate(100, 8)?;
+    algorithm.register()?;
 
     // A mistake is found before anything runs.
     let forgetful = Algorithm::new(Collective::Allreduce, "forgetful", |s| {
@@ -48,6 +52,7 @@ fn main() -> rondel::Result<()> {
         assert_eq!(total[0], comm.ranks() * (comm.ranks() + 1) / 2);
         if comm.rank() == 0 {
             println!("{}", mine.dump(Collective::Allreduce, 8)?.render(DumpFormat::Text)?);
+            println!("On 100 nodes it would take about {predicted:?}.");
             println!("The sum is {}.\nAnd a refusal: {mistake}", total[0]);
         }
         Ok(())

@@ -7,6 +7,15 @@ mod common;
 #[path = "api/harness.rs"]
 mod harness;
 
+#[path = "own_algorithms/chunks.rs"]
+mod chunks;
+#[path = "own_algorithms/exact.rs"]
+mod exact;
+#[path = "own_algorithms/mistakes.rs"]
+mod mistakes;
+#[path = "own_algorithms/no_job.rs"]
+mod no_job;
+
 use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -66,6 +75,71 @@ fn a_registered_algorithm_is_listed_dumped_and_chosen_by_rules() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn a_parameter_reaches_its_algorithm_from_every_setting_and_each_value_is_proved() {
+    let write = |s: &mut Builder, parts| {
+        s.cut(parts);
+        if parts != 13 {
+            everyone(s);
+        }
+    };
+    let algorithm = Algorithm::with_parameter(Allreduce, "parted", 1..=20, write).proved_up_to(3);
+    assert_fails(
+        algorithm.clone().default_parameter(13).register(),
+        ErrorKind::Algorithm,
+        "with parameter 13 is wrong",
+    );
+    assert_fails(
+        algorithm.clone().default_parameter(21).register(),
+        ErrorKind::Algorithm,
+        "from 1 to 20, not 21",
+    );
+    algorithm.default_parameter(2).register().unwrap();
+    let rules = scratch_folder("parameter").join("rules");
+    fs::write(&rules, r#"(version: 1, rules: [(collective: "allreduce", algorithm: "parted:5")])"#)
+        .unwrap();
+    job_with(Settings::default().tuning(rules).unwrap(), 3, |comm| {
+        for (forced, name, is_proved) in
+            [("", "parted:5", false), ("allreduce=parted", "parted:2", true)]
+        {
+            let (comm, mut values) = (comm.dup_with_algorithms(forced)?, input(comm.rank(), 7));
+            let dump = comm.dump(Allreduce, 8)?;
+            assert_eq!((&*dump.algorithm(), dump.is_proved()), (name, is_proved));
+            assert!(dump.render(DumpFormat::Text)?.contains(&format!("{} blocks", &name[7..])));
+            comm.allreduce(&mut values, Sum)?;
+            assert_eq!(values, sums(3, 7));
+        }
+        let with = |value: usize| {
+            comm.using(&format!("allreduce=parted:{value}"))?.allreduce(&mut [1], Sum)
+        };
+        assert_fails(with(13), ErrorKind::Algorithm, "\"parted:13\" is wrong on 3 ranks");
+        assert!(with(21).unwrap_err().to_string().contains("a number from 1 to 20"));
+        let error = with(if comm.rank() == 0 { 3 } else { 4 }).unwrap_err().to_string();
+        assert!(error.contains("disagree on the algorithm"), "{error}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_panic_names_its_rank_and_its_line_when_registering_and_in_a_call() {
+    let line = line!() + 3;
+    let write = |s: &mut Builder| match (s.ranks(), s.rank()) {
+        (..3, _) | (_, 0) => everyone(s),
+        (3, _) => _ = s.pick(s.input(), [0, 7]),
+        (_, rank) => _ = Vec::<u8>::new()[rank],
+    };
+    let algorithm = Algorithm::new(Allreduce, "careless", write);
+    let picking = format!("no blocks 7..8 among 1 (rank 1 of 3, at {}:{line})", file!());
+    assert_fails(algorithm.clone().register(), ErrorKind::Algorithm, &picking);
+    algorithm.proved_up_to(2).register().unwrap();
+    job(4, move |comm| {
+        let called = comm.using("allreduce=careless")?.allreduce(&mut [1], Sum);
+        let indexing = format!("the index is 1 (rank 1 of 4, at {}:{})", file!(), line + 1);
+        assert_fails(called, ErrorKind::Algorithm, &indexing);
+        Ok(())
+    });
 }
 
 #[test]

@@ -44,6 +44,9 @@ pub(crate) enum Writer {
 pub struct Requirements {
     /// Whether it reduces out of rank order, and so needs an operator that commutes.
     pub commutative: bool,
+    /// Whether ranks may group the operands differently, so that it needs an
+    /// [exact](crate::Facts::is_exact) operator. All of those commute.
+    pub exact: bool,
     /// Whether it pairs all ranks off, and so needs an even number of them.
     pub even_ranks: bool,
     /// What it makes of nodes whose ranks are not consecutive.
@@ -122,8 +125,12 @@ impl Algorithm {
 
 impl Requirements {
     /// Any call will do.
-    pub const NONE: Self =
-        Self { commutative: false, even_ranks: false, interleaving: Interleaving::Harmless };
+    pub const NONE: Self = Self {
+        commutative: false,
+        exact: false,
+        even_ranks: false,
+        interleaving: Interleaving::Harmless,
+    };
     pub(crate) const COMMUTATIVE: Self = Self { commutative: true, ..Self::NONE };
     pub(crate) const EVEN_RANKS: Self = Self { even_ranks: true, ..Self::NONE };
     pub(crate) const NODE_ORDER: Self = Self { interleaving: Interleaving::Reorders, ..Self::NONE };
@@ -133,7 +140,9 @@ impl Requirements {
     /// Whether it reduces out of rank order on nodes that are, or are not, interleaved.
     #[inline]
     pub fn reorders(self, is_interleaved: bool) -> bool {
-        self.commutative || (is_interleaved && self.interleaving == Interleaving::Reorders)
+        self.commutative
+            || self.exact
+            || (is_interleaved && self.interleaving == Interleaving::Reorders)
     }
 }
 
@@ -141,6 +150,7 @@ impl fmt::Display for Requirements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let needs = [
             self.commutative.then_some("commutative operator"),
+            self.exact.then_some("exact operator"),
             self.even_ranks.then_some("even number of ranks"),
             match self.interleaving {
                 Interleaving::Harmless => None,

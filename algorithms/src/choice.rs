@@ -14,7 +14,7 @@ use crate::{Algorithm, Interleaving, Parameter, Requirements};
 /// An id holds the parameter in its low bits, and the algorithm's index in the four above.
 const PARAMETER_BITS: u32 = 12;
 
-/// Marks the id of a user's algorithm, whose lower bits are those of its digest.
+/// Marks the id of a user's algorithm, whose lower bits are the sum of its digest and its parameter.
 const CUSTOM_ID: u32 = 1 << 16;
 
 /// An algorithm, and a value for its parameter.
@@ -55,7 +55,8 @@ impl Choice {
     }
 
     pub(crate) fn of(custom: &'static Custom) -> Self {
-        Self { collective: custom.collective, index: 0, value: 0, custom: Some(custom) }
+        let value = custom.algorithm.parameter.as_ref().map_or(0, |it| it.default);
+        Self { collective: custom.collective, index: 0, value, custom: Some(custom) }
     }
 
     /// The built-in algorithm at `index`, with its default parameter.
@@ -72,7 +73,7 @@ impl Choice {
     }
 
     /// The same algorithm with another value, if that is in range.
-    fn with(self, value: u16) -> Option<Self> {
+    pub(crate) fn with(self, value: u16) -> Option<Self> {
         let parameter = self.algorithm().parameter.as_ref();
         parameter
             .map_or(value == 0, |it| it.range.contains(&value))
@@ -129,7 +130,7 @@ impl Choice {
     #[inline]
     pub fn id(&self) -> u32 {
         match self.digest() {
-            Some(digest) => CUSTOM_ID | u32::from(digest as u16),
+            Some(digest) => CUSTOM_ID | u32::from((digest as u16).wrapping_add(self.value)),
             None => u32::from(self.index) << PARAMETER_BITS | u32::from(self.value),
         }
     }
@@ -138,7 +139,10 @@ impl Choice {
     pub fn from_id(collective: Collective, id: u32) -> Option<Self> {
         if id & CUSTOM_ID != 0 {
             let host = Custom::named(collective, crate::HOST).map(Self::of);
-            return Self::listed(collective).chain(host).find(|it| it.id() == id);
+            let with_id = |it: Self| it.with((id as u16).wrapping_sub(it.digest()? as u16));
+            // Where the ids of two overlap, the one with fewer values is the likelier.
+            let values = |it: &Self| it.algorithm().parameter.as_ref().map(|it| it.range.len());
+            return Self::listed(collective).chain(host).filter_map(with_id).min_by_key(values);
         }
         let index = (id >> PARAMETER_BITS) as usize;
         algorithms_of(collective).get(index)?;
@@ -196,7 +200,9 @@ impl Choice {
         match self.algorithm().write {
             Writer::Plain(write) => Builder::build(shape, write),
             Writer::WithParameter(write) => Builder::build(shape, |s| write(s, self.value.into())),
-            Writer::Custom => self.custom.expect("its entry is a user's").schedule(shape),
+            Writer::Custom => {
+                self.custom.expect("its entry is a user's").schedule(shape, self.value)
+            }
         }
     }
 
@@ -213,13 +219,19 @@ impl Choice {
 
     /// For a user's algorithm with schedules, the most ranks on which it has been proved.
     pub fn proved_up_to(&self) -> Option<usize> {
-        self.custom.filter(|_| !self.is_opaque()).map(|it| it.proved_up_to)
+        let parameter = self.algorithm().parameter.as_ref();
+        let is_verified = parameter.is_none_or(|it| it.verified.contains(&self.value));
+        let limit = |custom: &Custom| if is_verified { custom.proved_up_to } else { 0 };
+        self.custom.filter(|_| !self.is_opaque()).map(limit)
     }
 
     /// For a user's algorithm with schedules, whether it is proved on `ranks`, in words.
     pub fn proof_on(&self, ranks: usize) -> Option<String> {
         self.proved_up_to().map(|limit| match ranks <= limit {
             true => "verified when it was registered".to_owned(),
+            false if limit == 0 => {
+                "unproved: registering verifies other values of its parameter".to_owned()
+            }
             false => format!("unproved: registering verifies it only up to {limit} ranks"),
         })
     }
@@ -235,9 +247,9 @@ impl Choice {
         match self.custom.map(|it| &it.body) {
             Some(Body::Files(files)) if requirements == Requirements::NONE => files.to_string(),
             Some(Body::Files(files)) => format!("{requirements}, {files}"),
-            Some(Body::Written(written)) if !(1..=written.proved_up_to).all(&written.serves) => {
+            Some(Body::Written(written)) if !(1..=written.proved_up_to).all(&*written.serves) => {
                 let ranks = "a number of ranks that it accepts";
-                if requirements.commutative {
+                if requirements != Requirements::NONE {
                     format!("{requirements}, {ranks}")
                 } else {
                     ranks.into()

@@ -1,6 +1,6 @@
 //! All that the choice of an algorithm may rest on.
 
-use rondel_schedule::{Collective, Nodes, SharedSize};
+use rondel_schedule::{Basic, Builtin, Collective, Nodes, SharedSize};
 
 /// What the ranks of a call run on, if all of them share memory.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, serde::Deserialize)]
@@ -32,6 +32,8 @@ pub struct Facts {
     pub cores: Option<Cores>,
     /// Whether it adds `f16` or `bf16`.
     pub is_sum_of_halves: bool,
+    /// Whether its operator gives the [same bits](Self::is_exact) in any order and grouping.
+    pub is_exact: bool,
     /// The root; 0 where there is none.
     pub root: usize,
     /// Whether the caller can run an [opaque](crate::Choice::is_opaque) algorithm.
@@ -39,7 +41,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// A call on one node with a core for each rank, whose operator commutes.
+    /// A call on one node with a core for each rank, whose operator commutes but may round.
     #[inline]
     pub fn new(collective: Collective, ranks: usize, bytes: usize) -> Self {
         Self {
@@ -51,6 +53,7 @@ impl Facts {
             is_interleaved: false,
             cores: Some(Cores::Own),
             is_sum_of_halves: false,
+            is_exact: false,
             root: 0,
             may_hand_over: false,
         }
@@ -59,6 +62,20 @@ impl Facts {
     /// Whether the calls of `collective` have a size to choose by.
     pub fn has_bytes(collective: Collective) -> bool {
         collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing
+    }
+
+    /// Whether `operator` on `basic` gives the same bits in any order and grouping. A user's operator
+    /// is `None`. Only the cases here do, so that a new operator or type is taken to round.
+    pub fn is_exact(operator: Option<Builtin>, basic: Option<Basic>) -> bool {
+        use {Basic::*, Builtin::*};
+        let (Some(operator), Some(basic)) = (operator, basic) else { return false };
+        let is_integer = matches!(basic, I8 | I16 | I32 | I64 | I128 | U8 | U16 | U32 | U64 | U128);
+        match operator {
+            Min | Max | MinLoc | MaxLoc => true,
+            BitAnd | BitOr | BitXor | LogicalAnd | LogicalOr | LogicalXor => true,
+            Sum if basic == ExactSum => true,
+            _ => is_integer && matches!(operator, Sum | Product),
+        }
     }
 
     /// The same call on `nodes`.

@@ -38,7 +38,7 @@ mod selector;
 
 pub use algorithm::{Algorithm, Interleaving, Parameter, Requirements};
 pub use choice::{Choice, ParseError};
-pub use custom::{HOST, RegisterError, Written};
+pub use custom::{HOST, RegisterError, Written, contain};
 pub use explain::{Explanation, Loss};
 pub use facts::{Cores, Facts};
 pub use proof::{ProofError, prove};

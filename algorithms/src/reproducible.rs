@@ -30,8 +30,9 @@ impl Choice {
     /// Whether on this many ranks it has the expression tree that reproducible calls share.
     pub fn is_reproducible(&self, ranks: usize) -> bool {
         let algorithm = self.algorithm();
-        // Two operands in rank order have only one tree.
+        // Two operands in rank order have only one tree, and an exact operator needs none.
         !self.collective().reduces()
+            || algorithm.requirements.exact
             || (ranks <= 2 && !algorithm.requirements.commutative && !self.is_opaque())
             || names(self.collective()).contains(&algorithm.name)
     }

@@ -30,6 +30,12 @@ pub enum Obstacle {
     /// It needs an operator that commutes.
     #[error("it reduces out of rank order and this call's operator does not commute")]
     NotCommutative,
+    /// It needs an [exact](Facts::is_exact) operator.
+    #[error(
+        "it is for exact operators only, such as a sum of integers or a maximum, and this call's is \
+         a user's or may round"
+    )]
+    NotExact,
     /// The call has this many ranks.
     #[error("it needs an even number of ranks and this call has {0}")]
     OddRanks(usize),
@@ -109,6 +115,11 @@ impl Selector {
         self.decide(facts).map(|(choice, _)| choice)
     }
 
+    /// The same for a call whose operator is not known. It is exact if a forced algorithm needs that.
+    pub fn choose_to_show(&self, facts: &Facts) -> Result<Choice, SelectError> {
+        self.choose(facts).or_else(|_| self.choose(&Facts { is_exact: true, ..*facts }))
+    }
+
     /// The algorithm for a call, and why.
     #[inline]
     pub fn decide(&self, facts: &Facts) -> Result<(Choice, Reason<'_>), SelectError> {
@@ -150,6 +161,9 @@ impl Selector {
     #[inline]
     pub(crate) fn admit(&self, choice: Choice, facts: &Facts) -> Result<(), Obstacle> {
         let requirements = choice.algorithm().requirements;
+        if requirements.exact && !facts.is_exact {
+            return Err(Obstacle::NotExact);
+        }
         if !facts.commutes && requirements.reorders(facts.is_interleaved) {
             return Err(Obstacle::NotCommutative);
         }

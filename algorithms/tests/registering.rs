@@ -1,6 +1,7 @@
 //! Algorithms that a program registers. They last for the process, so these tests have a binary of
 //! their own.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,8 +21,7 @@ fn straight_to_the_root(s: &mut Builder) {
 }
 
 fn gatherv(serves: fn(usize) -> bool) -> Written {
-    let (write, serves) = (Box::new(straight_to_the_root), Box::new(serves));
-    Written { write, serves, needs_commutative: false, proved_up_to: 4 }
+    Written { serves: Arc::new(serves), ..Written::new(|s, _| straight_to_the_root(s), 4) }
 }
 
 #[test]
@@ -54,13 +54,13 @@ fn a_selector_knows_whether_it_names_an_opaque_algorithm() {
 
 #[test]
 fn a_call_is_proved_for_its_own_ranks_root_and_nodes() {
-    let write = |s: &mut Builder| {
+    let write = |s: &mut Builder, _| {
         let is_odd_layout = s.nodes() == Nodes::of([0, 1, 1, 1, 0, 2, 2, 0]);
         if s.root() != 17 && !is_odd_layout {
             straight_to_the_root(s);
         }
     };
-    let written = Written { write: Box::new(write), proved_up_to: 8, ..gatherv(|_| true) };
+    let written = Written::new(write, 8);
     let own = written.register(Gatherv, "picky").unwrap();
     let call = |ranks, root, nodes| {
         let proof = own.prove_call(&Shape { root, nodes, ..Shape::new(Gatherv, ranks, 1) });
@@ -79,11 +79,11 @@ fn a_call_is_proved_for_its_own_ranks_root_and_nodes() {
 #[test]
 fn a_call_is_proved_once_and_a_huge_one_is_given_up_early() {
     static PARTS: AtomicUsize = AtomicUsize::new(0);
-    let write = |s: &mut Builder| {
+    let write = |s: &mut Builder, _| {
         PARTS.fetch_add(1, Relaxed);
         straight_to_the_root(s);
     };
-    let own = Written { write: Box::new(write), ..gatherv(|_| true) };
+    let own = Written::new(write, 4);
     let own = own.register(Gatherv, "counted").unwrap();
     let parts_written = |ranks| {
         PARTS.store(0, Relaxed);
@@ -99,7 +99,12 @@ fn a_file_of_too_many_ranks_to_prove_at_start_up_is_proved_for_its_call() {
     let chain = Choice::parse(Bcast, "chain").unwrap();
     let mut schedules: Vec<_> = (0..200).map(|rank| chain.sample(200, rank, 0)).collect();
     schedules[199].rounds.clear();
-    let file = ScheduleFile { algorithm: "short".into(), needs_commutative: false, schedules };
+    let file = ScheduleFile {
+        algorithm: "short".into(),
+        needs_commutative: false,
+        exact_only: false,
+        schedules,
+    };
     let own = register_files(vec![("short.ron".into(), "short".into(), file)]).unwrap()[0];
     let error = own.prove_call(&Shape::new(Bcast, 200, 0)).unwrap_err().to_string();
     assert!(error.contains("is wrong on 200 ranks: with root 0: rank 198"), "{error}");

@@ -161,3 +161,22 @@ fn every_default_is_among_the_choices_that_are_verified() {
         .map(|it| it.algorithm().parameter.as_ref().map_or(1, |p| p.verified.len()));
     assert_eq!(Choice::all().count(), declared.sum(), "a value to verify is out of range");
 }
+
+#[test]
+fn only_operators_that_never_round_are_exact() {
+    use rondel_schedule::Basic::{self, ComplexF32, ExactSum, F16, F64, I8, IndexedF32, U128};
+    use rondel_schedule::Builtin::{BitXor, Max, Mean, MinLoc, Product, Sum};
+    let exact = [
+        (Sum, I8),
+        (Product, U128),
+        (Max, F16),
+        (MinLoc, IndexedF32),
+        (BitXor, I8),
+        (Sum, ExactSum),
+    ];
+    let rounding = [(Sum, F64), (Product, F16), (Sum, ComplexF32), (Mean, F64), (Mean, I8)];
+    assert!(exact.iter().all(|it| Facts::is_exact(Some(it.0), Some(it.1))));
+    assert!(!rounding.iter().any(|it| Facts::is_exact(Some(it.0), Some(it.1))));
+    assert!(!Basic::ALL.iter().any(|&basic| Facts::is_exact(None, Some(basic))));
+    assert!(!Facts::is_exact(Some(Max), None) && !Facts::new(Allreduce, 4, 8).is_exact);
+}

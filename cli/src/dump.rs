@@ -102,7 +102,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
-    let ScheduleFile { algorithm, needs_commutative, schedules } = file;
+    let ScheduleFile { algorithm, schedules, .. } = file;
     let view =
         args.view.unwrap_or(if args.format == Format::Dot { View::Dag } else { View::Rounds });
     ensure!(
@@ -113,7 +113,7 @@ fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
     Ok(match (args.format, view) {
         (Format::Text, View::Rounds) => show::text(algorithm, schedules),
         (Format::Text, View::Passes) => show::passes(algorithm, schedules, placement)?,
-        (Format::Ron, View::Rounds) => dump::ron(algorithm, *needs_commutative, schedules)?,
+        (Format::Ron, View::Rounds) => dump::ron_for(algorithm, file.operands(), schedules)?,
         (Format::Dot, View::Dag) => show::dot(algorithm, &show::plans(schedules, placement)?),
         (Format::Svg, _) => {
             let steps: usize = schedules.iter().map(Schedule::step_count).sum();
@@ -154,7 +154,7 @@ fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Re
     let facts = Facts { root, ..Facts::new(collective, ranks, 0).on(nodes.as_deref()) };
     let choice = match &args.algorithm {
         Some(name) => Choice::parse(collective, name)?,
-        None => rondel::raw::selector(&settings).choose(&facts)?,
+        None => rondel::raw::selector(&settings).choose_to_show(&facts)?,
     };
     ensure!(!choice.is_opaque(), "{choice} is opaque, so it has no schedule");
     let requirements = choice.algorithm().requirements;
@@ -187,5 +187,6 @@ fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Re
     };
     let wanted = rank.map_or(0..ranks, |rank| rank..rank + 1);
     let schedules = wanted.map(build_part).collect::<Result<_, _>>()?;
-    Ok(ScheduleFile { algorithm: choice.to_string(), needs_commutative: reorders, schedules })
+    let (algorithm, exact_only) = (choice.to_string(), requirements.exact);
+    Ok(ScheduleFile { algorithm, needs_commutative: reorders, exact_only, schedules })
 }

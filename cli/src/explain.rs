@@ -40,6 +40,9 @@ pub struct Args {
     /// The call adds f16 or bf16
     #[arg(long, conflicts_with = "noncommutative")]
     halves: bool,
+    /// The operator is exact, as a sum of integers or a maximum is
+    #[arg(long, conflicts_with_all = ["noncommutative", "halves"])]
+    exact: bool,
     /// The root, which matters only to schedule files
     #[arg(long, value_name = "R", default_value_t = 0)]
     root: usize,
@@ -55,7 +58,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let has_size = Facts::has_bytes(collective);
     ensure!(bytes.is_some() || !has_size, "the choice for {collective} needs --bytes");
     ensure!(
-        !(noncommutative || args.halves) || collective.reduces(),
+        !(noncommutative || args.halves || args.exact) || collective.reduces(),
         "{collective} has no operator"
     );
     let nodes = ranks::read_nodes(args.nodes.as_deref(), ranks)?;
@@ -65,6 +68,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         commutes: !noncommutative,
         cores,
         is_sum_of_halves: args.halves,
+        is_exact: args.exact,
         ..Facts::new(collective, ranks, bytes)
     };
     let facts = Facts { root, may_hand_over: preloaded, ..facts.on(nodes.as_deref()) };
@@ -106,6 +110,7 @@ fn call(facts: &Facts, has_size: bool) -> String {
     let operator = match (collective.reduces(), commutes) {
         (false, _) => "",
         _ if facts.is_sum_of_halves => ", a sum of f16 or bf16",
+        _ if facts.is_exact => ", an exact operator",
         (true, true) => ", an operator that commutes",
         (true, false) => ", an operator that does not commute",
     };

@@ -11,10 +11,10 @@ use std::process::ExitCode;
 use anyhow::{anyhow, bail};
 use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
-use rondel_algorithms::{Choice, ProofError, Requirements, prove};
+use rondel_algorithms::{Choice, ProofError, prove};
 use rondel_schedule::dump::ScheduleFile;
 use rondel_schedule::words::counted;
-use rondel_schedule::{Shape, Stage};
+use rondel_schedule::{Operands, Shape, Stage};
 
 use crate::schedule_files;
 
@@ -47,14 +47,17 @@ fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     let name = schedule_files::name(paths);
     let file = schedule_files::read(paths)?;
     file.check_complete().map_err(|cause| anyhow!("{name}: {cause}"))?;
-    let ScheduleFile { algorithm, needs_commutative, schedules } = file;
-    let requirements = Requirements { commutative: needs_commutative, ..Requirements::NONE };
-    if let Err(error) = prove(&schedules, requirements.operands(None)) {
+    let (operands, ScheduleFile { algorithm, schedules, .. }) = (file.operands(), file);
+    if let Err(error) = prove(&schedules, operands) {
         return reject(name, error);
     }
     let Shape { collective, ranks, stage, .. } = schedules[0].shape;
     let ranks = counted(ranks, "rank");
-    let condition = if needs_commutative { ", if the operator commutes" } else { "" };
+    let condition = match operands {
+        Operands::InRankOrder => "",
+        Operands::AnyOrder => ", if the operator commutes",
+        Operands::Exact => ", if the operator is exact",
+    };
     let part = match stage {
         Stage::Only => "",
         Stage::Sizes => "the first plan of ",

@@ -1,11 +1,13 @@
 //! The notation in which algorithms are written.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use crate::{
-    Blocks, Buffer, Buffers, Groups, Neighbors, Nodes, Region, Schedule, Shape, SharedSize, Stage,
-    Step,
-};
+use rustc_hash::FxHashMap;
+
+use crate::region::Chunks;
+use crate::schedule::blocks_at;
+use crate::{Blocks, Buffer, Groups, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step};
 
 /// 1, 2, 4, … for as long as they are below `limit`.
 pub fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
@@ -25,6 +27,10 @@ pub struct Builder {
     /// This rank and the number of ranks, within the subgroup that is being written.
     rank: usize,
     ranks: usize,
+    /// The lists of the picks whose blocks have chunks. Steps get flat lists, and never these.
+    lists_of_cut_blocks: Vec<Vec<u32>>,
+    /// The number of each list, by whether it is one of those, so that equal picks are one region.
+    list_numbers: FxHashMap<(bool, Vec<u32>), u32>,
 }
 
 impl Builder {
@@ -32,9 +38,9 @@ impl Builder {
     #[doc(hidden)]
     pub fn build(shape: Shape, algorithm: impl FnOnce(&mut Self)) -> Schedule {
         let (rank, ranks) = (shape.rank, shape.ranks);
-        let schedule =
-            Schedule { shape: shape.clone(), buffers: Buffers::default(), rounds: Vec::new() };
-        let mut builder = Self { schedule, rank, ranks };
+        let (buffers, rounds, fences, lists_of_cut_blocks, list_numbers) = Default::default();
+        let schedule = Schedule { shape: shape.clone(), buffers, rounds, fences };
+        let mut builder = Self { schedule, rank, ranks, lists_of_cut_blocks, list_numbers };
         algorithm(&mut builder);
         // The shape decides which buffers a plan may touch, and `algorithm` can swap builders.
         Schedule { shape, ..builder.schedule }
@@ -97,29 +103,36 @@ impl Builder {
         self.rank_ahead(self.ranks - distance % self.ranks)
     }
 
-    /// Cuts the vector of a broadcast, reduce, allreduce or scan into `blocks` even blocks.
+    /// Cuts the vector of a broadcast, reduce, allreduce or scan into `parts` even blocks. In any other
+    /// collective, cuts each block into `parts` even [chunks](Region::chunk).
+    ///
+    /// Call it before taking any region. Parts are empty where there is too little data for all.
     ///
     /// # Panics
-    /// If the collective has no vector, or steps have been written already.
+    /// If steps have been written already, or a buffer would have no parts, or 2³¹.
     #[track_caller]
-    pub fn cut(&mut self, blocks: usize) {
-        let Schedule { shape, buffers, rounds } = &mut self.schedule;
-        assert!(shape.collective.shared_size() == SharedSize::Vector, "only a vector can be cut");
-        assert!(blocks > 0, "a vector has at least one block");
-        assert!(rounds.is_empty() && buffers.scratch.is_empty(), "cut before the first step");
-        buffers.cut = blocks;
+    pub fn cut(&mut self, parts: usize) {
+        let Schedule { shape, buffers, rounds, .. } = &mut self.schedule;
+        let most = shape.input_blocks(parts).max(shape.output_blocks(parts)).max(parts);
+        assert!(parts > 0 && i32::try_from(most).is_ok(), "cannot cut into {parts} parts");
+        let is_first = rounds.iter().all(Vec::is_empty) && buffers.scratch.is_empty();
+        assert!(is_first, "cut before the first step");
+        buffers.cut = parts;
     }
 
     /// The whole input.
     pub fn input(&self) -> Region {
-        let blocks = self.schedule.shape.input_blocks(self.schedule.buffers.cut);
-        Region { buffer: Buffer::Input, blocks: Blocks::all(blocks) }
+        self.whole(Buffer::Input, self.schedule.shape.input_blocks(self.schedule.buffers.cut))
     }
 
     /// The whole output.
     pub fn output(&self) -> Region {
-        let blocks = self.schedule.shape.output_blocks(self.schedule.buffers.cut);
-        Region { buffer: Buffer::Output, blocks: Blocks::all(blocks) }
+        self.whole(Buffer::Output, self.schedule.shape.output_blocks(self.schedule.buffers.cut))
+    }
+
+    fn whole(&self, buffer: Buffer, parts: usize) -> Region {
+        let chunks = self.schedule.shape.chunks(self.schedule.buffers.cut);
+        Region { buffer, blocks: Blocks::all(parts / chunks), chunks: Chunks::all(chunks) }
     }
 
     /// A region of no blocks, for messages that only signal.
@@ -127,44 +140,101 @@ impl Builder {
         self.output().range(0..0)
     }
 
-    /// A new scratch buffer whose blocks have the sizes of those of `model`.
+    /// A new scratch buffer whose blocks and chunks have the sizes of those of `model`.
     pub fn scratch_like(&mut self, model: Region) -> Region {
-        self.schedule.buffers.add_scratch(model)
+        let flat = self.flatten(model);
+        let scratch = self.schedule.buffers.add_scratch(flat);
+        match model.chunks.len as usize {
+            0 | 1 => scratch,
+            chunks => {
+                Region { blocks: Blocks::all(model.len()), chunks: Chunks::all(chunks), ..scratch }
+            }
+        }
     }
 
     /// The blocks of `region` at any `positions`. Prefer [`Region::strided`], which needs no list.
     ///
     /// # Panics
     /// If `region` has no such position.
+    #[track_caller]
     pub fn pick(&mut self, region: Region, positions: impl IntoIterator<Item = usize>) -> Region {
-        self.schedule.buffers.pick(region, positions)
+        let list = blocks_at(region, positions, self.lists_of(region));
+        self.listed(region, list)
     }
 
-    /// Begins the next round.
+    /// The same data with each chunk as a block of its own, so that [`pick`](Self::pick) and the
+    /// methods of a region can select any chunks. With `n` to a block, chunk `c` of block `b` is at
+    /// `b * n + c`.
+    pub fn flatten(&mut self, region: Region) -> Region {
+        region.flat().unwrap_or_else(|| {
+            let list = region.flat_list(self.lists_of(region));
+            self.listed(Region::new(region.buffer, region.blocks), list)
+        })
+    }
+
+    fn lists_of(&mut self, region: Region) -> &mut Vec<Vec<u32>> {
+        let is_cut = region.chunks.of > 1;
+        if is_cut { &mut self.lists_of_cut_blocks } else { &mut self.schedule.buffers.lists }
+    }
+
+    /// `region` with the blocks of `list` in place of its own.
+    fn listed(&mut self, region: Region, list: Vec<u32>) -> Region {
+        let (all, next) = (Blocks::all(list.len()), self.lists_of(region).len() as u32);
+        let number = *self.list_numbers.entry((region.chunks.of > 1, list.clone())).or_insert(next);
+        self.lists_of(region).extend((number == next).then_some(list));
+        Region { blocks: Blocks { list: Some(number), ..all }, ..region }
+    }
+
+    /// Begins the next round. The compiler lets its steps start as soon as their data allows.
     pub fn round(&mut self) {
         self.schedule.rounds.push(Vec::new());
     }
 
+    /// Begins the next round, and keeps the order: no later send or recv of this rank starts until all
+    /// of its earlier ones have finished.
+    ///
+    /// A send has finished once the transport has taken its data, and a recv once all of it is there.
+    pub fn fence(&mut self) {
+        self.sliding_fence(1);
+    }
+
+    /// Like [`fence`](Self::fence), but does not wait for the last `window - 1` rounds that send or
+    /// receive. Begin each round with it, and at most `window` rounds are under way at once.
+    ///
+    /// # Panics
+    /// If `window` is 0.
+    #[track_caller]
+    pub fn sliding_fence(&mut self, window: usize) {
+        let window = NonZeroUsize::new(window).expect("a window holds at least one round");
+        self.schedule.fences.insert(self.schedule.rounds.len(), window);
+        self.round();
+    }
+
     /// Sends `from` to `peer`, which may be this rank.
     pub fn send(&mut self, peer: usize, from: Region) {
+        let from = self.flatten(from);
         self.push(Step::Send { peer, from });
     }
 
     /// Receives from `peer` into `to`, and returns `to`.
     pub fn recv(&mut self, peer: usize, to: Region) -> Region {
-        self.push(Step::Recv { peer, to });
+        let step = Step::Recv { peer, to: self.flatten(to) };
+        self.push(step);
         to
     }
 
     /// Sets `to = left ∘ right`, where `left` stands for the lower ranks, and returns `to`.
     pub fn reduce(&mut self, to: Region, left: Region, right: Region) -> Region {
-        self.push(Step::Reduce { to, left, right });
+        let (left, right) = (self.flatten(left), self.flatten(right));
+        let step = Step::Reduce { to: self.flatten(to), left, right };
+        self.push(step);
         to
     }
 
     /// Sets `to = from`, and returns `to`. It costs nothing where the two are the same region.
     pub fn copy(&mut self, to: Region, from: Region) -> Region {
-        self.push(Step::Copy { to, from });
+        let step = Step::Copy { to: self.flatten(to), from: self.flatten(from) };
+        self.push(step);
         to
     }
 

@@ -41,6 +41,8 @@ pub use neighbors::Neighbors;
 pub use nodes::Nodes;
 pub use plan::{Edge, Folded, Placement, Plan, PlanStep, Staged, Wait};
 pub use region::{Blocks, Buffer, Region};
-pub use schedule::{Buffers, Schedule, Step};
+pub use schedule::{Buffers, Fences, Schedule, Step};
 pub use shape::{Aliasing, Shape, Stage};
-pub use verify::{Defect, Operands, VerifyError, expression_trees, verify, verify_as_written};
+pub use verify::{
+    Defect, Operands, VerifyError, expression_trees, verify, verify_as_written, verify_compiled,
+};

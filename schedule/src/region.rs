@@ -40,6 +40,7 @@ pub struct Blocks {
 
 impl Blocks {
     /// All blocks of a buffer that has `len`.
+    #[track_caller]
     pub fn all(len: usize) -> Self {
         let len = narrow(len);
         Self { first: 0, len, run: 1, stride: 1, skip: 0, wrap: len, list: None }
@@ -48,6 +49,13 @@ impl Blocks {
     /// Whether the indices follow one another, apart from wrapping.
     pub fn is_consecutive(&self) -> bool {
         self.run == self.stride
+    }
+
+    /// Whether its numbers fit each other, so that it can be walked and cut down.
+    pub(crate) fn is_sound(&self) -> bool {
+        let Self { first, len, run, stride, skip, wrap, .. } = *self;
+        let fits = len <= wrap && first.max(skip) < wrap.max(1);
+        fits && skip < run && run <= stride && i32::try_from(stride.max(wrap)).is_ok()
     }
 
     fn index_at(&self, position: u64) -> u32 {
@@ -95,6 +103,23 @@ impl Blocks {
     }
 }
 
+/// Which chunks of each of its blocks a region holds.
+///
+/// Only an author's regions have any. In a step they are [flat](Region::flat): each chunk is a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Chunks {
+    pub first: u32,
+    pub len: u32,
+    /// How many a block has.
+    pub of: u32,
+}
+
+impl Chunks {
+    pub fn all(of: usize) -> Self {
+        Self { first: 0, len: narrow(of), of: narrow(of) }
+    }
+}
+
 /// Some blocks of one buffer, in order. A region travels as one message.
 ///
 /// It counts blocks, never bytes, and comes from a [`Builder`](crate::Builder). The methods that
@@ -108,13 +133,14 @@ pub struct Region {
     /// Which of its blocks.
     #[doc(hidden)]
     pub blocks: Blocks,
+    pub(crate) chunks: Chunks,
 }
 
 impl Region {
     /// Any blocks of any buffer. Nothing checks them until a plan is compiled or bound.
     #[doc(hidden)]
     pub fn new(buffer: Buffer, blocks: Blocks) -> Self {
-        Self { buffer, blocks }
+        Self { buffer, blocks, chunks: Chunks { first: 0, len: 1, of: 1 } }
     }
 
     /// The number of blocks.
@@ -150,6 +176,57 @@ impl Region {
         }
     }
 
+    /// Chunk number `chunk` of each of its blocks, once those are [cut](crate::Builder::cut).
+    #[track_caller]
+    pub fn chunk(self, chunk: usize) -> Self {
+        let (len, of) = (self.chunks.len, self.chunks.of);
+        let advice = if of == 1 { UNCUT } else { "" };
+        assert!(chunk < len as usize, "no chunk {chunk} among {len}{advice}");
+        self.chunks(chunk..chunk + 1)
+    }
+
+    /// These `chunks` of its first block, then of its second, and so on.
+    #[track_caller]
+    pub fn chunks(self, chunks: Range<usize>) -> Self {
+        let (Range { start, end }, Chunks { first, len, of }) = (chunks, self.chunks);
+        let advice = if of == 1 { UNCUT } else { "" };
+        assert!(
+            start <= end && end <= len as usize,
+            "no chunks {start}..{end} among {len}{advice}"
+        );
+        Self {
+            chunks: Chunks { first: first + narrow(start), len: narrow(end - start), of },
+            ..self
+        }
+    }
+
+    /// The same data with each chunk as a block, unless that takes a [list](Self::flat_list).
+    pub(crate) fn flat(self) -> Option<Self> {
+        let (Chunks { first: chunk, len: chunks, of }, blocks) = (self.chunks, self.blocks);
+        if (chunks, of) == (1, 1) {
+            return Some(self);
+        }
+        let Blocks { first, len, run, stride, skip, wrap, list: None } = blocks else {
+            return None;
+        };
+        let (run, stride, skip) = match chunks {
+            0 => (1, 1, 0),
+            _ if blocks.is_consecutive() => (chunks, of, 0),
+            _ if chunks == of => (run.checked_mul(of)?, stride.checked_mul(of)?, skip * of),
+            _ => return None,
+        };
+        let (first, len, wrap) = (first * of + chunk % of, len * chunks, wrap * of);
+        let flat = Blocks { first, len, run, stride, skip, wrap, list: None };
+        flat.is_sound().then(|| Self::new(self.buffer, flat.normalized()))
+    }
+
+    /// The number of each of its chunks within the buffer.
+    pub(crate) fn flat_list(self, lists: &[Vec<u32>]) -> Vec<u32> {
+        let Chunks { first, len, of } = self.chunks;
+        let of_block = |block: usize| (first..first + len).map(move |it| block as u32 * of + it);
+        self.blocks.runs(lists).flatten().flat_map(of_block).collect()
+    }
+
     /// `len` blocks of a whole buffer from `first` on, going round its end.
     #[track_caller]
     pub fn wrapping(self, first: usize, len: usize) -> Self {
@@ -160,13 +237,17 @@ impl Region {
     /// `first` on, going round its end.
     #[track_caller]
     pub fn strided(self, first: usize, run: usize, stride: usize, len: usize) -> Self {
-        assert!(self.is_whole(), "only a whole buffer can wrap or stride");
+        assert!(self.is_whole(), "only a whole buffer can wrap or stride; `pick` takes any blocks");
         assert!(len <= self.len(), "no {len} blocks among {}", self.len());
         assert!(0 < run && run <= stride, "runs of {run} blocks cannot start every {stride}");
-        let [first, run, stride, len] = [first % self.len().max(1), run, stride, len].map(narrow);
+        let first = narrow(first % self.len().max(1));
+        let (run, stride, len) = (narrow(run), narrow(stride), narrow(len));
         Self { blocks: Blocks { first, run, stride, len, ..self.blocks }.normalized(), ..self }
     }
 }
+
+const UNCUT: &str =
+    ": call `cut` before taking any region, and name the parts of a vector with `block`";
 
 #[track_caller]
 pub(crate) fn narrow(blocks: usize) -> u32 {
@@ -184,7 +265,7 @@ mod tests {
 
     #[test]
     fn every_range_of_a_strided_region_holds_the_blocks_of_the_formula() {
-        let whole = Region { buffer: Buffer::Output, blocks: Blocks::all(11) };
+        let whole = Region::new(Buffer::Output, Blocks::all(11));
         for (first, run, stride) in [(0, 1, 1), (9, 1, 1), (10, 2, 4), (3, 3, 5), (7, 1, 2)] {
             let expected: Vec<_> =
                 (0..6).map(|k| (first + k / run * stride + k % run) % 11).collect();
@@ -198,8 +279,25 @@ mod tests {
     }
 
     #[test]
+    fn a_flat_region_holds_the_chunks_of_each_block_in_turn() {
+        let whole = Region { chunks: Chunks::all(3), ..Region::new(Buffer::Input, Blocks::all(7)) };
+        let strided = whole.strided(5, 2, 3, 4);
+        for blocks in [whole, whole.range(2..2), whole.wrapping(5, 4), strided, strided.range(1..4)]
+        {
+            for chunks in [0..3, 0..1, 1..3, 3..3] {
+                let region = blocks.chunks(chunks.clone());
+                let of_block = |block| chunks.clone().map(move |chunk| 3 * block + chunk);
+                let expected = Vec::from_iter(listed(blocks).into_iter().flat_map(of_block));
+                assert!(region.flat_list(&[]).iter().map(|&it| it as usize).eq(expected.clone()));
+                let needs_list = !blocks.blocks.is_consecutive() && [1, 2].contains(&chunks.len());
+                assert_eq!(region.flat().map(listed), (!needs_list).then_some(expected));
+            }
+        }
+    }
+
+    #[test]
     fn one_block_reached_in_two_ways_is_one_region() {
-        let whole = Region { buffer: Buffer::Input, blocks: Blocks::all(8) };
+        let whole = Region::new(Buffer::Input, Blocks::all(8));
         assert_eq!(whole.strided(5, 2, 4, 4).block(3), whole.block(2));
     }
 }

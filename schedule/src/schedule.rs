@@ -1,5 +1,7 @@
 //! One rank's part of an algorithm, as its author wrote it: rounds of steps.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use crate::region::narrow;
@@ -74,7 +76,8 @@ impl Step {
 /// What the regions of a schedule refer to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Buffers {
-    /// The number of blocks that a [vector](crate::SharedSize::Vector) is cut into; otherwise 1.
+    /// The number of blocks that a [vector](crate::SharedSize::Vector) is cut into, or else of chunks
+    /// that each block is. Regions count each chunk as a block: chunk `c` of block `b` is `b * cut + c`.
     pub cut: usize,
     /// For each scratch buffer, the input or output blocks whose sizes its own blocks have.
     pub scratch: Vec<Region>,
@@ -103,7 +106,7 @@ impl Buffers {
         };
         let buffer = Buffer::Scratch(narrow(self.scratch.len()));
         self.scratch.push(sizes);
-        Region { buffer, blocks: Blocks::all(model.len()) }
+        Region::new(buffer, Blocks::all(model.len()))
     }
 
     /// The blocks of `region` at the positions that the blocks of `positions` number.
@@ -122,13 +125,37 @@ impl Buffers {
 
     /// The blocks of `region` at any `positions`, kept as a list.
     pub fn pick(&mut self, region: Region, positions: impl IntoIterator<Item = usize>) -> Region {
-        let block = |at| self.runs(&region.block(at)).next().expect("a block is a run").start;
-        let list: Vec<u32> = positions.into_iter().map(|at| narrow(block(at))).collect();
+        self.add_list(region.buffer, blocks_at(region, positions, &self.lists))
+    }
+
+    /// The region of these blocks of `buffer`.
+    pub(crate) fn add_list(&mut self, buffer: Buffer, list: Vec<u32>) -> Region {
         let blocks = Blocks { list: Some(narrow(self.lists.len())), ..Blocks::all(list.len()) };
         self.lists.push(list);
-        Region { buffer: region.buffer, blocks }
+        Region::new(buffer, blocks)
     }
 }
+
+/// The number of the block at each of `positions` of `region`.
+#[track_caller]
+pub(crate) fn blocks_at(
+    region: Region,
+    positions: impl IntoIterator<Item = usize>,
+    lists: &[Vec<u32>],
+) -> Vec<u32> {
+    // No closure, whose panic would name this line and not the author's.
+    let mut blocks = Vec::new();
+    for position in positions {
+        blocks.extend(region.block(position).blocks.runs(lists).map(|run| run.start as u32));
+    }
+    blocks
+}
+
+/// The rounds that begin with a fence, each with its window.
+///
+/// No send or recv of that round or a later one starts until the sends and recvs of all earlier rounds
+/// have finished, but for the last `window - 1` rounds that have any.
+pub type Fences = BTreeMap<usize, NonZeroUsize>;
 
 /// One rank's part of an algorithm.
 ///
@@ -142,11 +169,27 @@ pub struct Schedule {
     pub buffers: Buffers,
     /// The steps, round by round. A round may be empty.
     pub rounds: Vec<Vec<Step>>,
+    /// Where the compiler keeps the order of the rounds.
+    pub fences: Fences,
 }
 
 impl Schedule {
     /// The number of steps in all rounds.
     pub fn step_count(&self) -> usize {
         self.rounds.iter().map(Vec::len).sum()
+    }
+
+    /// The same without its empty rounds, and without the fences that have nothing to wait for.
+    pub fn compacted(self) -> Self {
+        let (mut rounds, mut fences, mut window) = (Vec::new(), Fences::new(), None);
+        for (round, steps) in self.rounds.into_iter().enumerate() {
+            window = window.into_iter().chain(self.fences.get(&round).copied()).min();
+            if !steps.is_empty() {
+                let window = window.take().filter(|it| it.get() <= rounds.len());
+                fences.extend(window.map(|window| (rounds.len(), window)));
+                rounds.push(steps);
+            }
+        }
+        Self { rounds, fences, ..self }
     }
 }

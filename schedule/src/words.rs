@@ -1,6 +1,7 @@
 //! Wording that the messages of all crates share.
 
 use std::any::Any;
+use std::fmt::Display;
 
 /// The ending of a noun, for `count` of it.
 pub fn plural(count: usize) -> &'static str {
@@ -10,6 +11,11 @@ pub fn plural(count: usize) -> &'static str {
 /// `1 rank`, `4 ranks`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", plural(count))
+}
+
+/// `message`, and below it any `remedy`.
+pub fn hinted(message: impl Display, remedy: Option<&str>) -> String {
+    remedy.map_or_else(|| message.to_string(), |remedy| format!("{message}\n  hint: {remedy}"))
 }
 
 /// The text that a panic was raised with.

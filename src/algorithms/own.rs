@@ -1,15 +1,21 @@
 //! Adding algorithms of one's own.
 
-use rondel_algorithms::{Choice, Written, register_opaque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Builder, Collective, Comm, Error, Result};
+use rondel_algorithms::{Choice, Written, register_opaque};
+use rondel_schedule::Operands;
+
+use crate::{Builder, Collective, Comm, Dump, Error, Result};
 
 const PROVED_BY_DEFAULT: usize = 16;
 
 /// Proving takes time in the cube of the ranks, or more.
 const MOST_PROVED: usize = 512;
 
-/// An algorithm to [register](Self::register).
+/// An algorithm to [register](Self::register), or to [dump](Self::dump), [prove](Self::prove) and
+/// [simulate](Self::simulate) with no job.
 ///
 /// ```
 /// use rondel::{Algorithm, Builder, Collective, Sum};
@@ -35,7 +41,7 @@ const MOST_PROVED: usize = 512;
 /// # Ok::<_, rondel::Error>(())
 /// ```
 #[must_use = "it is not known until it is registered"]
-#[derive(derive_more::Debug)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Algorithm {
     collective: Collective,
     name: String,
@@ -51,24 +57,51 @@ impl Algorithm {
         name: impl Into<String>,
         write: impl Fn(&mut Builder) + Send + Sync + 'static,
     ) -> Self {
-        let written = Written {
-            write: Box::new(write),
-            serves: Box::new(|_| true),
-            needs_commutative: false,
-            proved_up_to: PROVED_BY_DEFAULT,
-        };
+        let written = Written::new(move |s, _| write(s), PROVED_BY_DEFAULT);
+        Self { collective, name: name.into(), written }
+    }
+
+    /// An algorithm whose `write` also gets one of `values`, which are below 4,096.
+    ///
+    /// `NAME:3` chooses the value 3 wherever an algorithm is named, and `NAME` the least or the
+    /// [default](Self::default_parameter). Registering proves the least three, 4, 8 and the default.
+    /// The first call with any other value proves that.
+    pub fn with_parameter(
+        collective: Collective,
+        name: impl Into<String>,
+        values: RangeInclusive<usize>,
+        write: impl Fn(&mut Builder, usize) + Send + Sync + 'static,
+    ) -> Self {
+        let written = Written { values: Some(values), ..Written::new(write, PROVED_BY_DEFAULT) };
         Self { collective, name: name.into(), written }
     }
 
     /// Says that it reduces out of rank order, so that it runs only with operators that commute.
     pub fn needs_commutative(mut self) -> Self {
-        self.written.needs_commutative = true;
+        self.written.operands = Operands::given(true, self.written.operands == Operands::Exact);
+        self
+    }
+
+    /// Says that it is only for operators that give the same bits in any order and grouping, so that
+    /// each rank may reduce in its own way.
+    ///
+    /// Those are the built-in ones, but for a sum, product or mean of floating-point numbers. Rules pass
+    /// over it in any other call, and forcing it there is an error.
+    pub fn exact_only(mut self) -> Self {
+        self.written.operands = Operands::Exact;
+        self
+    }
+
+    /// The value of its [parameter](Self::with_parameter) that its bare name stands for, and that
+    /// [`dump`](Self::dump), [`prove`](Self::prove) and [`simulate`](Self::simulate) use.
+    pub fn default_parameter(mut self, value: usize) -> Self {
+        self.written.default_value = Some(value);
         self
     }
 
     /// Keeps it to the numbers of ranks that `serves` accepts, such as [`usize::is_power_of_two`].
     pub fn only_on(mut self, serves: impl Fn(usize) -> bool + Send + Sync + 'static) -> Self {
-        self.written.serves = Box::new(serves);
+        self.written.serves = Arc::new(serves);
         self
     }
 
@@ -90,6 +123,27 @@ impl Algorithm {
             return Err(Error::of_algorithm(format_args!("{collective} {name:?} {limit}")));
         }
         written.register(collective, &name).map(drop).map_err(Error::of_algorithm)
+    }
+
+    /// Its schedules on any number of `ranks` of one node. It need not be registered, or right.
+    pub fn dump(&self, ranks: usize) -> Result<Dump> {
+        let choice = self.written.clone().unregistered(self.collective, &self.name);
+        Dump::on_one_node(choice.map_err(Error::of_algorithm)?, ranks)
+    }
+
+    /// The same for a built-in, registered or loaded algorithm, such as `knomial:4`.
+    pub fn dump_named(collective: Collective, name: &str, ranks: usize) -> Result<Dump> {
+        Dump::on_one_node(Choice::parse(collective, name).map_err(Error::of_algorithm)?, ranks)
+    }
+
+    /// [Proves](Dump::prove) it on `ranks`.
+    pub fn prove(&self, ranks: usize) -> Result<()> {
+        self.dump(ranks)?.prove()
+    }
+
+    /// [Predicts](Dump::simulate) its time on `ranks` of the default machine.
+    pub fn simulate(&self, ranks: usize, bytes: usize) -> Result<Duration> {
+        self.dump(ranks)?.simulate(bytes)
     }
 
     /// Registers the name of an outside implementation, which has no schedule.

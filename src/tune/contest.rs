@@ -70,15 +70,14 @@ impl Part {
             return Vec::new();
         };
         let schedule = |&stage| {
-            let mut it = choice.sample_on(
+            let it = choice.sample_on(
                 (self.nodes.as_ref(), comm.context().groups()),
                 stage,
                 comm.ranks(),
                 comm.rank(),
                 0,
             );
-            it.rounds.retain(|round| !round.is_empty());
-            it
+            it.compacted()
         };
         choice.stages(self.nodes.as_deref()).iter().map(schedule).collect()
     }

@@ -6,15 +6,15 @@
 //! round 1              3 5 4              5 3 4
 //! ```
 //!
-//! Cost: ⌈⌊p/2⌋/w⌉ rounds that in all send p − 1 messages. Two ranks swap their blocks in one
-//! round, so in place the window bounds how many blocks of one size wait in scratch. With two
-//! buffers no step waits for another, and the window only orders them.
+//! Cost: ⌈⌊p/2⌋/w⌉ rounds that in all send p − 1 messages. With fences, a rank has at most 2w sends
+//! and 2w recvs under way. Two ranks swap their blocks in one round, so in place the window also
+//! bounds how many blocks of one size wait in scratch.
 
 use rondel_schedule::Builder;
 
-use super::keep_own_block;
+use super::{NextRound, keep_own_block};
 
-pub(super) fn write(s: &mut Builder, window: usize) {
+pub(super) fn write(s: &mut Builder, window: usize, next_round: NextRound) {
     let (ranks, input, output) = (s.ranks(), s.input(), s.output());
     // A rank that is alone still needs a round, for its own block.
     for nearest in (1..=(ranks / 2).max(1)).step_by(window) {
@@ -22,7 +22,11 @@ pub(super) fn write(s: &mut Builder, window: usize) {
             (nearest..=ranks / 2).take(window).flat_map(|ahead| [ahead, ranks - ahead]).collect();
         // The rank opposite is on both sides.
         distances.dedup();
-        s.round();
+        if nearest == 1 {
+            s.round()
+        } else {
+            next_round(s)
+        }
         for &distance in &distances {
             let peer = s.rank_ahead(distance);
             s.send(peer, input.block(peer));

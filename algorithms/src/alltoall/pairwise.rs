@@ -7,14 +7,15 @@
 //! round 2       1    0    3    2
 //! ```
 //!
-//! Cost: p − 1 rounds of one block, or p rounds for an odd p, of which each rank sits one out. In
-//! place, blocks of one size take turns in two blocks of scratch.
+//! Cost: p − 1 rounds of one block, or p rounds for an odd p, of which each rank sits one out. With
+//! fences, a rank has one send and one recv under way. In place, blocks of one size take turns in
+//! two blocks of scratch.
 
 use rondel_schedule::Builder;
 
-use super::keep_own_block;
+use super::{NextRound, keep_own_block};
 
-pub(super) fn write(s: &mut Builder) {
+pub(super) fn write(s: &mut Builder, next_round: NextRound) {
     let (rank, ranks, input, output) = (s.rank(), s.ranks(), s.input(), s.output());
     // An odd number of ranks sit in a circle, and each meets its mirror image about the rank whose
     // round it is. That one meets the rank that is left over, if there is one.
@@ -25,7 +26,11 @@ pub(super) fn write(s: &mut Builder) {
         } else {
             Some(if rank == circle { round } else { (2 * round + circle - rank) % circle })
         };
-        s.round();
+        if round == 0 {
+            s.round()
+        } else {
+            next_round(s)
+        }
         if let Some(partner) = partner {
             s.send(partner, input.block(partner));
         }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use rondel_schedule::dump::ScheduleFile;
 use rondel_schedule::words::counted;
-use rondel_schedule::{Collective, Schedule, Shape, Stage, Step};
+use rondel_schedule::{Collective, Operands, Schedule, Shape, Stage, Step};
 
 /// The calls that the files of one name describe.
 pub(crate) struct Files {
@@ -35,7 +35,7 @@ impl Files {
     /// Whether renumbering the ranks round a ring gives the schedules for any other root.
     fn rotates(&self, file: &ScheduleFile) -> bool {
         self.collective == Collective::Bcast
-            || (self.collective == Collective::Reduce && file.needs_commutative)
+            || (self.collective == Collective::Reduce && file.operands() != Operands::InRankOrder)
     }
 
     /// The file for `root`, or with none for any root.

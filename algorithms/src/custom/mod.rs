@@ -4,13 +4,16 @@
 //! Ranks may register them in any order, since an id comes from what the algorithm does.
 
 mod files;
+mod panics;
 
 use std::hash::{Hash, Hasher};
-use std::sync::{LazyLock, PoisonError, RwLock};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-use rondel_schedule::{Builder, Collective, Schedule, Shape};
+use rondel_schedule::{Builder, Collective, Operands, Schedule, Shape};
 
 pub(crate) use self::files::Files;
+pub use self::panics::contain;
 use crate::algorithm::Writer;
 use crate::{Algorithm, Requirements};
 
@@ -43,16 +46,40 @@ pub(crate) enum Body {
     Opaque,
 }
 
+/// Writes one rank's part, given the value of its parameter or else 0.
+type Write = dyn Fn(&mut Builder, usize) + Send + Sync;
+
 /// An algorithm as a function.
+#[derive(Clone)]
 pub struct Written {
     /// Writes one rank's part.
-    pub write: Box<dyn Fn(&mut Builder) + Send + Sync>,
+    pub write: Arc<Write>,
     /// Whether it can run on this many ranks.
-    pub serves: Box<dyn Fn(usize) -> bool + Send + Sync>,
-    /// Whether it reduces out of rank order.
-    pub needs_commutative: bool,
+    pub serves: Arc<dyn Fn(usize) -> bool + Send + Sync>,
+    /// The values of its parameter, if it has one.
+    pub values: Option<RangeInclusive<usize>>,
+    /// The one that its bare name stands for, unless that is the least.
+    pub default_value: Option<usize>,
+    /// What it needs of an operator.
+    pub operands: Operands,
     /// The most ranks to prove it on.
     pub proved_up_to: usize,
+}
+
+impl Written {
+    /// One that has no parameter and serves any call.
+    pub fn new(
+        write: impl Fn(&mut Builder, usize) + Send + Sync + 'static,
+        proved_up_to: usize,
+    ) -> Self {
+        let (write, serves, operands) =
+            (Arc::new(write), Arc::new(|_| true), Operands::InRankOrder);
+        Self { write, serves, values: None, default_value: None, operands, proved_up_to }
+    }
+
+    pub(crate) fn schedule(&self, shape: Shape, value: u16) -> Schedule {
+        panics::build(shape, |s| (self.write)(s, value.into()))
+    }
 }
 
 /// Why an algorithm is refused.
@@ -73,7 +100,8 @@ impl RegisterError {
 
 impl Custom {
     pub(crate) fn opaque(collective: Collective, name: &'static str) -> Self {
-        let (algorithm, digest) = (entry(name, false, "opaque"), digest(name, []));
+        let (algorithm, digest) =
+            (entry(collective, name, Operands::InRankOrder, "opaque"), digest(name, []));
         Self { collective, algorithm, body: Body::Opaque, proved_up_to: 0, digest }
     }
 
@@ -95,17 +123,24 @@ impl Custom {
         }
     }
 
-    pub(crate) fn schedule(&self, shape: Shape) -> Schedule {
+    pub(crate) fn schedule(&self, shape: Shape, value: u16) -> Schedule {
         match &self.body {
-            Body::Written(written) => Builder::build(shape, &written.write),
+            Body::Written(written) => written.schedule(shape, value),
             Body::Files(files) => files.schedule(shape),
             Body::Opaque => panic!("{} has no schedule", self.algorithm.name),
         }
     }
 }
 
-pub(crate) fn entry(name: &'static str, commutative: bool, cost: &'static str) -> Algorithm {
-    let requirements = Requirements { commutative, ..Requirements::NONE };
+pub(crate) fn entry(
+    collective: Collective,
+    name: &'static str,
+    operands: Operands,
+    cost: &'static str,
+) -> Algorithm {
+    let exact = operands == Operands::Exact && collective.reduces();
+    let commutative = operands == Operands::AnyOrder;
+    let requirements = Requirements { commutative, exact, ..Requirements::NONE };
     Algorithm::written_by(name, Writer::Custom).costing(cost).needing(requirements)
 }
 
@@ -118,11 +153,11 @@ pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
     tidy(one).to_lowercase() == tidy(other).to_lowercase()
 }
 
-pub(crate) fn digest(name: &str, schedules: impl IntoIterator<Item = Schedule>) -> u64 {
+pub(crate) fn digest(identity: impl Hash, schedules: impl IntoIterator<Item = Schedule>) -> u64 {
     let mut hasher = siphasher::sip::SipHasher13::new();
-    name.hash(&mut hasher);
-    for Schedule { buffers, rounds, .. } in schedules {
-        (buffers, rounds).hash(&mut hasher);
+    identity.hash(&mut hasher);
+    for Schedule { buffers, rounds, fences, .. } in schedules {
+        (buffers, rounds, fences).hash(&mut hasher);
     }
     hasher.finish()
 }

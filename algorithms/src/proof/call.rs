@@ -50,7 +50,7 @@ impl Choice {
         if let Some(error) = proof.err().filter(|error| !error.is_too_large) {
             let case = Case::of(Shape { nodes, ..shape.clone() });
             let verdict = error.under(&case.name).verdict(ranks);
-            return Err(RegisterError::new(collective, self.algorithm().name, verdict));
+            return Err(RegisterError::new(collective, &self.to_string(), verdict));
         }
         let mut settled = settled();
         if settled.len() == MOST_SETTLED {
@@ -73,7 +73,7 @@ impl Choice {
 }
 
 /// Its steps, the blocks that they name, and those of its buffers.
-fn weight(Schedule { shape, buffers, rounds }: &Schedule) -> usize {
+fn weight(Schedule { shape, buffers, rounds, .. }: &Schedule) -> usize {
     let steps = rounds.iter().flatten();
     let named = steps.clone().flat_map(|step| step.reads().chain(step.writes()));
     let blocks = named.chain(buffers.scratch.iter().copied()).map(|region| region.len());

@@ -46,7 +46,11 @@ impl Case {
     }
 }
 
-pub(super) fn all(choice: Choice, ranks: usize) -> Vec<Case> {
+pub(super) fn all(
+    choice: Choice,
+    ranks: usize,
+    roots: impl IntoIterator<Item = usize>,
+) -> Vec<Case> {
     let plain = Shape::new(choice.collective(), ranks, 0);
     if plain.collective.has_neighbors() {
         return on_topologies(&plain);
@@ -54,8 +58,8 @@ pub(super) fn all(choice: Choice, ranks: usize) -> Vec<Case> {
     if choice.algorithm().is_two_level {
         return on_nodes(choice, ranks);
     }
-    let roots = 0..if plain.collective.has_root() { ranks } else { 1 };
-    let roots = roots.filter(|&root| choice.serves_root(ranks, root));
+    let is_root = |&root: &usize| root == 0 || plain.collective.has_root();
+    let roots = roots.into_iter().filter(is_root).filter(|&root| choice.serves_root(ranks, root));
     let mut cases: Vec<_> = roots.map(|root| Case::of(Shape { root, ..plain.clone() })).collect();
     // A user's function may look at the nodes without saying so.
     if choice.is_written_by_user() || choice.algorithm().follows_groups {

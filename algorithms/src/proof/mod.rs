@@ -11,8 +11,8 @@ use std::mem;
 
 use rondel_schedule::words::counted;
 use rondel_schedule::{
-    CompileError, Defect, Flaw, Operands, Placement, Schedule, Shape, VerifyError, compile, verify,
-    verify_as_written,
+    CompileError, Defect, Flaw, Operands, Placement, Plan, Schedule, Shape, VerifyError, compile,
+    verify_as_written, verify_compiled,
 };
 
 use crate::{Choice, Requirements};
@@ -45,7 +45,7 @@ impl ProofError {
     }
 
     /// The end of a sentence about the algorithm.
-    pub(crate) fn verdict(&self, ranks: usize) -> String {
+    pub fn verdict(&self, ranks: usize) -> String {
         let verdict = if self.is_too_large { "cannot be proved" } else { "is wrong" };
         format!("{verdict} on {}: {self}", counted(ranks, "rank"))
     }
@@ -54,11 +54,7 @@ impl ProofError {
 impl Requirements {
     /// The order of operands that the verifier holds an algorithm to, in a call of this `shape`, or on one node.
     pub fn operands(self, shape: Option<&Shape>) -> Operands {
-        if self.reorders(shape.is_some_and(Shape::is_interleaved)) {
-            Operands::AnyOrder
-        } else {
-            Operands::InRankOrder
-        }
+        Operands::given(self.reorders(shape.is_some_and(Shape::is_interleaved)), self.exact)
     }
 }
 
@@ -67,10 +63,19 @@ impl Choice {
     /// on each of a sample of grids and graphs, or of layouts of nodes. There is nothing to prove
     /// for a number of ranks that the algorithm does not [serve](Self::serves).
     pub fn prove(&self, ranks: usize) -> Result<(), ProofError> {
+        self.prove_for_roots(ranks, 0..ranks)
+    }
+
+    /// The same for only some `roots`, and for those that come with the layouts of nodes.
+    pub fn prove_for_roots(
+        &self,
+        ranks: usize,
+        roots: impl IntoIterator<Item = usize>,
+    ) -> Result<(), ProofError> {
         if !self.serves(ranks) {
             return Ok(());
         }
-        for case in cases::all(*self, ranks) {
+        for case in cases::all(*self, ranks, roots) {
             let schedules: Vec<_> = case.shapes().map(|shape| self.schedule(shape)).collect();
             let operands = self.algorithm().requirements.operands(Some(&case.call));
             prove(&schedules, operands).map_err(|error| error.under(&case.name))?;
@@ -84,9 +89,12 @@ impl Choice {
 pub fn prove(schedules: &[Schedule], operands: Operands) -> Result<(), ProofError> {
     let apart = schedules.iter().map(|schedule| compile(schedule, Placement::Apart));
     let mut plans = apart.collect::<Result<Vec<_>, _>>()?;
-    verify(&plans, operands)?;
-    verify_as_written(schedules, operands)
-        .map_err(|it| ProofError::from(it).under("as written: "))?;
+    let verify = |plans: &[Plan]| verify_compiled(schedules, plans, operands);
+    // What is wrong in both forms is told of the steps that the author knows.
+    match (verify_as_written(schedules, operands), verify(&plans)) {
+        (Err(error), Ok(())) => return Err(ProofError::from(error).under("as written: ")),
+        (written, compiled) => written.and(compiled)?,
+    }
 
     // The plans that those in place replace, with their ranks.
     let mut replaced = Vec::new();
@@ -98,7 +106,7 @@ pub fn prove(schedules: &[Schedule], operands: Operands) -> Result<(), ProofErro
         }
     }
     if !replaced.is_empty() {
-        verify(&plans, operands).map_err(|it| ProofError::from(it).under("in place: "))?;
+        verify(&plans).map_err(|it| ProofError::from(it).under("in place: "))?;
     }
     // Where only the root can be in place, the third form is one of the first two.
     if replaced.len() > 1 {
@@ -106,7 +114,7 @@ pub fn prove(schedules: &[Schedule], operands: Operands) -> Result<(), ProofErro
             plans[rank] = apart;
         }
         let form = "with the odd ranks in place: ";
-        verify(&plans, operands).map_err(|it| ProofError::from(it).under(form))?;
+        verify(&plans).map_err(|it| ProofError::from(it).under(form))?;
     }
     Ok(())
 }

@@ -97,11 +97,12 @@ impl Rule {
 /// The calls that the rule fits.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Requirements { commutative, even_ranks, interleaving } =
+        let Requirements { commutative, exact, even_ranks, interleaving } =
             self.choice.algorithm().requirements;
         let is_open = self.limits.commutes != Some(true);
         let needs = [
             even_ranks.then_some("an even number of ranks"),
+            exact.then_some("the operator is exact"),
             (is_open && commutative).then_some("the operator commutes"),
             (is_open && interleaving == Interleaving::Reorders)
                 .then_some("the operator commutes or nodes are consecutive"),

@@ -107,7 +107,8 @@ impl Entry {
             Err(format!("in {collective} the ranks share no size, so a rule cannot limit it"))
         } else if (limits.commutes.is_some() || limits.halves) && !collective.reduces() {
             Err(format!("{collective} has no operator"))
-        } else if limits.commutes == Some(false) && choice.algorithm().requirements.commutative {
+        } else if limits.commutes == Some(false) && choice.algorithm().requirements.reorders(false)
+        {
             Err(format!("{choice} needs a commutative operator"))
         } else if !limits.cover_some_call() {
             Err("no call is within all of this rule's limits".to_owned())

@@ -1,12 +1,11 @@
 //! The flags that describe a machine.
 
-use std::fs::File;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use rondel_inspect::simulate::{Link, Machine, Rate, Time};
-use rondel_schedule::file::{self, Size};
+use rondel_schedule::file::Size;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The machine")]
@@ -66,7 +65,8 @@ pub struct MachineArgs {
 
 impl MachineArgs {
     pub fn describe(&self) -> anyhow::Result<Machine> {
-        let base = self.machine.as_deref().map_or(Ok(Machine::default()), read_machine)?;
+        let base = self.machine.as_deref().map_or(Ok(Machine::default()), Machine::load);
+        let base = base.map_err(anyhow::Error::msg)?;
         let link = |base: Link, times: [Option<Time>; 3], bandwidth: Option<Rate>| Link {
             latency: times[0].unwrap_or(base.latency),
             overhead: times[1].unwrap_or(base.overhead),
@@ -87,11 +87,4 @@ impl MachineArgs {
             piece: piece.context("a piece has at least 1 byte")?,
         })
     }
-}
-
-fn read_machine(path: &Path) -> anyhow::Result<Machine> {
-    let name = path.display().to_string();
-    let text = File::open(path).and_then(file::read_text);
-    let text = text.with_context(|| format!("cannot read {name}"))?;
-    Ok(Machine::read(&name, &text)?)
 }

@@ -9,9 +9,7 @@ use anyhow::ensure;
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use rondel_algorithms::{Choice, Facts};
-use rondel_inspect::simulate::{
-    Counts, MAX_STEPS, Machine, PIECE_BUDGET, Prediction, Program, ProgramError, Time, predict,
-};
+use rondel_inspect::simulate::{Counts, Machine, PIECE_BUDGET, Prediction, Program, Time, predict};
 use rondel_schedule::{Groups, Nodes, Placement, Schedule, Stage, compile};
 
 /// Each may take about 1 GiB.
@@ -57,8 +55,7 @@ impl Trial {
         let mut stages = Vec::new();
         for &stage in choice.stages(self.nodes.as_deref()) {
             self.check_effort(choice, stage)?;
-            let plan = |rank| compile(&self.part(choice, stage, rank), Placement::Apart);
-            stages.push(Program::load((0..ranks).map(plan), bytes)?);
+            stages.push(Program::compile(|rank| self.part(choice, stage, rank), ranks, bytes)?);
         }
         Ok(Row {
             counts: (self.facts.nodes < ranks).then(|| Counts::of(&self.machine, &stages)),
@@ -82,16 +79,12 @@ impl Trial {
     /// lightest is taken because a root, a leader or a busy core would mislead.
     fn check_effort(&self, choice: Choice, stage: Stage) -> anyhow::Result<()> {
         let ranks = self.facts.ranks;
-        let samples = [ranks - 1, ranks / 2, ranks / 3, ranks / 5];
-        let has_too_many_steps = |&rank: &usize| {
-            self.part(choice, stage, rank).step_count().saturating_mul(ranks) > MAX_STEPS
-        };
-        ensure!(!samples.iter().all(has_too_many_steps), ProgramError::TooLarge);
+        Program::check_size(|rank| self.part(choice, stage, rank), ranks)?;
         if choice.algorithm().logarithmic {
             return Ok(());
         }
         let mut least = f64::INFINITY;
-        for rank in samples {
+        for rank in Program::samples(ranks) {
             let began = Instant::now();
             compile(&self.part(choice, stage, rank), Placement::Apart)?;
             least = least.min(began.elapsed().as_secs_f64() * ranks as f64);

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
 
-use super::{heading, recvs, render};
+use super::{heading, recvs, render, spelled};
 
 const LEGEND: &str = "solid: waits for the whole step    dashed: streams    \
     bold: fused with the reduce    orange: one fold    blue: message";
@@ -49,7 +49,7 @@ fn write_rank(out: &mut String, plan: &Plan) -> fmt::Result {
             Step::Reduce { .. } => "moccasin",
             Step::Copy { .. } => "gray90",
         };
-        let node = format!("r{rank}s{index}");
+        let (node, step) = (format!("r{rank}s{index}"), spelled(plan, step));
         let merged = if shares_write_with.is_some() { "\\nshares one write" } else { "" };
         writeln!(out, "    {node} [label=\"round {round}\\n{step}{merged}\", fillcolor={color}];")?;
         for edge in plan.successors(index) {

@@ -7,7 +7,9 @@ mod svg;
 mod text;
 
 use std::fmt;
+use std::num::NonZeroUsize;
 
+use rondel_schedule::dump::Notation;
 use rondel_schedule::words::counted;
 use rondel_schedule::{Buffers, Plan, Shape, Stage, Step};
 use rustc_hash::FxHashMap;
@@ -21,13 +23,12 @@ pub use text::text;
 /// `bcast binomial: 8 ranks, root 0, 4 blocks`, on one line whatever the name holds.
 fn heading(algorithm: &str, call: Option<(&Shape, &Buffers)>) -> String {
     let algorithm = algorithm.replace(char::is_control, " ");
-    let Some((Shape { collective, ranks, root, nodes, stage, .. }, Buffers { cut, .. })) = call
-    else {
-        return algorithm;
-    };
+    let Some((shape, Buffers { cut, .. })) = call else { return algorithm };
+    let Shape { collective, ranks, root, nodes, stage, .. } = shape;
     let ranks = counted(*ranks, "rank");
     let root = if collective.has_root() { format!(", root {root}") } else { String::new() };
-    let cut = if *cut > 1 { format!(", {cut} blocks") } else { String::new() };
+    let parts = if shape.chunks(*cut) > 1 { "chunks to a block" } else { "blocks" };
+    let cut = if *cut > 1 { format!(", {cut} {parts}") } else { String::new() };
     let nodes = nodes.as_ref().map_or(String::new(), |nodes| format!(" on nodes {nodes}"));
     let stage = match stage {
         Stage::Only => "",
@@ -35,6 +36,15 @@ fn heading(algorithm: &str, call: Option<(&Shape, &Buffers)>) -> String {
         Stage::Data => ", the data",
     };
     format!("{collective} {algorithm}: {ranks}{nodes}{root}{cut}{stage}")
+}
+
+fn fence_name(window: NonZeroUsize) -> String {
+    if window.get() == 1 { "fence".to_owned() } else { format!("sliding fence of {window}") }
+}
+
+/// A step of `plan` as its author would write it.
+fn spelled(plan: &Plan, step: &Step) -> String {
+    Notation::of(&plan.shape, &plan.buffers).step(step)
 }
 
 /// By the sender, the receiver and the ordinal of a message, the plan and the step that receive it.

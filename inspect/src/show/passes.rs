@@ -9,7 +9,7 @@ use rondel_schedule::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{heading, render};
+use super::{heading, render, spelled};
 
 /// `wanted`, unless this rank has no in-place form, as off the root of a gather.
 fn possible(wanted: Placement, schedule: &Schedule) -> Placement {
@@ -126,7 +126,7 @@ fn write_merges(out: &mut String, plan: &Plan) -> fmt::Result {
         for steps in all {
             writeln!(out, "    {title}")?;
             for PlanStep { round, step, .. } in steps.into_iter().map(|it| &plan.steps[it]) {
-                writeln!(out, "      round {round}: {step}")?;
+                writeln!(out, "      round {round}: {}", spelled(plan, step))?;
             }
         }
     }
@@ -163,6 +163,6 @@ fn write_change(out: &mut String, change: &Change, before: &Plan, after: &Plan) 
     let mut lines: Vec<_> = removed.chain(added).collect();
     lines.sort_by_key(|(_, step)| step.round);
     lines.iter().try_for_each(|(sign, PlanStep { round, step, .. })| {
-        writeln!(out, "    {sign} round {round}: {step}")
+        writeln!(out, "    {sign} round {round}: {}", spelled(after, step))
     })
 }

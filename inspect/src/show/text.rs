@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Write};
 
+use rondel_schedule::dump::Notation;
 use rondel_schedule::{Buffer, Schedule};
 
-use super::{heading, render};
+use super::{fence_name, heading, render};
 
 /// Shows some ranks' schedules of one call, under the name of their `algorithm`.
 pub fn text(algorithm: &str, schedules: &[Schedule]) -> String {
@@ -15,7 +16,11 @@ pub fn text(algorithm: &str, schedules: &[Schedule]) -> String {
     })
 }
 
-fn write_rank(out: &mut String, Schedule { shape, buffers, rounds }: &Schedule) -> fmt::Result {
+fn write_rank(
+    out: &mut String,
+    Schedule { shape, buffers, rounds, fences }: &Schedule,
+) -> fmt::Result {
+    let notation = Notation::of(shape, buffers);
     writeln!(out, "\nrank {}", shape.rank)?;
     if let Some(edges) = &shape.neighbors {
         for (role, ranks) in [("sources", &edges.sources), ("destinations", &edges.destinations)] {
@@ -27,11 +32,17 @@ fn write_rank(out: &mut String, Schedule { shape, buffers, rounds }: &Schedule) 
         writeln!(out, "  list{index} = {list:?}")?;
     }
     for (index, model) in (0..).zip(&buffers.scratch) {
-        writeln!(out, "  {} sized like {model}", Buffer::Scratch(index))?;
+        writeln!(out, "  {} sized like {}", Buffer::Scratch(index), notation.region(*model))?;
     }
-    for (round, steps) in rounds.iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
+    let is_shown =
+        |(round, steps): &(usize, &Vec<_>)| !steps.is_empty() || fences.contains_key(round);
+    for (round, steps) in rounds.iter().enumerate().filter(is_shown) {
         writeln!(out, "  round {round}")?;
-        steps.iter().try_for_each(|step| writeln!(out, "    {step}"))?;
+        fences
+            .get(&round)
+            .into_iter()
+            .try_for_each(|&it| writeln!(out, "    {}", fence_name(it)))?;
+        steps.iter().try_for_each(|step| writeln!(out, "    {}", notation.step(step)))?;
     }
     if rounds.iter().all(Vec::is_empty) {
         writeln!(out, "  no steps")?;

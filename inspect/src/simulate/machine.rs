@@ -1,6 +1,8 @@
 //! A machine as the model sees it, and the file that describes one.
 
+use std::fs::File;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
 
 use rondel_schedule::file::{self, FileError, Size, Version};
@@ -97,6 +99,17 @@ impl Machine {
             copy: copy.unwrap_or(default.copy),
             piece: piece.unwrap_or(default.piece),
         })
+    }
+
+    /// [Reads](Self::read) the file at `path`.
+    ///
+    /// # Errors
+    /// As there, or if it cannot be opened.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let name = path.display().to_string();
+        let text = File::open(path).and_then(file::read_text);
+        let text = text.map_err(|cause| format!("cannot read {name}: {cause}"))?;
+        Self::read(&name, &text).map_err(|error| error.to_string())
     }
 
     /// `rank`, and the first rank of its cache group, of its NUMA node and of its socket.

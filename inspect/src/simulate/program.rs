@@ -6,7 +6,9 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use rondel_schedule::{CompileError, Nodes, Plan, SharedSize, Stage, Step, Wait};
+use rondel_schedule::{
+    CompileError, Nodes, Placement, Plan, Schedule, SharedSize, Stage, Step, Wait, compile,
+};
 
 /// The longest payload that lies in its cell, and so is written for each reader.
 pub(super) const INLINE_BYTES: f64 = 80.0;
@@ -133,6 +135,37 @@ impl Program {
         Ok(program)
     }
 
+    /// Compiles and [loads](Self::load) the `part` of each of `ranks`, for two buffers.
+    ///
+    /// # Errors
+    /// As there, and at once if even the lightest of a few ranks shows that all have too many steps.
+    pub fn compile(
+        part: impl Fn(usize) -> Schedule,
+        ranks: usize,
+        bytes: usize,
+    ) -> Result<Self, ProgramError> {
+        Self::check_size(&part, ranks)?;
+        Self::load((0..ranks).map(|rank| compile(&part(rank), Placement::Apart)), bytes)
+    }
+
+    /// Looks at the [`samples`](Self::samples) alone, and takes the lightest of them.
+    ///
+    /// # Errors
+    /// If all ranks would have too many steps.
+    pub fn check_size(part: impl Fn(usize) -> Schedule, ranks: usize) -> Result<(), ProgramError> {
+        let has_too_many = |rank| part(rank).step_count().saturating_mul(ranks) > MAX_STEPS;
+        if Self::samples(ranks).into_iter().all(has_too_many) {
+            Err(ProgramError::TooLarge)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A few ranks to judge the effort by, since a root or a leader alone would mislead.
+    pub fn samples(ranks: usize) -> [usize; 4] {
+        [ranks - 1, ranks / 2, ranks / 3, ranks / 5]
+    }
+
     fn append(
         &mut self,
         plan: &Plan,
@@ -147,10 +180,9 @@ impl Program {
         }
         let block_bytes = match plan.shape.collective.shared_size() {
             _ if plan.shape.stage == Stage::Sizes => RECORD_BYTES,
-            SharedSize::Vector => bytes / plan.buffers.cut as f64,
             SharedSize::Counts => bytes / plan.shape.ranks as f64,
-            SharedSize::Block | SharedSize::Nothing => bytes,
-        };
+            SharedSize::Vector | SharedSize::Block | SharedSize::Nothing => bytes,
+        } / plan.buffers.cut as f64;
         let (rank, first) = (self.ranks as u32, self.tasks.len() as u32);
         self.ranks += 1;
         self.nodes.clone_from(&plan.shape.nodes);

@@ -17,8 +17,8 @@ pub fn communicator_name(id: u64) -> String {
 pub fn write(folder: &Path, id: u64, choice: Choice, schedule: &Schedule) {
     let Shape { collective, rank, root, stage, .. } = schedule.shape;
     let algorithm = choice.to_string();
-    let reorders = choice.algorithm().requirements.reorders(schedule.shape.is_interleaved());
-    let text = dump::ron(&algorithm, reorders, slice::from_ref(schedule));
+    let operands = choice.algorithm().requirements.operands(Some(&schedule.shape));
+    let text = dump::ron_for(&algorithm, operands, slice::from_ref(schedule));
     let text = text.expect("one schedule is of one call");
 
     let algorithm = algorithm.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");

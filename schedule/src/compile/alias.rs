@@ -3,24 +3,21 @@
 //! A read of the input must still see what the caller passed, so a region of it is saved to scratch
 //! before it is first overwritten, if and only if it is read afterwards.
 
+use std::collections::hash_map;
+
 use rustc_hash::FxHashMap;
 
 use super::block_map::{BlockMap, Runs, overlap_askew};
-use super::draft::{Draft, Entry, regions, regions_mut};
+use super::draft::{Draft, Entry, regions, regions_mut, within};
 use super::{Flaw, copies, dependencies, divert, fuse};
-use crate::{Aliasing, Blocks, Buffer, Region, Step};
+use crate::{Aliasing, Buffer, Region, Step};
 
 pub(super) fn share_one_buffer(draft: &mut Draft) -> Result<(), Flaw> {
-    let whole = |buffer, blocks| Region { buffer, blocks: Blocks::all(blocks) };
-    let input = whole(Buffer::Input, draft.shape.input_blocks(draft.buffers.cut));
-    let output = whole(Buffer::Output, draft.shape.output_blocks(draft.buffers.cut));
+    let (input, output) = (draft.whole(Buffer::Input), draft.whole(Buffer::Output));
     let nesting = match draft.shape.aliasing().expect("the check refuses other in-place calls") {
-        Aliasing::InputInOutput { first } => Nesting { inner: input, outer: output, first },
-        Aliasing::OutputInInput { first } => Nesting { inner: output, outer: input, first },
-        Aliasing::OutputOverInput => {
-            write_output_last(draft, output);
-            return Ok(());
-        }
+        Aliasing::InputInOutput { first } => Nesting::new(draft, input, output, first)?,
+        Aliasing::OutputInInput { first } => Nesting::new(draft, output, input, first)?,
+        Aliasing::OutputOverInput => return write_output_last(draft, output),
     };
 
     let mut stale = stale_reads(draft, &nesting)?;
@@ -36,22 +33,38 @@ pub(super) fn share_one_buffer(draft: &mut Draft) -> Result<(), Flaw> {
     Ok(())
 }
 
-/// One buffer inside the other. It has the same blocks, or else a single one.
+/// One buffer inside the other. It has the same blocks, or else the chunks of a single one.
 struct Nesting {
-    inner: Region,
-    outer: Region,
-    first: usize,
+    inner: Buffer,
+    /// Where all of it lies.
+    host: Region,
+    /// Where those of its regions lie that take a list there.
+    listed: FxHashMap<Region, Region>,
 }
 
 impl Nesting {
-    fn locate(&self, region: Region) -> Region {
-        if region.buffer != self.inner.buffer {
-            region
-        } else if self.inner.len() == self.outer.len() {
-            Region { buffer: self.outer.buffer, ..region }
-        } else {
-            self.outer.range(self.first..self.first + region.len())
+    fn new(draft: &mut Draft, inner: Region, outer: Region, block: usize) -> Result<Self, Flaw> {
+        let (first, budget) = (block * draft.buffers.cut, &mut draft.budget());
+        let (host, mut listed) = (outer.range(first..first + inner.len()), FxHashMap::default());
+        let operands = draft.entries.iter().flat_map(|entry| regions(&entry.step));
+        let all = operands.chain(draft.buffers.scratch.iter().copied());
+        let is_apart = |it: &Region| it.buffer == inner.buffer && within(host, *it).is_none();
+        for region in Vec::from_iter(all.filter(is_apart)) {
+            if let hash_map::Entry::Vacant(unknown) = listed.entry(region) {
+                budget.keep(region.len())?;
+                let positions = Vec::from_iter(draft.buffers.runs(&region).flatten());
+                let picked = draft.buffers.pick(host, positions);
+                unknown.insert(draft.spellings.normal(picked, outer.len(), &draft.buffers));
+            }
         }
+        Ok(Self { inner: inner.buffer, host, listed })
+    }
+
+    fn locate(&self, region: Region) -> Region {
+        if region.buffer != self.inner {
+            return region;
+        }
+        within(self.host, region).unwrap_or_else(|| self.listed[&region])
     }
 }
 
@@ -178,11 +191,24 @@ fn save(draft: &mut Draft, stale: &[StaleRead]) {
 
 /// Builds the output in scratch. The dependency pass holds the final copy back until the input has
 /// been read.
-fn write_output_last(draft: &mut Draft, output: Region) {
+fn write_output_last(draft: &mut Draft, output: Region) -> Result<(), Flaw> {
     let is_output = |region: &Region| region.buffer == Buffer::Output && !region.is_empty();
     if !draft.entries.iter().flat_map(|entry| regions(&entry.step)).any(|r| is_output(&r)) {
-        return;
+        return Ok(());
     }
+    let (budget, mut written) = (&mut draft.budget(), Vec::new());
+    for to in draft.entries.iter().filter_map(|entry| entry.step.writes()).filter(is_output) {
+        for run in draft.buffers.runs(&to) {
+            budget.keep(1)?;
+            written.push(run);
+        }
+    }
+    written.sort_unstable_by_key(|run| run.start);
+    written.dedup_by(|next, run| {
+        let touches = next.start <= run.end;
+        run.end = if touches { run.end.max(next.end) } else { run.end };
+        touches
+    });
     let scratch = draft.buffers.add_scratch(output);
     let mut round = 0;
     for entry in &mut draft.entries {
@@ -191,5 +217,10 @@ fn write_output_last(draft: &mut Draft, output: Region) {
             region.buffer = scratch.buffer;
         }
     }
-    draft.entries.push(Entry { round, step: Step::Copy { to: output, from: scratch } });
+    // That is all of it, unless the schedule is wrong. Scratch that nothing wrote must not get out.
+    for run in written {
+        let step = Step::Copy { to: output.range(run.clone()), from: scratch.range(run) };
+        draft.entries.push(Entry { round, step });
+    }
+    Ok(())
 }

@@ -1,23 +1,24 @@
 //! Refuses malformed schedules, so that the passes can index and count without fear.
 //!
-//! It looks at one rank and at no data flow. It also gives each region its normal spelling, since
-//! the passes compare regions with `==`.
+//! It looks at one rank and at no data flow. It also gives each region its normal spelling.
 
 use super::block_map::{Runs, overlap_askew};
 use super::budget::Budget;
 use super::draft::{Draft, Entry, regions_mut};
+use super::spelling::Spellings;
 use super::{CompileError, Flaw, Location};
-use crate::{
-    Blocks, Buffer, Buffers, Collective, Placement, Region, Schedule, Shape, SharedSize, Step,
-};
+use crate::dump::Notation;
+use crate::{Blocks, Buffer, Buffers, Collective, Placement, Region, Schedule, Shape, Stage, Step};
 
 const MAX_COUNT: usize = i32::MAX as usize;
 
 pub(super) fn check(schedule: &Schedule, placement: Placement) -> Result<Draft, CompileError> {
-    let Schedule { shape, buffers, rounds } = schedule;
+    let Schedule { shape, buffers, rounds, fences } = schedule;
     let error = |at, flaw| CompileError { rank: shape.rank, at, flaw };
     let steps = schedule.step_count();
-    let mut checker = Checker { shape, buffers, budget: Budget::for_steps(steps) };
+    let (budget, notation) =
+        (Budget::for_steps(steps), Notation::of(shape, buffers).spelling_lists());
+    let mut checker = Checker { shape, buffers, budget, notation, spellings: Spellings::default() };
     checker.call(placement).map_err(|flaw| error(None, flaw))?;
 
     let mut scratch = Vec::with_capacity(buffers.scratch.len());
@@ -28,18 +29,22 @@ pub(super) fn check(schedule: &Schedule, placement: Placement) -> Result<Draft, 
     let mut entries = Vec::with_capacity(steps);
     for (round, steps) in rounds.iter().enumerate() {
         for (index, &step) in steps.iter().enumerate() {
-            let blame = |flaw| error(Some(Box::new(Location { round, index, step })), flaw);
+            let at = || Box::new(Location { round, index, step: notation.step(&step) });
+            let blame = |flaw| error(Some(at()), flaw);
             entries.push(Entry { round: round as u32, step: checker.step(step).map_err(blame)? });
         }
     }
     let buffers = Buffers { cut: buffers.cut, scratch, lists: buffers.lists.clone() };
-    Ok(Draft { shape: shape.clone(), placement, buffers, entries })
+    let (shape, fences, spellings) = (shape.clone(), fences.clone(), checker.spellings);
+    Ok(Draft { shape, placement, buffers, entries, fences, spellings })
 }
 
 struct Checker<'a> {
     shape: &'a Shape,
     buffers: &'a Buffers,
     budget: Budget,
+    notation: Notation<'a>,
+    spellings: Spellings,
 }
 
 fn require(holds: bool, flaw: Flaw) -> Result<(), Flaw> {
@@ -57,8 +62,9 @@ impl Checker<'_> {
         self.rank("rank", rank)?;
         self.rank("root", root)?;
         require(root == 0 || collective.has_root(), Flaw::NoRoot(collective))?;
-        let is_vector = collective.shared_size() == SharedSize::Vector;
-        require(cut == 1 || is_vector, Flaw::NoVector(collective))?;
+        require(cut == 1 || self.shape.stage == Stage::Only, Flaw::CutInStages)?;
+        let count = self.shape.input_blocks(cut).max(self.shape.output_blocks(cut));
+        require(count <= MAX_COUNT, Flaw::Count { what: "chunks", count })?;
         require(neighbors.is_some() == collective.has_neighbors(), Flaw::Neighbors(collective))?;
         if let Some(edges) = neighbors {
             for &neighbor in edges.sources.iter().chain(&edges.destinations).flatten() {
@@ -77,7 +83,7 @@ impl Checker<'_> {
     /// A model only lends sizes, so it may repeat blocks and name a buffer that the rank lacks.
     fn model(&mut self, model: Region) -> Result<Region, Flaw> {
         require(!matches!(model.buffer, Buffer::Scratch(_)), Flaw::ModelIsScratch(model.buffer))?;
-        self.in_bounds(model)
+        Ok(self.in_bounds(model)?.0)
     }
 
     fn step(&mut self, mut step: Step) -> Result<Step, Flaw> {
@@ -87,6 +93,7 @@ impl Checker<'_> {
         let collective = self.shape.collective;
         let reduces = matches!(step, Step::Reduce { .. });
         require(!reduces || collective.reduces(), Flaw::NoOperator(collective))?;
+        let as_written = step;
         for region in regions_mut(&mut step) {
             *region = self.operand(*region)?;
         }
@@ -97,17 +104,18 @@ impl Checker<'_> {
             Buffer::Scratch(_) => true,
         };
         require(writable, Flaw::ReadOnly(to.buffer))?;
-        for from in step.reads() {
-            let (written, read) = (to.len(), from.len());
-            require(written == read, Flaw::Lengths { written, read })?;
-            let askew = overlap_askew(to, from, self.buffers, &mut self.budget)?;
-            require(!askew, Flaw::Overlap { to, from })?;
+        for (from, spelled) in step.reads().zip(as_written.reads()) {
+            let (written, read, unit) = (to.len(), from.len(), self.notation.unit());
+            require(written == read, Flaw::Lengths { written, read, unit })?;
+            if overlap_askew(to, from, self.buffers, &mut self.budget)? {
+                return Err(Flaw::Overlap(self.notation.region(spelled)));
+            }
         }
         Ok(step)
     }
 
     fn operand(&mut self, region: Region) -> Result<Region, Flaw> {
-        let region = self.in_bounds(region)?;
+        let (region, blocks) = self.in_bounds(region)?;
         let present = match region.buffer {
             Buffer::Input => self.shape.has_input(),
             Buffer::Output => {
@@ -117,15 +125,17 @@ impl Checker<'_> {
         };
         require(present || region.is_empty(), Flaw::NoSuchBuffer(region.buffer))?;
         match Runs::of(region, self.buffers, &mut self.budget)?.repeated_block() {
-            Some(block) => Err(Flaw::RepeatedBlock { region, block }),
-            None => Ok(region),
+            Some(block) => {
+                let (region, unit) = (self.notation.region(region), self.notation.unit());
+                Err(Flaw::RepeatedBlock { region, unit, block })
+            }
+            None => Ok(self.spellings.normal(region, blocks, self.buffers)),
         }
     }
 
-    /// The normal spelling of `region`, if all of its blocks exist.
-    fn in_bounds(&mut self, region: Region) -> Result<Region, Flaw> {
-        let Region { buffer, blocks: Blocks { first, len, run, stride, skip, wrap, list } } =
-            region;
+    /// `region` in its simplest numbers and the length of its buffer, if all of its blocks exist.
+    fn in_bounds(&mut self, region: Region) -> Result<(Region, usize), Flaw> {
+        let Region { buffer, blocks: Blocks { run, stride, skip, wrap, list, .. }, .. } = region;
         let Buffers { cut, scratch, lists } = self.buffers;
         let blocks = match buffer {
             Buffer::Input => self.shape.input_blocks(*cut),
@@ -142,13 +152,12 @@ impl Checker<'_> {
         require(wraps_at_end, Flaw::Wrap { buffer, wrap, blocks: indices })?;
         let ordered = skip < run && run <= stride && stride as usize <= MAX_COUNT;
         require(ordered, Flaw::Runs { skip, run, stride })?;
-        let fits = len <= wrap && first.max(skip) < wrap.max(1);
-        require(fits, Flaw::OutOfBounds { region, blocks: indices })?;
+        require(region.blocks.is_sound(), Flaw::OutOfBounds { region, blocks: indices })?;
         if list.is_some() {
             self.budget.visit(region.len())?;
             let exist = self.buffers.runs(&region).all(|run| run.end <= blocks);
             require(exist, Flaw::OutOfBounds { region, blocks })?;
         }
-        Ok(region.range(0..region.len()))
+        Ok((Region::new(buffer, region.blocks).range(0..region.len()), blocks))
     }
 }

@@ -2,7 +2,8 @@
 
 use super::Flaw;
 use super::budget::Budget;
-use crate::{Aliasing, Blocks, Buffer, Buffers, Placement, Region, Shape, Step};
+use super::spelling::Spellings;
+use crate::{Aliasing, Blocks, Buffer, Buffers, Fences, Placement, Region, Shape, Step};
 
 #[derive(Clone)]
 pub(super) struct Draft {
@@ -10,6 +11,8 @@ pub(super) struct Draft {
     pub placement: Placement,
     pub buffers: Buffers,
     pub entries: Vec<Entry>,
+    pub fences: Fences,
+    pub spellings: Spellings,
 }
 
 /// A step and its round.
@@ -23,6 +26,15 @@ impl Draft {
     /// The budget for one pass.
     pub fn budget(&self) -> Budget {
         Budget::for_steps(self.entries.len())
+    }
+
+    /// All of the input, or of the output.
+    pub fn whole(&self, buffer: Buffer) -> Region {
+        let blocks = match buffer {
+            Buffer::Input => self.shape.input_blocks(self.buffers.cut),
+            _ => self.shape.output_blocks(self.buffers.cut),
+        };
+        Region::new(buffer, Blocks::all(blocks))
     }
 
     /// Whether a write to the output may hit any block of the input.

@@ -1,10 +1,15 @@
 //! Why a schedule does not compile, in words that its author can act on.
 
-use crate::{Buffer, Collective, Region, Step};
+use crate::words::{counted, hinted};
+use crate::{Buffer, Collective, Region};
 
 /// A schedule that cannot be compiled.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("rank {rank}{}: {flaw}", at.as_ref().map_or(String::new(), |at| format!(", {at}")))]
+#[error(
+    "rank {rank}{}: {}",
+    at.as_ref().map_or(String::new(), |at| format!(", {at}")),
+    hinted(flaw, flaw.remedy())
+)]
 pub struct CompileError {
     /// Whose schedule it is.
     pub rank: usize,
@@ -23,7 +28,7 @@ pub struct Location {
     /// Its place in that round, from 0.
     pub index: usize,
     /// What it does.
-    pub step: Step,
+    pub step: String,
 }
 
 /// What keeps a schedule from compiling.
@@ -41,8 +46,8 @@ pub enum Flaw {
     Shape(String),
     #[error("{0} {verb} neighbors", verb = if .0.has_neighbors() { "needs" } else { "takes no" })]
     Neighbors(Collective),
-    #[error("{0} has no vector to cut")]
-    NoVector(Collective),
+    #[error("a call of two plans cannot be cut into chunks")]
+    CutInStages,
     #[error("{0} has no operator to reduce with")]
     NoOperator(Collective),
     #[error("{0} has no in-place form on this rank")]
@@ -63,13 +68,39 @@ pub enum Flaw {
     OutOfBounds { region: Region, blocks: usize },
     #[error("runs need skip < run <= stride < 2^31, not skip {skip}, run {run}, stride {stride}")]
     Runs { skip: u32, run: u32, stride: u32 },
-    #[error("{region} names block {block} twice")]
-    RepeatedBlock { region: Region, block: usize },
-    #[error("it writes {written} blocks from {read}")]
-    Lengths { written: usize, read: usize },
-    #[error("it writes {to}, which overlaps {from} without being the same region")]
-    Overlap { to: Region, from: Region },
+    #[error("{region} names {unit} {block} twice")]
+    RepeatedBlock { region: String, unit: &'static str, block: usize },
+    #[error("it writes {} from {read}", counted(*written, unit))]
+    Lengths { written: usize, read: usize, unit: &'static str },
+    #[error("what it writes overlaps {0} without being the same region")]
+    Overlap(String),
     /// A pass may handle about 4 million separate runs of blocks or edges, and 16 more per step.
     #[error("the schedule is too intricate: it has millions of separate runs or dependencies")]
     TooIntricate,
+}
+
+impl Flaw {
+    /// What its author most likely has to do.
+    fn remedy(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::NoSuchRank { role: "peer", .. } => {
+                "`rank_ahead` and `rank_behind` go round the ring, and `only_on` keeps an algorithm \
+                 to some numbers of ranks"
+            }
+            Self::NoSuchBuffer(Buffer::Input) => {
+                "only the root of a scatter has an input, and a bcast has its data in the output"
+            }
+            Self::NoSuchBuffer(Buffer::Output) => {
+                "only a rank that gets a result has an output; use `scratch_like` on the others"
+            }
+            Self::ReadOnly(_) => "write to scratch, or to the output of a rank that gets a result",
+            Self::Wrap { .. } => "call `cut` before taking any region",
+            Self::Lengths { .. } => {
+                "take as much on each side; a buffer with a block for each rank needs `block(rank)`"
+            }
+            Self::Overlap(_) => "copy to scratch first, and from there to the target",
+            Self::Model { flaw, .. } => return flaw.remedy(),
+            _ => return None,
+        })
+    }
 }

@@ -9,14 +9,17 @@ use rustc_hash::FxHashMap;
 
 use super::dependencies::{self, Graph};
 use super::draft::{Draft, Entry};
-use super::{Flaw, fold, fuse, multicast};
+use super::{Flaw, fences, fold, fuse, multicast};
 use crate::{Edge, Plan, PlanStep, Step};
 
 pub(super) fn lower(draft: Draft) -> Result<Plan, Flaw> {
     let graph = &mut dependencies::derive(&draft)?;
-    let (shared, folded) = (multicast::writes(&draft, graph), fold::chains(&draft, graph));
-    let fused = fuse::pairs(&draft, graph, &folded);
-    let Draft { shape, placement, buffers, entries } = draft;
+    let folded = fold::chains(&draft, graph);
+    let mut fused = fuse::pairs(&draft, graph, &folded);
+    fences::order_messages(&draft, graph, &folded, &mut fused)?;
+    // Last, so that sends behind different fences share no write.
+    let shared = multicast::writes(&draft, graph);
+    let Draft { shape, placement, buffers, entries, .. } = draft;
     let mut steps = Vec::with_capacity(entries.len());
     let mut edges = Vec::with_capacity(2 * graph.edge_count());
     let (mut sent, mut received) = (FxHashMap::default(), FxHashMap::default());

@@ -16,12 +16,14 @@ mod dependencies;
 mod divert;
 mod draft;
 mod error;
+mod fences;
 mod fold;
 mod fuse;
 mod lower;
 mod multicast;
 mod reuse;
 mod signals;
+mod spelling;
 mod stage;
 
 pub use error::{CompileError, Flaw, Location};
@@ -32,8 +34,9 @@ use lower::lower;
 
 /// Compiles one rank's schedule.
 ///
-/// Steps wait only for the steps whose blocks they touch, with one exception: a recv of no blocks
-/// is a signal, and every send of a later round waits for it. In a barrier every recv is a signal.
+/// Steps wait only for the steps whose blocks they touch, with two exceptions. Messages keep
+/// to the [fences](crate::Fences). And a recv of no blocks is a signal, for which every send of a later
+/// round waits. In a barrier every recv is a signal.
 ///
 /// # Errors
 /// If the schedule is malformed, has no in-place form on this rank, or is
@@ -76,7 +79,7 @@ pub struct Pass {
 }
 
 /// In the order in which they run.
-pub const PASSES: [Pass; 6] = [
+pub const PASSES: [Pass; 7] = [
     Pass {
         name: "idle steps",
         purpose: "drops local steps that do nothing",
@@ -116,6 +119,14 @@ pub const PASSES: [Pass; 6] = [
         purpose: "joins many empty messages in one step",
         run: |draft| {
             signals::join_signals(draft);
+            Ok(())
+        },
+    },
+    Pass {
+        name: "fences",
+        purpose: "joins the messages before a fence in one step",
+        run: |draft| {
+            fences::join_messages(draft);
             Ok(())
         },
     },

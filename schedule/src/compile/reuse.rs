@@ -24,7 +24,7 @@ pub(super) fn reuse_scratch(draft: &mut Draft) {
         }
     }
 
-    let shared_size = draft.shape.collective.shared_size();
+    let (shared_size, cut) = (draft.shape.collective.shared_size(), draft.buffers.cut as u32);
     let kept = &mut draft.buffers.scratch;
     let mut renamed = vec![None; models.len()];
     // For each set of sizes, its kept buffers by the round of their last use.
@@ -34,7 +34,7 @@ pub(super) fn reuse_scratch(draft: &mut Draft) {
             let Buffer::Scratch(old) = region.buffer else { continue };
             let new = renamed[old as usize].get_or_insert_with(|| {
                 let model = models[old as usize];
-                let pool = pools.entry(sizes_of(model, shared_size)).or_default();
+                let pool = pools.entry(sizes_of(model, shared_size, cut)).or_default();
                 let new = match pool.peek() {
                     Some(&Reverse((last, rested))) if last + ROUNDS_APART <= entry.round => {
                         pool.pop();
@@ -54,11 +54,15 @@ pub(super) fn reuse_scratch(draft: &mut Draft) {
 }
 
 /// A key that two models share only if their blocks have the same sizes, for every count.
-fn sizes_of(model: Region, shared_size: SharedSize) -> Region {
+fn sizes_of(model: Region, shared_size: SharedSize, cut: u32) -> Region {
     match shared_size {
         // A vector's input and output are cut alike.
         SharedSize::Vector => Region { buffer: Buffer::Output, ..model },
-        SharedSize::Block => Region { blocks: Blocks::all(model.len()), ..model },
-        SharedSize::Counts | SharedSize::Nothing => model,
+        SharedSize::Block if cut == 1 => Region { blocks: Blocks::all(model.len()), ..model },
+        // A chunk's size depends on its place in its block.
+        SharedSize::Block if model.blocks.list.is_none() => {
+            Region { blocks: Blocks { first: model.blocks.first % cut, ..model.blocks }, ..model }
+        }
+        SharedSize::Block | SharedSize::Counts | SharedSize::Nothing => model,
     }
 }

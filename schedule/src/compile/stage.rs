@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::Flaw;
 use super::draft::{Draft, Entry, regions, regions_mut};
-use crate::{Blocks, Buffer, Buffers, Region, Step};
+use crate::{Buffer, Buffers, Region, Step};
 
 /// This pass keeps a flag for each block.
 const MOST_BLOCKS: usize = 1 << 26;
@@ -18,14 +18,12 @@ pub(super) fn through_mirror(draft: &mut Draft, buffer: Buffer) -> Result<(), Fl
     if !draft.entries.iter().flat_map(|entry| regions(&entry.step)).any(|it| is_staged(&it)) {
         return Ok(());
     }
-    let blocks = match buffer {
-        Buffer::Input => draft.shape.input_blocks(draft.buffers.cut),
-        _ => draft.shape.output_blocks(draft.buffers.cut),
-    };
+    let whole = draft.whole(buffer);
+    let blocks = whole.len();
     if blocks > MOST_BLOCKS {
         return Err(Flaw::TooIntricate);
     }
-    let mirror = draft.buffers.add_scratch(Region { buffer, blocks: Blocks::all(blocks) }).buffer;
+    let mirror = draft.buffers.add_scratch(whole).buffer;
     let mirrored = |region: Region| Region { buffer: mirror, ..region };
 
     // Before the same step, the copy up of the one before comes first.

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Stage;
-use crate::file::{Located, Version};
+use crate::file::{Located, version_up_to};
 
 /// Writes a field that is not `None` without `Some(…)`, which RON puts around any raw value.
 fn present<T: Serialize, S: Serializer>(field: &Option<T>, to: S) -> Result<S::Ok, S::Error> {
@@ -16,7 +16,9 @@ fn present<T: Serialize, S: Serializer>(field: &Option<T>, to: S) -> Result<S::O
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
-    pub version: Version,
+    /// 2 if it has fences or chunks, or is for exact operators. Reading takes these in either.
+    #[serde(deserialize_with = "version_up_to::<2, _>")]
+    pub version: u64,
     pub collective: Located<String>,
     pub algorithm: Located<String>,
     pub ranks: Located<usize>,
@@ -28,6 +30,8 @@ pub(super) struct File {
     pub stage: Option<Located<Stage>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_commutative: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exact_only: bool,
     #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "present")]
     pub cut: Option<Located<usize>>,
     pub schedules: Vec<Rank>,
@@ -58,10 +62,41 @@ pub(super) struct Neighbors {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) enum Step {
-    Send { peer: usize, from: Region },
-    Recv { peer: usize, to: Region },
-    Reduce { to: Region, left: Region, right: Region },
-    Copy { to: Region, from: Region },
+    Send {
+        peer: usize,
+        from: Region,
+    },
+    Recv {
+        peer: usize,
+        to: Region,
+    },
+    Reduce {
+        to: Region,
+        left: Region,
+        right: Region,
+    },
+    Copy {
+        to: Region,
+        from: Region,
+    },
+    /// These two are no steps of a schedule, and stand first in their round.
+    Fence,
+    SlidingFence {
+        window: Located<usize>,
+    },
+}
+
+impl Step {
+    /// A region that gives its line, unless it is a fence.
+    pub fn region(&self) -> Option<&Region> {
+        match self {
+            Self::Send { from: region, .. }
+            | Self::Recv { to: region, .. }
+            | Self::Reduce { to: region, .. }
+            | Self::Copy { to: region, .. } => Some(region),
+            Self::Fence | Self::SlidingFence { .. } => None,
+        }
+    }
 }
 
 /// A region, in the [notation](super::notation) of the text dump.

@@ -4,7 +4,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use crate::region::Chunks;
 use crate::{Blocks, Buffer, Buffers, Region, Shape, Step};
+
+/// How many blocks of a list a message shows.
+const BLOCKS_SHOWN: usize = 16;
 
 /// `in`, `out`, `tmp0`.
 impl Display for Buffer {
@@ -21,7 +25,7 @@ impl Display for Buffer {
 /// `out[list0]`, `out[list0[2..5]]`, `nothing`.
 impl Display for Region {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { buffer, blocks } = self;
+        let Self { buffer, blocks, .. } = self;
         let indices = Indices(*blocks);
         match blocks.list {
             Some(list) => write!(f, "{buffer}[list{list}{indices}]"),
@@ -36,11 +40,127 @@ impl Display for Region {
 /// `send in to 1`, `recv tmp0 from 1`, `reduce out = tmp0 ∘ in`, `copy out = in`.
 impl Display for Step {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Send { peer, from } => write!(f, "send {from} to {peer}"),
-            Self::Recv { peer, to } => write!(f, "recv {to} from {peer}"),
-            Self::Reduce { to, left, right } => write!(f, "reduce {to} = {left} ∘ {right}"),
-            Self::Copy { to, from } => write!(f, "copy {to} = {from}"),
+        f.write_str(&spell_step(self, |region| region.to_string()))
+    }
+}
+
+fn spell_step(step: &Step, spell: impl Fn(Region) -> String) -> String {
+    match *step {
+        Step::Send { peer, from } => format!("send {} to {peer}", spell(from)),
+        Step::Recv { peer, to } => format!("recv {} from {peer}", spell(to)),
+        Step::Reduce { to, left, right } => {
+            format!("reduce {} = {} ∘ {}", spell(to), spell(left), spell(right))
+        }
+        Step::Copy { to, from } => format!("copy {} = {}", spell(to), spell(from)),
+    }
+}
+
+/// Writes the regions of one schedule or plan as its author thinks of them.
+///
+/// Where blocks have chunks, those of the input and the output look like `out[3]` (all chunks of a
+/// block), `out[3].chunk[1]`, `out[2..5].chunk[0..2]`, or else `out.flat[3..9]`. Scratch counts chunks.
+#[derive(Clone, Copy)]
+pub struct Notation<'a> {
+    chunks: usize,
+    /// If their blocks are to stand in place of their names.
+    lists: &'a [Vec<u32>],
+    buffers: &'a Buffers,
+}
+
+impl<'a> Notation<'a> {
+    /// That of a dump, which declares its lists.
+    pub fn of(shape: &Shape, buffers: &'a Buffers) -> Self {
+        Self { chunks: shape.chunks(buffers.cut), lists: &[], buffers }
+    }
+
+    /// That of a message, where `out[list0]` is `out[5, 0, 3]`.
+    pub fn spelling_lists(self) -> Self {
+        Self { lists: &self.buffers.lists, ..self }
+    }
+
+    /// What the regions of steps count.
+    pub(crate) fn unit(self) -> &'static str {
+        if self.chunks > 1 { "chunk" } else { "block" }
+    }
+
+    /// As [`Step`] displays it, but for its regions.
+    pub fn step(self, step: &Step) -> String {
+        spell_step(step, |region| self.region(region))
+    }
+
+    /// As [`Region`] displays it, but for chunks and lists.
+    pub fn region(self, region: Region) -> String {
+        let Region { buffer, blocks, .. } = region;
+        let is_cut = self.chunks > 1 && !matches!(buffer, Buffer::Scratch(_));
+        let name = if is_cut { format!("{buffer}.flat") } else { buffer.to_string() };
+        if let Some(listed) = self.listed(region) {
+            return match is_cut.then(|| self.blocks_among(&listed)).flatten() {
+                Some((blocks, chunks)) => format!("{buffer}{}{chunks}", spell_list(&blocks)),
+                None => format!("{name}{}", spell_list(&listed)),
+            };
+        }
+        let plain = region.to_string();
+        match is_cut.then(|| self.unflattened(blocks)).flatten() {
+            _ if plain == "nothing" => plain,
+            Some((blocks, chunks)) => format!("{buffer}{}{chunks}", Indices(blocks)),
+            None => plain.replacen(&buffer.to_string(), &name, 1),
+        }
+    }
+
+    /// The blocks of a region whose list is to be spelled out, and can be.
+    fn listed(self, Region { blocks, .. }: Region) -> Option<Vec<u32>> {
+        let list = self.lists.get(blocks.list? as usize)?;
+        let is_sound = blocks.is_sound() && blocks.wrap as usize == list.len();
+        is_sound.then(|| blocks.runs(self.lists).map(|run| run.start as u32).collect())
+    }
+
+    /// The blocks whose chunks `flat` lists, if it has the same chunks of each.
+    fn blocks_among(self, flat: &[u32]) -> Option<(Vec<u32>, Chunks)> {
+        let of = u32::try_from(self.chunks).ok()?;
+        let groups = || flat.chunk_by(|a, b| a.checked_add(1) == Some(*b) && b % of != 0);
+        let chunks_of =
+            |group: &[u32]| Chunks { first: group[0] % of, len: group.len() as u32, of };
+        let chunks = chunks_of(groups().next()?);
+        let blocks = groups().map(|group| (chunks_of(group) == chunks).then(|| group[0] / of));
+        Some((blocks.collect::<Option<_>>()?, chunks))
+    }
+
+    /// The blocks and the chunks of each that give exactly `flat`, if any do.
+    fn unflattened(self, flat: Blocks) -> Option<(Blocks, Chunks)> {
+        let Blocks { first, len, run, stride, skip, wrap, .. } = flat;
+        let of = u32::try_from(self.chunks).ok().filter(|&of| of <= wrap && flat.is_sound())?;
+        let range = Blocks { first: first / of, ..Blocks::all((wrap / of) as usize) };
+        let scaled = Blocks { run: run / of, stride: stride / of, skip: skip / of, ..range };
+        let some = |len| Chunks { first: first % of, len, of };
+        let guesses = [
+            (Blocks { len: len / of, ..range }, some(of)),
+            (Blocks { len: len / of, ..scaled }, some(of)),
+            (Blocks { len: 1, ..range }, some(len)),
+            (Blocks { len: len / run, ..range }, some(run)),
+        ];
+        guesses.into_iter().find(|&(blocks, chunks)| {
+            let region = Region { buffer: Buffer::Input, blocks, chunks };
+            let fits = blocks.is_sound() && chunks.first + chunks.len <= of;
+            fits && region.flat().is_some_and(|it| it.blocks == flat)
+        })
+    }
+}
+
+fn spell_list(blocks: &[u32]) -> String {
+    let shown = Vec::from_iter(blocks.iter().take(BLOCKS_SHOWN).map(u32::to_string)).join(", ");
+    match blocks.len().saturating_sub(BLOCKS_SHOWN) {
+        0 => format!("[{shown}]"),
+        more => format!("[{shown}, and {more} more]"),
+    }
+}
+
+/// `.chunk[1]`, `.chunk[0..2]`, or nothing for all.
+impl Display for Chunks {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self { len, of, .. } if len == of => Ok(()),
+            Self { first, len: 1, .. } => write!(f, ".chunk[{first}]"),
+            Self { first, len, .. } => write!(f, ".chunk[{first}..{}]", first + len),
         }
     }
 }
@@ -67,156 +187,6 @@ impl Display for Indices {
             write!(f, "[{start}..{wrap}, 0..{}]", end - wrap)
         } else {
             write!(f, "[{start}..{end}]")
-        }
-    }
-}
-
-const EXAMPLES: &str = "regions look like in, out[3], tmp0[2..5], out[6..8, 0..2], \
-    out[4 from 1, 2 of every 4], out[list0] and nothing";
-
-/// Reads what [`Region`] displays, in any letter case. `shape` and `buffers` count the blocks.
-pub(super) fn parse_region(text: &str, shape: &Shape, buffers: &Buffers) -> Result<Region, String> {
-    let malformed = || format!("cannot read {text:?}: {EXAMPLES}");
-    let lower = text.to_ascii_lowercase();
-    let spelled = if lower.trim() == "nothing" { "out[0..0]" } else { &lower };
-    let (name, mut subscript) = split_subscript(spelled).ok_or_else(malformed)?;
-    let (buffer, mut wrap) = match name {
-        "in" => (Buffer::Input, shape.input_blocks(buffers.cut)),
-        "out" => (Buffer::Output, shape.output_blocks(buffers.cut)),
-        _ => {
-            let index = name.strip_prefix("tmp").and_then(number).ok_or_else(malformed)?;
-            let model = buffers.scratch.get(index as usize);
-            let model = model.ok_or_else(|| format!("`scratch` declares no {name}"))?;
-            (Buffer::Scratch(index), model.len())
-        }
-    };
-    let mut list = None;
-    if let Some(listed) = subscript.and_then(|subscript| subscript.strip_prefix("list")) {
-        let (index, places) = split_subscript(listed).ok_or_else(malformed)?;
-        let index = number(index).ok_or_else(malformed)?;
-        let blocks = buffers.lists.get(index as usize);
-        wrap = blocks.ok_or_else(|| format!("`lists` declares no list{index}"))?.len();
-        (list, subscript) = (Some(index), places);
-    }
-    let all = Blocks { list, ..Blocks::all(wrap) };
-    let Some(subscript) = subscript else { return Ok(Region { buffer, blocks: all }) };
-    let out_of_bounds = || format!("{text} is out of bounds: it selects from {wrap} blocks");
-    if let Some(mut blocks) = parse_strided(subscript, all) {
-        // With no gaps it is a range, and is written as one.
-        if blocks.is_consecutive() {
-            let first = blocks.first.saturating_add(blocks.skip);
-            if first >= all.wrap.max(1) || blocks.len > all.wrap {
-                return Err(out_of_bounds());
-            }
-            blocks = Blocks { first, len: blocks.len, ..all };
-        }
-        return Ok(Region { buffer, blocks });
-    }
-
-    let (head, tail) = subscript.split_once(',').map_or((subscript, None), |(a, b)| (a, Some(b)));
-    let (start, end) = parse_range(head).ok_or_else(malformed)?;
-    if end > all.wrap {
-        return Err(out_of_bounds());
-    }
-    let wrapped = match tail.map(|tail| parse_range(tail).ok_or_else(malformed)).transpose()? {
-        None => 0,
-        Some((0, wrapped)) if end == all.wrap && wrapped <= start => wrapped,
-        Some(_) => {
-            return Err(format!("in {text}, two ranges must go round the end, at most once"));
-        }
-    };
-    let blocks = Blocks { first: start % all.wrap.max(1), len: end - start + wrapped, ..all };
-    Ok(Region { buffer, blocks })
-}
-
-fn number(text: &str) -> Option<u32> {
-    text.trim().parse().ok()
-}
-
-/// `name` or `name[subscript]`.
-fn split_subscript(text: &str) -> Option<(&str, Option<&str>)> {
-    match text.trim().split_once('[') {
-        Some((name, rest)) => Some((name.trim(), Some(rest.strip_suffix(']')?.trim()))),
-        None => Some((text.trim(), None)),
-    }
-}
-
-/// `3` or `2..5`.
-fn parse_range(text: &str) -> Option<(u32, u32)> {
-    match text.split_once("..") {
-        Some((start, end)) => number(start).zip(number(end)).filter(|(start, end)| start <= end),
-        None => number(text).and_then(|block| Some((block, block.checked_add(1)?))),
-    }
-}
-
-/// `4 from 1, 2 of every 4`, and perhaps `, skipping 1`. The compiler's check bounds the numbers.
-fn parse_strided(text: &str, all: Blocks) -> Option<Blocks> {
-    let mut clauses = text.splitn(3, ',');
-    let mut pair = |word| {
-        let (before, after) = clauses.next()?.split_once(word)?;
-        number(before).zip(number(after))
-    };
-    let ((len, first), (run, stride)) = (pair("from")?, pair("of every")?);
-    let skip = clauses.next().map_or(Some(0), |c| number(c.trim().strip_prefix("skipping")?))?;
-    Some(Blocks { first, len, run, stride, skip, ..all })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Collective;
-
-    fn parse(text: &str) -> Result<Region, String> {
-        let buffers = Buffers { lists: vec![vec![5, 0, 3]], ..Buffers::default() };
-        parse_region(text, &Shape::new(Collective::Alltoall, 8, 0), &buffers)
-    }
-
-    #[test]
-    fn each_kind_of_region_has_a_notation_that_reads_back() {
-        let out = Region { buffer: Buffer::Output, blocks: Blocks::all(8) };
-        let picked = Buffers::default().pick(out, [5, 0, 3]);
-        for (region, text) in [
-            (out, "out"),
-            (out.range(0..0), "nothing"),
-            (out.range(3..3), "out[3..3]"),
-            (out.block(3), "out[3]"),
-            (out.range(2..5), "out[2..5]"),
-            (out.wrapping(6, 4), "out[6..8, 0..2]"),
-            (out.strided(1, 2, 4, 4), "out[4 from 1, 2 of every 4]"),
-            (out.strided(1, 2, 4, 4).range(1..4), "out[3 from 1, 2 of every 4, skipping 1]"),
-            (picked, "out[list0]"),
-            (picked.range(1..3), "out[list0[1..3]]"),
-        ] {
-            assert_eq!(region.to_string(), text);
-            assert_eq!(parse(text), Ok(region));
-        }
-    }
-
-    #[test]
-    fn strides_with_no_gaps_are_a_range() {
-        assert_eq!(parse("out[2 from 0, 2 of every 2]"), parse("out[0..2]"));
-        assert_eq!(parse("out[4 from 5, 3 of every 3, skipping 1]"), parse("out[6..8, 0..2]"));
-    }
-
-    #[test]
-    fn a_mistaken_region_is_refused_and_never_wraps_silently() {
-        for (text, cause) in [
-            ("", "cannot read"),
-            ("output", "cannot read"),
-            ("out[", "cannot read"),
-            ("out[5..2]", "cannot read"),
-            ("out[4294967295]", "cannot read"),
-            ("out[9 from 0, 2 of every 2]", "out of bounds"),
-            ("out[8]", "out of bounds"),
-            ("out[6..10]", "out of bounds"),
-            ("out[list0[3]]", "out of bounds"),
-            ("out[1..3, 5..7]", "round the end"),
-            ("out[2..8, 0..3]", "at most once"),
-            ("tmp0", "no tmp0"),
-            ("in[list1]", "no list1"),
-        ] {
-            let error = parse(text).unwrap_err();
-            assert!(error.contains(cause), "{text}: {error}");
         }
     }
 }

@@ -3,21 +3,20 @@
 //! Every mistake has a line and a cause, and what is returned is well-formed. Time and memory are
 //! bounded by the limits here, whatever the text.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
 use super::ScheduleFile;
 use super::format::{self, File, Rank};
-use super::notation::parse_region;
+use super::parse::{MAX_RUNS, parse_region, too_many_runs};
 use crate::compile::well_formed;
 use crate::file::{FileError, Located, Source, parse};
 use crate::{
-    Blocks, Buffers, Collective, Flaw, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step,
+    Blocks, Buffers, Collective, Fences, Flaw, Neighbors, Nodes, Region, Schedule, Shape, Stage,
+    Step,
 };
-
-/// The most runs of blocks that the strided and listed regions of a file may have in all.
-const MAX_RUNS: usize = 1 << 22;
 
 /// Reads what [`ron`](super::ron) writes, with the latitude of [every file](crate::file).
 /// An error has no file name, so the caller adds it.
@@ -43,8 +42,8 @@ pub fn read_ron(text: &str) -> Result<ScheduleFile, FileError> {
         schedules.push(schedule);
     }
     schedules.sort_unstable_by_key(|schedule| schedule.shape.rank);
-    let File { algorithm, needs_commutative, .. } = file;
-    Ok(ScheduleFile { algorithm: algorithm.value, needs_commutative, schedules })
+    let File { algorithm, needs_commutative, exact_only, .. } = file;
+    Ok(ScheduleFile { algorithm: algorithm.value, needs_commutative, exact_only, schedules })
 }
 
 struct Reader<'a> {
@@ -94,15 +93,17 @@ impl Reader<'_> {
         let lists = rank.lists.iter().map(|list| list.value.clone()).collect();
         let mut buffers = Buffers { cut, scratch: Vec::new(), lists };
         for model in &rank.scratch {
-            let model = self.region(model, &shape, &buffers)?;
+            let model = self.region(model, &shape, &mut buffers)?;
             buffers.scratch.push(model);
         }
 
-        let mut region = |written| self.region(written, &shape, &buffers);
+        let fences = self.fences(rank)?;
+        let mut region = |written| self.region(written, &shape, &mut buffers);
         let mut rounds = Vec::with_capacity(rank.rounds.len());
         for steps in &rank.rounds {
             let steps = steps.iter().map(|step| {
-                Ok(match step {
+                Ok(Some(match step {
+                    format::Step::Fence | format::Step::SlidingFence { .. } => return Ok(None),
                     format::Step::Send { peer, from } => {
                         Step::Send { peer: *peer, from: region(from)? }
                     }
@@ -113,18 +114,44 @@ impl Reader<'_> {
                     format::Step::Copy { to, from } => {
                         Step::Copy { to: region(to)?, from: region(from)? }
                     }
-                })
+                }))
             });
-            rounds.push(steps.collect::<Result<_, FileError>>()?);
+            rounds.push(steps.filter_map(Result::transpose).collect::<Result<_, FileError>>()?);
         }
-        Ok(Schedule { shape, buffers, rounds })
+        Ok(Schedule { shape, buffers, rounds, fences })
+    }
+
+    fn fences(&self, rank: &Rank) -> Result<Fences, FileError> {
+        let mut fences = Fences::new();
+        for (round, steps) in rank.rounds.iter().enumerate() {
+            let mut earlier = None;
+            for step in steps {
+                let window = match step {
+                    format::Step::Fence => NonZeroUsize::MIN,
+                    format::Step::SlidingFence { window } => NonZeroUsize::new(window.value)
+                        .ok_or_else(|| {
+                            self.source.error(window, "a window holds at least one round")
+                        })?,
+                    _ => {
+                        earlier = step.region();
+                        continue;
+                    }
+                };
+                if let Some(earlier) = earlier {
+                    let cause = "a fence follows this step, but must be the first of its round";
+                    return Err(self.source.error(earlier, cause));
+                }
+                fences.entry(round).and_modify(|it| *it = window.min(*it)).or_insert(window);
+            }
+        }
+        Ok(fences)
     }
 
     fn region(
         &mut self,
         written: &format::Region,
         shape: &Shape,
-        buffers: &Buffers,
+        buffers: &mut Buffers,
     ) -> Result<Region, FileError> {
         let region = parse_region(&written.value, shape, buffers);
         let region = region.map_err(|cause| self.source.error(written, cause))?;
@@ -140,8 +167,7 @@ impl Reader<'_> {
             None => len / run.max(1),
         } as usize;
         if self.runs > MAX_RUNS {
-            let cause = format!("the file has more than the limit of {MAX_RUNS} runs of blocks");
-            return Err(self.source.error(written, cause));
+            return Err(self.source.error(written, too_many_runs()));
         }
         Ok(region)
     }
@@ -150,18 +176,15 @@ impl Reader<'_> {
     fn check(&self, schedule: &Schedule, rank: &Rank, file: &File) -> Result<(), FileError> {
         let Err(error) = well_formed(schedule) else { return Ok(()) };
         if let Some(at) = &error.at {
-            let (format::Step::Send { from: region, .. }
-            | format::Step::Recv { to: region, .. }
-            | format::Step::Reduce { to: region, .. }
-            | format::Step::Copy { to: region, .. }) = &rank.rounds[at.round][at.index];
-            return Err(self.source.error(region, &error));
+            let mut steps = rank.rounds[at.round].iter().filter_map(format::Step::region);
+            return Err(self.source.error(steps.nth(at.index).expect("it was read there"), &error));
         }
         let field = match error.flaw {
             Flaw::Model { scratch, .. } => {
                 return Err(self.source.error(&rank.scratch[scratch], &error));
             }
             Flaw::NoRoot(_) | Flaw::NoSuchRank { role: "root", .. } => file.root.as_ref(),
-            Flaw::NoVector(_) => file.cut.as_ref(),
+            Flaw::CutInStages | Flaw::Count { what: "chunks", .. } => file.cut.as_ref(),
             _ => None,
         };
         Err(self.source.error(field.unwrap_or(&rank.rank), error.flaw))

@@ -1,6 +1,6 @@
 //! The schedules of one call, whose ranks may be spread over several files.
 
-use crate::Schedule;
+use crate::{Operands, Schedule};
 
 /// What a schedule file holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,11 +9,18 @@ pub struct ScheduleFile {
     pub algorithm: String,
     /// Whether it may combine operands out of rank order.
     pub needs_commutative: bool,
+    /// Whether it is only for operators that give the same bits in any order and grouping.
+    pub exact_only: bool,
     /// One or more ranks' schedules of one call, by rising rank. Ranks may be missing.
     pub schedules: Vec<Schedule>,
 }
 
 impl ScheduleFile {
+    /// What it has declared of its operator.
+    pub fn operands(&self) -> Operands {
+        Operands::given(self.needs_commutative, self.exact_only)
+    }
+
     /// Takes in the ranks of another file of the same call.
     pub fn absorb(&mut self, other: Self) -> Result<(), String> {
         if self.call() != other.call() {
@@ -32,7 +39,7 @@ impl ScheduleFile {
     /// What all the files of one call share.
     fn call(&self) -> impl PartialEq + use<> {
         let Schedule { shape, buffers, .. } = &self.schedules[0];
-        let algorithm = (self.algorithm.to_lowercase(), self.needs_commutative, buffers.cut);
+        let algorithm = (self.algorithm.to_lowercase(), self.operands(), buffers.cut);
         (algorithm, shape.collective, shape.ranks, shape.root, shape.stage, shape.nodes.clone())
     }
 

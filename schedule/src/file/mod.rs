@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 pub use error::FileError;
 pub use size::{Size, SizeError};
+pub(crate) use values::version_up_to;
 pub use values::{Located, Version};
 
 use spelling::Role;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use super::error::cause;
 use super::{options, pretty};
 
-/// The one version that there is. Another is refused as soon as it is read, ahead of its fields.
+/// That of a kind of file that has only one. Another is refused as soon as it is read, ahead of its fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Version;
 
@@ -19,11 +19,20 @@ impl Serialize for Version {
 
 impl<'de> Deserialize<'de> for Version {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match u64::deserialize(deserializer)? {
-            1 => Ok(Self),
-            other => Err(de::Error::custom(format!("this is version {other}; only 1 can be read"))),
-        }
+        version_up_to::<1, D>(deserializer).map(|_| Self)
     }
+}
+
+/// Reads a version from 1 to `LATEST`.
+pub(crate) fn version_up_to<'de, const LATEST: u64, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<u64, D::Error> {
+    let version = u64::deserialize(deserializer)?;
+    if (1..=LATEST).contains(&version) {
+        return Ok(version);
+    }
+    let known = if LATEST == 1 { "1".to_owned() } else { format!("1 to {LATEST}") };
+    Err(de::Error::custom(format!("this is version {version}; only {known} can be read")))
 }
 
 /// A value that is written on one line, and that remembers where it was read, so that mistakes

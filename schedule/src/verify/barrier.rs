@@ -48,7 +48,8 @@ pub(super) fn check(
             let absent = lowest + entered.trailing_ones() as usize;
             if ranks.contains(&absent) {
                 let reason = format!("it can leave the barrier before rank {absent} has entered");
-                return Err(VerifyError::of_rank(Defect::EarlyExit, rank, reason));
+                return Err(VerifyError::of_rank(Defect::EarlyExit, rank, reason).advising(
+                    "news travels only from a send to its recv, and on through the sends of later rounds"));
             }
         }
     }

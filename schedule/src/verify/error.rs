@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::Plan;
+use crate::dump::Notation;
+use crate::words::hinted;
+use crate::{Buffers, Plan, Shape, Step};
 
 /// The kinds of defect, in the order in which they are looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +28,8 @@ pub enum Defect {
     IllegalFusion,
     /// Sends share a write, or reduces a fold, although that changes what they do.
     IllegalMerge,
+    /// A send or a recv can start before one that a fence of its schedule has it wait for has finished.
+    Unfenced,
     /// A block is read while it holds nothing.
     UnwrittenRead,
     /// An output block ends with the wrong contents.
@@ -60,21 +64,32 @@ impl VerifyError {
         Self { defect, rank: Some(rank), step: None, message: format!("rank {rank}: {reason}") }
     }
 
+    /// `place` is where a person finds the `step` of `rank`.
     #[cold]
-    pub(super) fn of_step(defect: Defect, plan: &Plan, step: usize, reason: impl Display) -> Self {
-        let message = format!("{}: {reason}", locate(plan, step));
-        Self { defect, rank: Some(plan.shape.rank), step: Some(step), message }
+    pub(super) fn of_step(
+        defect: Defect,
+        rank: usize,
+        step: usize,
+        place: &str,
+        reason: impl Display,
+    ) -> Self {
+        Self { defect, rank: Some(rank), step: Some(step), message: format!("{place}: {reason}") }
+    }
+
+    /// The same, with what its author most likely has to do.
+    #[cold]
+    pub(super) fn advising(self, remedy: &str) -> Self {
+        Self { message: hinted(&self.message, Some(remedy)), ..self }
     }
 }
 
-/// A step as a person finds it in a dump.
-pub(super) fn locate(plan: &Plan, step: usize) -> String {
-    let step = &plan.steps[step];
-    format!("rank {}, round {}, `{}`", plan.shape.rank, step.round, step.step)
+/// A step in backticks, with its lists spelled out.
+pub(super) fn quote(shape: &Shape, buffers: &Buffers, step: &Step) -> String {
+    format!("`{}`", Notation::of(shape, buffers).spelling_lists().step(step))
 }
 
 /// A step of the rank that a message is about.
 pub(super) fn mention(plan: &Plan, step: usize) -> String {
     let step = &plan.steps[step];
-    format!("`{}` of round {}", step.step, step.round)
+    format!("{} of round {}", quote(&plan.shape, &plan.buffers, &step.step), step.round)
 }

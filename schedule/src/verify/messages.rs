@@ -3,10 +3,16 @@
 
 use rustc_hash::FxHashMap;
 
-use super::error::locate;
 use super::part::Part;
 use super::{Defect, StepId, VerifyError};
 use crate::Step;
+use crate::words::counted;
+
+const PAIRING: &str = "each send needs one recv that names its sender; a send to `rank_ahead(d)` \
+    meets a recv from `rank_behind(d)`";
+
+const SAME_SIZES: &str = "the kth send to a peer meets its kth recv from this rank, and both must \
+    name parts of the same sizes for every count; take scratch like the very part that it receives";
 
 /// For each step of each rank, the step at the other end of its message.
 pub(super) struct Messages(Vec<Vec<Option<StepId>>>);
@@ -26,17 +32,20 @@ impl Messages {
                 let receiver = &parts[peer];
                 let Some(&recv) = recvs.get(&[part.rank as u32, peer as u32, step.ordinal]) else {
                     let reason = format!(
-                        "no recv meets it: rank {peer} has only {} from rank {}",
-                        step.ordinal, part.rank
+                        "no recv meets it: rank {peer} has {} from rank {}",
+                        only(step.ordinal, "recv"),
+                        part.rank
                     );
-                    return Err(part.blame(Defect::Unmatched, send, reason));
+                    return Err(part.blame(Defect::Unmatched, send, reason).advising(PAIRING));
                 };
                 let recv = recv as usize;
                 let (sent, room) = (part.footprint(send).from, receiver.footprint(recv).to);
                 if let Some(difference) = part.size_difference(sent, receiver, room) {
-                    let recv = locate(receiver.plan, recv);
+                    let recv = receiver.locate(recv);
                     let reason = format!("it meets {recv}, of another size: {difference}");
-                    return Err(part.blame(Defect::SizeMismatch, send, reason));
+                    return Err(part
+                        .blame(Defect::SizeMismatch, send, reason)
+                        .advising(SAME_SIZES));
                 }
                 partners[part.rank][send] = Some(StepId::new(peer, recv));
                 partners[peer][recv] = Some(StepId::new(part.rank, send));
@@ -47,10 +56,11 @@ impl Messages {
             for (recv, step) in part.plan.steps.iter().enumerate() {
                 if let (Step::Recv { peer, .. }, None) = (&step.step, partners[recv]) {
                     let reason = format!(
-                        "no send meets it: rank {peer} has only {} to rank {}",
-                        step.ordinal, part.rank
+                        "no send meets it: rank {peer} has {} to rank {}",
+                        only(step.ordinal, "send"),
+                        part.rank
                     );
-                    return Err(part.blame(Defect::Unmatched, recv, reason));
+                    return Err(part.blame(Defect::Unmatched, recv, reason).advising(PAIRING));
                 }
             }
         }
@@ -61,6 +71,14 @@ impl Messages {
     #[inline]
     pub(super) fn partner(&self, step: StepId) -> Option<StepId> {
         self.0[step.rank as usize][step.index as usize]
+    }
+}
+
+fn only(count: u32, noun: &str) -> String {
+    if count == 0 {
+        format!("no {noun}")
+    } else {
+        format!("only {}", counted(count as usize, noun))
     }
 }
 

@@ -9,6 +9,7 @@ mod barrier;
 mod cycle;
 mod edges;
 mod error;
+mod fences;
 mod fusion;
 mod limits;
 mod merging;
@@ -43,6 +44,20 @@ pub enum Operands {
     InRankOrder,
     /// Any order: the algorithm has declared that it needs a commutative operator.
     AnyOrder,
+    /// Any order, which may differ from rank to rank: the algorithm has declared that it is only for
+    /// operators that give the same bits however they are grouped.
+    Exact,
+}
+
+impl Operands {
+    /// For an algorithm that has declared this.
+    pub fn given(needs_commutative: bool, exact_only: bool) -> Self {
+        match (exact_only, needs_commutative) {
+            (true, _) => Self::Exact,
+            (false, true) => Self::AnyOrder,
+            (false, false) => Self::InRankOrder,
+        }
+    }
 }
 
 /// Proves that `plans`, of which `plans[r]` is rank `r`'s, are right together for every count.
@@ -55,7 +70,23 @@ pub enum Operands {
 /// or 2^25 items in all, counting ranks, steps, edges, the blocks of buffers and the blocks that
 /// steps name. A ring allreduce reaches that between 700 and 800 ranks.
 pub fn verify(plans: &[Plan], operands: Operands) -> Result<(), VerifyError> {
-    prove(plans, operands).map(drop)
+    prove(plans, &[], operands).map(drop)
+}
+
+/// [Verifies](verify) `plans`, and that each keeps the [fences](crate::Fences) of the one of `schedules`
+/// that it was compiled from.
+///
+/// # Errors
+/// As there. They quote sends and recvs as they were written.
+pub fn verify_compiled(
+    schedules: &[Schedule],
+    plans: &[Plan],
+    operands: Operands,
+) -> Result<(), VerifyError> {
+    if schedules.len() != plans.len() {
+        return Err(VerifyError::of_call(Defect::Malformed, "each schedule has one plan"));
+    }
+    prove(plans, schedules, operands).map(drop)
 }
 
 /// Proves that `schedules`, one for each rank in order, are right as their author wrote them: when
@@ -72,7 +103,7 @@ pub fn verify_as_written(schedules: &[Schedule], operands: Operands) -> Result<(
     let spec = Spec::agreed_by(&transcripts, &mut budget)?;
     let mut parts = Vec::with_capacity(transcripts.len());
     for transcript in &transcripts {
-        let part = Part::expand(transcript, &spec, &mut budget)?;
+        let part = Part::expand(transcript, None, &spec, &mut budget)?;
         steps::check(&part, &spec, Sameness::Blocks)?;
         parts.push(part);
     }
@@ -89,16 +120,17 @@ pub fn expression_trees(
     plans: &[Plan],
     operands: Operands,
 ) -> Result<Vec<BTreeSet<String>>, VerifyError> {
-    prove(plans, operands).map(|results| results.expressions())
+    prove(plans, &[], operands).map(|results| results.expressions())
 }
 
-fn prove(plans: &[Plan], operands: Operands) -> Result<Results, VerifyError> {
+/// `sources` has the schedule of each plan, or none.
+fn prove(plans: &[Plan], sources: &[Schedule], operands: Operands) -> Result<Results, VerifyError> {
     let mut budget = Budget::new();
     let spec = Spec::agreed_by(plans, &mut budget)?;
     let mut parts = Vec::with_capacity(plans.len());
-    for plan in plans {
+    for (rank, plan) in plans.iter().enumerate() {
         limits::check_steps(plan)?;
-        let part = Part::expand(plan, &spec, &mut budget)?;
+        let part = Part::expand(plan, sources.get(rank), &spec, &mut budget)?;
         steps::check(&part, &spec, Sameness::Spelling)?;
         edges::check(&part, &mut budget)?;
         parts.push(part);
@@ -109,6 +141,7 @@ fn prove(plans: &[Plan], operands: Operands) -> Result<Results, VerifyError> {
         races::check(part)?;
         fusion::check(part, &spec)?;
         merging::check(part, &spec)?;
+        fences::check(part)?;
     }
     let results = values::check(&parts, &spec, &messages, &order, operands, &mut budget)?;
     if spec.collective == Collective::Barrier {

@@ -6,10 +6,14 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use super::error::quote;
+use super::fences;
 use super::limits::Budget;
 use super::spec::{Inputs, Size, Spec};
 use super::{Defect, VerifyError};
-use crate::{Aliasing, Blocks, Buffer, Plan, Region, Step};
+use crate::dump::Notation;
+use crate::words::counted;
+use crate::{Aliasing, Blocks, Buffer, Plan, Region, Schedule, Step};
 
 /// A block of one of a rank's buffers.
 pub(super) type Cell = usize;
@@ -32,6 +36,8 @@ impl<'a> Footprint<'a> {
 
 pub(super) struct Part<'a> {
     pub(super) plan: &'a Plan,
+    /// The schedule that it was compiled from, if that is known.
+    pub(super) source: Option<&'a Schedule>,
     pub(super) rank: usize,
     pub(super) aliasing: Option<Aliasing>,
     /// The size of each cell.
@@ -47,6 +53,7 @@ pub(super) struct Part<'a> {
 impl<'a> Part<'a> {
     pub(super) fn expand(
         plan: &'a Plan,
+        source: Option<&'a Schedule>,
         spec: &Spec,
         budget: &mut Budget,
     ) -> Result<Self, VerifyError> {
@@ -54,6 +61,7 @@ impl<'a> Part<'a> {
         budget.spend(steps)?;
         let mut part = Self {
             plan,
+            source,
             rank,
             aliasing: spec.aliasing(rank),
             sizes: Vec::new(),
@@ -89,7 +97,8 @@ impl<'a> Part<'a> {
             for model in models.drain(..) {
                 let size = self.sizes[model];
                 if !spec.knows(rank, size) {
-                    return Err(malformed(format!("needs {size}, which this rank is not told")));
+                    let error = malformed(format!("needs {size}, which this rank is not told"));
+                    return Err(error.advising("only the root knows the other ranks' counts, so their blocks go straight to or from it"));
                 }
                 self.sizes.push(size);
             }
@@ -196,7 +205,7 @@ impl<'a> Part<'a> {
     pub(super) fn results(&self, spec: &Spec) -> impl Iterator<Item = (Cell, Inputs)> {
         let output = self.cells(Buffer::Output);
         let start = match self.aliasing {
-            Some(Aliasing::OutputInInput { first }) => first,
+            Some(Aliasing::OutputInInput { first }) => first * spec.chunks,
             _ => output.start,
         };
         (0..output.len())
@@ -212,7 +221,8 @@ impl<'a> Part<'a> {
         theirs: &[Cell],
     ) -> Option<String> {
         if cells.len() != theirs.len() {
-            return Some(format!("{} blocks against {}", cells.len(), theirs.len()));
+            let own = counted(cells.len(), self.notation().unit());
+            return Some(format!("{own} against {}", theirs.len()));
         }
         for position in 0..cells.len() {
             let (cell, their) = (cells[position], theirs[position]);
@@ -234,11 +244,33 @@ impl<'a> Part<'a> {
             index => Buffer::Scratch(index as u32 - 2),
         };
         let cells = self.cells(buffer);
-        Region { buffer, blocks: Blocks::all(cells.len()) }.block(cell - cells.start).to_string()
+        let whole = Region::new(buffer, Blocks::all(cells.len()));
+        self.notation().region(whole.block(cell - cells.start))
+    }
+
+    fn notation(&self) -> Notation<'_> {
+        Notation::of(&self.plan.shape, &self.plan.buffers)
+    }
+
+    /// A step as its author finds it. A send or a recv is quoted as it was written. The compiler adds,
+    /// drops and rewrites the others, so they have no such form.
+    #[cold]
+    pub(super) fn locate(&self, step: usize) -> String {
+        let (Plan { shape, buffers, steps, .. }, rank) = (self.plan, self.rank);
+        let as_written = self.source.and_then(|source| {
+            let messages = fences::written(source);
+            let message = &messages[fences::places(self, &messages)[step]?];
+            Some((message.round, quote(&source.shape, &source.buffers, &message.step)))
+        });
+        let (round, text) = as_written.unwrap_or_else(|| {
+            let mark = if self.source.is_some() { " (as compiled)" } else { "" };
+            (steps[step].round as usize, quote(shape, buffers, &steps[step].step) + mark)
+        });
+        format!("rank {rank}, round {round}, {text}")
     }
 
     #[cold]
     pub(super) fn blame(&self, defect: Defect, step: usize, reason: impl Display) -> VerifyError {
-        VerifyError::of_step(defect, self.plan, step, reason)
+        VerifyError::of_step(defect, self.rank, step, &self.locate(step), reason)
     }
 }

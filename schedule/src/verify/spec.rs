@@ -3,17 +3,37 @@
 //! Sizes are symbols, and two are equal only if they are equal for every count, so one proof
 //! covers all counts.
 
+use std::fmt;
 use std::ops::Range;
 
 use super::limits::Budget;
 use super::topology::{self, Origin};
 use super::{Defect, VerifyError};
 use crate::Collective::{self, *};
+use crate::words::hinted;
 use crate::{Aliasing, Buffer, Nodes, Placement, Plan, SharedSize, Stage};
 
-/// The size of a block.
+/// The size of a block or, where blocks are cut, of one chunk of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Size {
+    of_block: BlockSize,
+    chunk: Option<u32>,
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.chunk {
+            Some(chunk) if self.of_block == BlockSize::Uniform => {
+                write!(f, "the size of chunk {chunk}")
+            }
+            Some(chunk) => write!(f, "chunk {chunk}'s share of {}", self.of_block),
+            None => self.of_block.fmt(f),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
-pub(super) enum Size {
+enum BlockSize {
     #[display("the size of block {_0} of the vector")]
     Piece(u32),
     #[display("the size that all blocks share")]
@@ -29,7 +49,7 @@ pub(super) enum Size {
     Missing { rank: u32, place: u32 },
 }
 
-/// Block `block` of what each of `ranks` contributes, combined. There is at least one rank.
+/// Block `block`, where each chunk is one, of what each of `ranks` contributes, combined. There is at least one rank.
 #[derive(Clone, Debug)]
 pub(super) struct Inputs {
     pub(super) block: usize,
@@ -40,6 +60,8 @@ pub(super) struct Inputs {
 pub(super) struct Spec<'a> {
     pub(super) collective: Collective,
     pub(super) ranks: usize,
+    /// How many chunks each block has. Where it says so, a `part` counts those.
+    pub(super) chunks: usize,
     root: usize,
     nodes: Option<&'a Nodes>,
     stage: Stage,
@@ -62,7 +84,8 @@ impl<'a> Spec<'a> {
         let origins =
             if collective.has_neighbors() { topology::origins(plans, budget)? } else { Vec::new() };
         let (nodes, stage) = (first.shape.nodes.as_deref(), first.shape.stage);
-        Ok(Self { collective, ranks: plans.len(), root, nodes, stage, plans, origins })
+        let chunks = first.shape.chunks(first.buffers.cut);
+        Ok(Self { collective, ranks: plans.len(), chunks, root, nodes, stage, plans, origins })
     }
 
     /// How the buffers of `rank` overlap, unless they are apart.
@@ -71,49 +94,64 @@ impl<'a> Spec<'a> {
         plan.shape.aliasing().filter(|_| plan.placement == Placement::InPlace)
     }
 
-    pub(super) fn input_size(&self, rank: usize, block: usize) -> Size {
+    pub(super) fn input_size(&self, rank: usize, part: usize) -> Size {
+        self.size(part, |block| self.input_block_size(rank, block))
+    }
+
+    pub(super) fn output_size(&self, rank: usize, part: usize) -> Size {
+        self.size(part, |block| self.output_block_size(rank, block))
+    }
+
+    fn size(&self, part: usize, of_block: impl FnOnce(usize) -> BlockSize) -> Size {
+        let chunk = (self.chunks > 1).then_some((part % self.chunks) as u32);
+        Size { of_block: of_block(part / self.chunks), chunk }
+    }
+
+    fn input_block_size(&self, rank: usize, block: usize) -> BlockSize {
         match self.collective {
-            _ if self.stage == Stage::Sizes => Size::Uniform,
-            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => Size::Piece(block as u32),
-            Gather | Scatter | Allgather | Alltoall | ReduceScatterBlock => Size::Uniform,
-            Scatterv | ReduceScatter => Size::Count(block as u32),
-            Gatherv | Allgatherv => Size::Count(rank as u32),
-            NeighborAllgather | NeighborAllgatherv | NeighborAlltoall => Size::Count(rank as u32),
+            _ if self.stage == Stage::Sizes => BlockSize::Uniform,
+            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => BlockSize::Piece(block as u32),
+            Gather | Scatter | Allgather | Alltoall | ReduceScatterBlock => BlockSize::Uniform,
+            Scatterv | ReduceScatter => BlockSize::Count(block as u32),
+            Gatherv | Allgatherv => BlockSize::Count(rank as u32),
+            NeighborAllgather | NeighborAllgatherv | NeighborAlltoall => {
+                BlockSize::Count(rank as u32)
+            }
             NeighborAlltoallv | NeighborAlltoallw => {
-                Size::Destination { rank: rank as u32, place: block as u32 }
+                BlockSize::Destination { rank: rank as u32, place: block as u32 }
             }
             Alltoallv | Alltoallw => {
                 // In place, what a rank sends to a peer lies where the peer's answer goes.
                 let symmetric = self.aliasing(rank).is_some() || self.aliasing(block).is_some();
                 let (from, to) =
                     if symmetric { (rank.min(block), rank.max(block)) } else { (rank, block) };
-                Size::Pair { from: from as u32, to: to as u32 }
+                BlockSize::Pair { from: from as u32, to: to as u32 }
             }
         }
     }
 
     /// An output block is as large as the inputs that belong there.
-    pub(super) fn output_size(&self, rank: usize, block: usize) -> Size {
+    fn output_block_size(&self, rank: usize, block: usize) -> BlockSize {
         match self.inputs_for(rank, block) {
-            Some(inputs) => self.input_size(inputs.ranks.start, inputs.block),
+            Some(inputs) => self.input_block_size(inputs.ranks.start, inputs.block),
             None if self.collective.has_neighbors() => {
-                Size::Missing { rank: rank as u32, place: block as u32 }
+                BlockSize::Missing { rank: rank as u32, place: block as u32 }
             }
-            None if self.stage == Stage::Sizes => Size::Uniform,
-            None => Size::Piece(block as u32),
+            None if self.stage == Stage::Sizes => BlockSize::Uniform,
+            None => BlockSize::Piece(block as u32),
         }
     }
 
     /// Whether `rank` is told `size`, which is that of one of its input or output blocks.
-    pub(super) fn knows(&self, rank: usize, size: Size) -> bool {
+    pub(super) fn knows(&self, rank: usize, Size { of_block: size, .. }: Size) -> bool {
         !matches!(self.collective, Gatherv | Scatterv)
             || rank == self.root
-            || size == Size::Count(rank as u32)
+            || size == BlockSize::Count(rank as u32)
             || match size {
-                Size::Count(owner) => {
+                BlockSize::Count(owner) => {
                     self.stage == Stage::Data && self.learns(rank, owner as usize)
                 }
-                _ => size == Size::Uniform,
+                _ => size == BlockSize::Uniform,
             }
     }
 
@@ -127,19 +165,22 @@ impl<'a> Spec<'a> {
     /// The buffer and block where block 0 of what `rank` contributes starts out; the rest follow.
     pub(super) fn contribution(&self, rank: usize) -> Option<(Buffer, usize)> {
         match self.aliasing(rank) {
-            Some(Aliasing::InputInOutput { first }) => Some((Buffer::Output, first)),
+            Some(Aliasing::InputInOutput { first }) => Some((Buffer::Output, first * self.chunks)),
             _ if self.collective == Bcast && rank == self.root => Some((Buffer::Output, 0)),
             _ => self.plans[rank].shape.has_input().then_some((Buffer::Input, 0)),
         }
     }
 
-    /// What an output block must hold at the end; `None` where it must be left alone.
-    pub(super) fn result(&self, rank: usize, block: usize) -> Option<Inputs> {
-        self.inputs_for(rank, block).filter(|_| self.plans[rank].shape.writes_output())
+    /// What a part of the output must hold at the end; `None` where it must be left alone.
+    pub(super) fn result(&self, rank: usize, part: usize) -> Option<Inputs> {
+        let Inputs { block, ranks } = self.inputs_for(rank, part / self.chunks)?;
+        let block = block * self.chunks + part % self.chunks;
+        self.plans[rank].shape.writes_output().then_some(Inputs { block, ranks })
     }
 
-    /// Why `rank` must leave a block alone, if it must.
-    pub(super) fn write_ban(&self, rank: usize, buffer: Buffer, block: usize) -> Option<&str> {
+    /// Why `rank` must leave a part alone, if it must.
+    pub(super) fn write_ban(&self, rank: usize, buffer: Buffer, part: usize) -> Option<&str> {
+        let block = part / self.chunks;
         match buffer {
             Buffer::Scratch(_) => None,
             Buffer::Input => match self.aliasing(rank) {
@@ -191,6 +232,7 @@ impl<'a> Spec<'a> {
 fn disagreement(plan: &Plan, rank: usize, first: &Plan, ranks: usize) -> Option<String> {
     let (shape, cut) = (&plan.shape, plan.buffers.cut);
     let (collective, root) = (shape.collective, shape.root);
+    let is_vector = collective.shared_size() == SharedSize::Vector;
     Some(if (shape.rank, shape.ranks) != (rank, ranks) {
         format!("its plan is for rank {} of {}, not {rank} of {ranks}", shape.rank, shape.ranks)
     } else if collective != first.shape.collective {
@@ -204,8 +246,12 @@ fn disagreement(plan: &Plan, rank: usize, first: &Plan, ranks: usize) -> Option<
     } else if let Some(cause) = shape.misfit() {
         cause
     } else if cut != first.buffers.cut {
-        format!("it cuts the vector into {cut} blocks, but rank 0 into {}", first.buffers.cut)
-    } else if cut == 0 || (cut != 1 && collective.shared_size() != SharedSize::Vector) {
+        let (what, parts) =
+            if is_vector { ("the vector", "blocks") } else { ("each block", "chunks") };
+        let reason =
+            format!("it cuts {what} into {cut} {parts}, but rank 0 into {}", first.buffers.cut);
+        hinted(reason, Some("every rank calls `cut` with the same number"))
+    } else if cut == 0 || (cut != 1 && shape.stage != Stage::Only) {
         format!("{collective} cannot be cut into {cut} blocks")
     } else if shape.neighbors.is_some() && !collective.has_neighbors() {
         format!("{collective} follows no topology")

@@ -31,7 +31,8 @@ pub(super) fn check(part: &Part, spec: &Spec, sameness: Sameness) -> Result<(), 
         };
         if let Some(difference) = difference {
             let reason = format!("its regions differ in size: {difference}");
-            return Err(part.blame(Defect::SizeMismatch, index, reason));
+            return Err(part.blame(Defect::SizeMismatch, index, reason).advising(
+                "parts may differ in size, so name the same one in each region, and take scratch like that very part"));
         }
     }
     Ok(())

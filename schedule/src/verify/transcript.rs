@@ -46,7 +46,7 @@ pub(super) fn of(schedule: &Schedule) -> Plan {
     // An author may ask for scratch on every rank, even on those that are not told its sizes.
     let mut buffers = schedule.buffers.clone();
     for (model, _) in buffers.scratch.iter_mut().zip(is_used).filter(|&(_, is_used)| !is_used) {
-        *model = Region { buffer: Buffer::Output, blocks: Blocks::all(0) };
+        *model = Region::new(Buffer::Output, Blocks::all(0));
     }
     let shape = schedule.shape.clone();
     Plan { shape, placement: Placement::Apart, buffers, steps, edges: Vec::new() }

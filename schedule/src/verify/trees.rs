@@ -52,6 +52,8 @@ struct Node {
 pub(super) struct Forest {
     nodes: Vec<Node>,
     known: FxHashMap<(Tree, Tree), Tree>,
+    /// How many chunks each block has, for descriptions.
+    chunks: usize,
     /// The words in a set of ranks. It is 0 in rank order, where a sound tree's ranks are a range.
     width: usize,
     /// The set of ranks of each tree.
@@ -59,12 +61,12 @@ pub(super) struct Forest {
 }
 
 impl Forest {
-    pub(super) fn new(ranks: usize, operands: Operands) -> Self {
+    pub(super) fn new(ranks: usize, chunks: usize, operands: Operands) -> Self {
         let width = match operands {
             Operands::InRankOrder => 0,
-            Operands::AnyOrder => ranks.div_ceil(64),
+            Operands::AnyOrder | Operands::Exact => ranks.div_ceil(64),
         };
-        Self { nodes: Vec::new(), known: FxHashMap::default(), width, sets: Vec::new() }
+        Self { nodes: Vec::new(), known: FxHashMap::default(), chunks, width, sets: Vec::new() }
     }
 
     /// The tree of one input block, which is to be asked for only once.
@@ -138,6 +140,12 @@ impl Forest {
             && node.inputs as usize == inputs.ranks.len()
     }
 
+    /// Whether `tree` is of the block of `inputs`, but has too few of them.
+    pub(super) fn falls_short(&self, tree: Tree, inputs: &Inputs) -> bool {
+        let node = self.node(tree);
+        node.block as usize == inputs.block && (node.inputs as usize) < inputs.ranks.len()
+    }
+
     /// The first reduce within `tree` whose operands do not fit.
     pub(super) fn first_misfit(&self, tree: Tree) -> Option<(Making, Misfit)> {
         let (culprit, misfit) = self.node(tree).spoilt?;
@@ -176,7 +184,7 @@ impl Forest {
         }
         let more = if runs.len() > RUNS_SHOWN { ", …" } else { "" };
         runs.truncate(RUNS_SHOWN);
-        describe_runs(&runs) + more
+        describe_runs(&runs, self.chunks) + more
     }
 
     /// The grouping of the ranks in `tree`, such as "((0 1) 2)".
@@ -202,7 +210,7 @@ impl Forest {
     }
 }
 
-pub(super) fn describe_runs(runs: &[Inputs]) -> String {
+pub(super) fn describe_runs(runs: &[Inputs], chunks: usize) -> String {
     let describe_block = |runs: &[Inputs]| {
         let ranks = runs.iter().map(|Inputs { ranks, .. }| match ranks.len() {
             1 => ranks.start.to_string(),
@@ -210,7 +218,9 @@ pub(super) fn describe_runs(runs: &[Inputs]) -> String {
         });
         let ranks = ranks.collect::<Vec<_>>().join(", ");
         let noun = if runs.len() == 1 && runs[0].ranks.len() == 1 { "rank" } else { "ranks" };
-        format!("block {} of {noun} {ranks}", runs[0].block)
+        let (block, chunk) = (runs[0].block / chunks, runs[0].block % chunks);
+        let chunk = if chunks > 1 { format!("chunk {chunk} of ") } else { String::new() };
+        format!("{chunk}block {block} of {noun} {ranks}")
     };
     let blocks = runs.chunk_by(|a, b| a.block == b.block).map(describe_block);
     blocks.collect::<Vec<_>>().join(", then ")

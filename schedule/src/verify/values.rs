@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::slice;
 
-use super::error::{locate, mention};
+use super::error::mention;
 use super::limits::Budget;
 use super::messages::Messages;
 use super::part::{Cell, Part};
@@ -25,14 +25,14 @@ pub(super) fn check(
 ) -> Result<Results, VerifyError> {
     // Without an operator there is no order, and the forest need not keep sets of ranks.
     let operands = if spec.collective.reduces() { operands } else { Operands::InRankOrder };
-    let forest = Forest::new(parts.len(), operands);
+    let forest = Forest::new(parts.len(), spec.chunks, operands);
     let mut run = Run { parts, messages, order, forest, memory: Vec::with_capacity(parts.len()) };
     for part in parts {
         run.load(part, spec, budget)?;
     }
     run.execute(budget)?;
     run.check_results(spec)?;
-    if spec.collective == Collective::Allreduce {
+    if spec.collective == Collective::Allreduce && operands != Operands::Exact {
         run.check_same_trees()?;
     }
     let trees_of = |(part, memory): (&Part, Vec<Content>)| {
@@ -93,6 +93,13 @@ impl Run<'_> {
             let (rank, index) = step.split();
             let part = &self.parts[rank];
             let footprint = part.footprint(index);
+            // A copy onto itself does nothing, whatever its blocks hold and however they are spelled.
+            if footprint.right.is_empty()
+                && !footprint.to.is_empty()
+                && footprint.from == footprint.to
+            {
+                continue;
+            }
             carried.clear();
             for &cell in footprint.from {
                 carried.push(self.read(step, cell)?);
@@ -134,7 +141,7 @@ impl Run<'_> {
         });
         // Wrong blocks spread, so the one that was written first is closest to the cause.
         match wrong.min_by_key(|&(written_at, ..)| written_at) {
-            Some((_, part, cell, inputs)) => Err(self.wrong_result(part, cell, &inputs)),
+            Some((_, part, cell, inputs)) => Err(self.wrong_result(part, cell, &inputs, spec)),
             None => Ok(()),
         }
     }
@@ -158,7 +165,7 @@ impl Run<'_> {
     }
 
     fn locate(&self, step: StepId) -> String {
-        locate(self.parts[step.rank as usize].plan, step.index as usize)
+        self.parts[step.rank as usize].locate(step.index as usize)
     }
 
     fn blame(&self, defect: Defect, step: StepId, reason: String) -> VerifyError {
@@ -183,39 +190,67 @@ impl Run<'_> {
             step,
             format!("it reads {}, which {why}", part.name(cell)),
         )
+        .advising(if part.cells(Buffer::Output).contains(&cell) {
+            "the output starts empty, even in place: read the input, or write this step after the recv or copy that fills it"
+        } else {
+            "scratch starts empty: write this step after the recv or copy that fills it"
+        })
     }
 
     #[cold]
-    fn wrong_result(&self, part: &Part, cell: Cell, inputs: &Inputs) -> VerifyError {
+    fn wrong_result(&self, part: &Part, cell: Cell, inputs: &Inputs, spec: &Spec) -> VerifyError {
         let (rank, block) = (part.rank, part.name(cell));
-        let wanted = describe_runs(slice::from_ref(inputs));
+        let wanted = describe_runs(slice::from_ref(inputs), spec.chunks);
         let tree = self.memory[rank][cell].tree;
         let held = tree.map_or("nothing".to_owned(), |tree| self.forest.describe(tree));
         let outcome = format!("ends with {held}, but should hold {wanted}");
         let Some(writer) = self.last_writer(rank, cell) else {
             let reason = format!("no step writes {block}, which {outcome}");
-            return VerifyError::of_rank(Defect::WrongResult, rank, reason);
+            return VerifyError::of_rank(Defect::WrongResult, rank, reason).advising(
+                if inputs.ranks == (rank..rank + 1) {
+                    "a rank's own data needs a `copy` from the input to the output, on one rank too"
+                } else {
+                    "receive it there, or `copy` it there from scratch"
+                },
+            );
         };
         let Some((making, misfit)) = tree.and_then(|tree| self.forest.first_misfit(tree)) else {
             let mut reason = format!("it is the last to write {block}, which {outcome}");
             if let Some(send) = self.messages.partner(writer) {
                 reason += &format!("\n  the data came from {}", self.locate(send));
             }
-            return self.blame(Defect::WrongResult, writer, reason);
+            return self.blame(Defect::WrongResult, writer, reason).advising(
+                if tree.is_some_and(|tree| self.forest.falls_short(tree, inputs)) {
+                    "some ranks' inputs never get here: send the partial result and not the input, add a round, or keep to some numbers of ranks with `only_on`"
+                } else {
+                    "check which block the sender names and which the receiver does; the kth send to a peer meets its kth recv"
+                });
         };
-        let misfit = match misfit {
-            Misfit::DifferentBlocks => "its operands are different blocks",
-            Misfit::Overlap => "its operands overlap",
-            Misfit::Swapped => "its operands are swapped",
-            Misfit::Gap => "its operands leave out the ranks between them",
+        let (misfit, remedy) = match misfit {
+            Misfit::DifferentBlocks => (
+                "its operands are different blocks",
+                "reduce what arrives with the block that its sender named",
+            ),
+            Misfit::Overlap => (
+                "its operands overlap",
+                "an input counts twice, or the operands are out of rank order, which takes `needs_commutative`",
+            ),
+            Misfit::Swapped => (
+                "its operands are swapped",
+                "put the lower ranks on the left, or declare `needs_commutative`",
+            ),
+            Misfit::Gap => (
+                "its operands leave out the ranks between them",
+                "combine neighbouring ranks first, or declare `needs_commutative`",
+            ),
         };
         let reason = format!(
-            "{misfit}: it combines {}\n  so {block} of rank {rank} {outcome}\n  \
+            "{misfit}: it combines {}\n  so on rank {rank}, {block} {outcome}\n  \
              the last to write that block is {}",
             self.describe_operands(making),
             self.locate(writer),
         );
-        self.blame(Defect::WrongResult, making.step, reason)
+        self.blame(Defect::WrongResult, making.step, reason).advising(remedy)
     }
 
     #[cold]
@@ -235,6 +270,8 @@ impl Run<'_> {
             self.locate(theirs.step),
             self.describe_operands(theirs),
         );
-        self.blame(Defect::DifferentTrees, ours.step, reason)
+        self.blame(Defect::DifferentTrees, ours.step, reason).advising(
+            "give every rank the same operands in the same order, or declare `exact_only`",
+        )
     }
 }

@@ -49,6 +49,7 @@ fn ron_shows_a_step_a_line_and_omits_defaults() {
 fn any_schedule_reads_back_equal() {
     for seed in 0..1000 {
         let file = ScheduleFile {
+            exact_only: false,
             algorithm: "a \"name\" \\ ∘".into(),
             needs_commutative: seed % 2 == 0,
             schedules: vec![generate::valid(seed)],
@@ -79,7 +80,7 @@ fn a_byte_order_mark_crlf_and_comments_change_nothing() {
 #[test]
 fn a_mistake_names_its_line_and_cause() {
     for (right, wrong, line, cause) in [
-        ("version: 1", "version: 2, novel: 1", 2, "version 2"),
+        ("version: 1", "version: 3, novel: 1", 2, "version 3; only 1 to 2"),
         ("    version: 1,\n", "", 31, "`version`"),
         ("\"scan\"", "\"scna\"", 3, "no collective is called"),
         ("\"chain\"", "\"\"", 4, "needs a name"),
@@ -131,5 +132,30 @@ fn a_garbled_file_is_read_or_refused_but_never_panics() {
         if let Err(error) = read_ron(&text) {
             assert!((1..=text.lines().count() + 1).contains(&error.line), "{error}");
         }
+    }
+}
+
+#[test]
+fn a_file_names_chunks_and_lists_in_place_and_has_a_fence_first_in_its_round() {
+    let file = |steps: &str| {
+        let head = r#"version: 1, collective: "alltoall", algorithm: "x", ranks: 3, cut: 2"#;
+        read_ron(&format!(
+            "({head}, schedules: [(rank: 0, lists: [[2, 0], [2, 0]], rounds: [[\n{steps}]])])"
+        ))
+    };
+    let copies = r#"Fence, Copy(to: "out[list0]", from: "out[list1]"),
+        Copy(to: "out[2, 0].chunk[1]", from: "out.flat[5, 1]")"#;
+    let schedule = &file(copies).unwrap().schedules[0];
+    assert_eq!(Vec::from_iter(schedule.fences.keys()), [&0]);
+    let plan = rondel_schedule::compile(schedule, rondel_schedule::Placement::Apart).unwrap();
+    assert_eq!(plan.steps, [], "each copies a region onto itself");
+    for (steps, cause) in [
+        (r#"Send(peer: 0, from: "in"), Fence"#, "must be the first of its round"),
+        ("SlidingFence(window: 0)", "at least one round"),
+        (r#"Fence, Send(peer: 0, from: "in[1].chunk[2]")"#, "a block has 2 chunks"),
+        (r#"Fence, Send(peer: 3, from: "in[1].chunk[1]")"#, "step 0 (send in[1].chunk[1] to 3)"),
+    ] {
+        let error = file(steps).unwrap_err().to_string();
+        assert!(error.contains("line 2") && error.contains(cause), "{error}");
     }
 }

@@ -1,12 +1,13 @@
 //! Random one-rank schedules of every collective, and a fixed one of two ranks.
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use rondel_schedule::{
-    Blocks, Buffer, Buffers, Builder, Collective, Neighbors, Region, Schedule, Shape, SharedSize,
-    Step,
+    Blocks, Buffer, Buffers, Builder, Collective, Fences, Neighbors, Region, Schedule, Shape,
+    SharedSize, Step,
 };
 
 /// A scan whose regions wrap.
@@ -34,11 +35,13 @@ pub fn blocks(buffers: &Buffers, region: Region) -> Vec<(Buffer, usize)> {
 }
 
 /// A well-formed schedule that reads nothing before writing it. All blocks have one size.
+///
+/// Half of them have fences, and half of those that are no vector have chunks.
 pub fn valid(seed: u64) -> Schedule {
     let mut rng = Rng::with_seed(seed);
     let shape = shape(&mut rng);
     let is_vector = shape.collective.shared_size() == SharedSize::Vector;
-    let cut = if is_vector { rng.usize(1..6) } else { 1 };
+    let cut = if is_vector { rng.usize(1..6) } else { rng.choice([1, 1, 2, 3]).unwrap() };
     let whole = |buffer, blocks| Region::new(buffer, Blocks::all(blocks));
     let input = whole(Buffer::Input, shape.input_blocks(cut));
     let output = whole(Buffer::Output, shape.output_blocks(cut));
@@ -68,7 +71,12 @@ pub fn valid(seed: u64) -> Schedule {
             rounds.last_mut().unwrap().push(step);
         }
     }
-    Schedule { shape, buffers, rounds }
+    let (mut rng, mut fences) = (writer.rng, Fences::new());
+    for _ in 0..if rng.bool() { rng.usize(..=rounds.len()) } else { 0 } {
+        let window = NonZeroUsize::new(rng.choice([1, 1, 2, 3]).unwrap()).unwrap();
+        fences.insert(rng.usize(..rounds.len()), window);
+    }
+    Schedule { shape, buffers, rounds, fences }
 }
 
 fn shape(rng: &mut Rng) -> Shape {
@@ -153,7 +161,8 @@ pub fn damaged(seed: u64) -> Schedule {
         _ => rng.u32(..7),
     };
     for _ in 0..rng.usize(1..4) {
-        let Schedule { shape, buffers, rounds } = &mut schedule;
+        let Schedule { shape, buffers, rounds, fences } = &mut schedule;
+        fences.extend(NonZeroUsize::new(number(rng) as usize).map(|it| (number(rng) as usize, it)));
         let mut counts = vec![&mut shape.ranks, &mut shape.rank, &mut shape.root, &mut buffers.cut];
         let mut regions = Vec::from_iter(&mut buffers.scratch);
         for step in rounds.iter_mut().flatten() {

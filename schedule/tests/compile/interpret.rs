@@ -27,13 +27,18 @@ fn received(peer: usize, ordinal: u32, position: usize) -> u64 {
 }
 
 /// The block whose memory `block` is.
-fn home(shape: &Shape, placement: Placement, block: (Buffer, usize)) -> (Buffer, usize) {
+fn home(
+    shape: &Shape,
+    cut: usize,
+    placement: Placement,
+    block: (Buffer, usize),
+) -> (Buffer, usize) {
     match (shape.aliasing().filter(|_| placement == Placement::InPlace), block) {
         (Some(Aliasing::InputInOutput { first }), (Buffer::Input, at)) => {
-            (Buffer::Output, first + at)
+            (Buffer::Output, first * cut + at)
         }
         (Some(Aliasing::OutputInInput { first }), (Buffer::Output, at)) => {
-            (Buffer::Input, first + at)
+            (Buffer::Input, first * cut + at)
         }
         _ => block,
     }
@@ -49,7 +54,10 @@ impl<'a> Machine<'a> {
         let outputs = (0..shape.output_blocks(buffers.cut)).map(|at| (Buffer::Output, at));
         let inputs = (0..shape.input_blocks(buffers.cut)).map(|at| (Buffer::Input, at));
         let memory = outputs.chain(inputs).map(|block @ (buffer, at)| {
-            (home(shape, placement, block), mix(u64::from(buffer == Buffer::Input), at as u64))
+            (
+                home(shape, buffers.cut, placement, block),
+                mix(u64::from(buffer == Buffer::Input), at as u64),
+            )
         });
         let mut outcome = Outcome::default();
         outcome.memory.extend(memory);
@@ -87,7 +95,7 @@ fn len(step: &Step) -> usize {
 /// The meaning of a schedule: its steps in written order on two buffers, with the blocks that they
 /// wrote then put where `placement` has them.
 pub fn in_order(schedule: &Schedule, placement: Placement) -> Outcome {
-    let Schedule { shape, buffers, rounds } = schedule;
+    let Schedule { shape, buffers, rounds, .. } = schedule;
     let mut machine = Machine::new(shape, buffers, Placement::Apart);
     let mut ordinals = HashMap::<_, u32>::new();
     for step in rounds.iter().flatten() {
@@ -99,7 +107,7 @@ pub fn in_order(schedule: &Schedule, placement: Placement) -> Outcome {
     let mut memory = Machine::new(shape, buffers, placement).finish().memory;
     let written = rounds.iter().flatten().filter_map(Step::writes);
     for block in written.flat_map(|to| blocks(buffers, to)).filter(|b| b.0 == Buffer::Output) {
-        memory.insert(home(shape, placement, block), apart.memory[&block]);
+        memory.insert(home(shape, buffers.cut, placement, block), apart.memory[&block]);
     }
     Outcome { memory, ..apart }
 }

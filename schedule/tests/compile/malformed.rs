@@ -17,7 +17,8 @@ fn an_error_names_the_rank_the_round_and_the_step() {
         s.send(0, s.input());
         s.send(4, s.input());
     });
-    assert_eq!(error, "rank 1, round 1, step 1 (send in to 4): there is no peer 4 among 4 ranks");
+    let (cause, _) = error.split_once("\n  hint: ").unwrap();
+    assert_eq!(cause, "rank 1, round 1, step 1 (send in to 4): there is no peer 4 among 4 ranks");
 }
 
 #[test]

@@ -316,3 +316,52 @@ fn messages_are_numbered_per_peer_and_direction() {
     });
     assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| step.ordinal)), [0, 0, 0, 0, 1, 1]);
 }
+
+#[test]
+fn a_fence_waits_for_the_reduce_of_a_fused_recv_and_parts_the_sends_that_could_share_a_write() {
+    let plan = plan_of(Shape::new(Scan, 4, 1), Apart, |s| {
+        let theirs = s.scratch_like(s.input());
+        s.send(2, s.input());
+        s.recv(0, theirs);
+        s.reduce(s.output(), theirs, s.input());
+        s.fence();
+        s.send(3, s.input());
+    });
+    let expected = [
+        "send in to 2",
+        "recv tmp0 from 0 (fused 2)",
+        "reduce out = tmp0 ∘ in ~1",
+        "send in to 3 !0 !2",
+    ];
+    assert_eq!(listing(&plan), expected);
+    assert!(plan.steps.iter().all(|step| step.shares_write_with.is_none()));
+}
+
+#[test]
+fn the_edges_of_fences_are_linear_in_the_messages_whatever_the_window() {
+    for (per_round, window) in [(1, 1), (1, 500), (1000, 1), (40, 20)] {
+        let plan = plan_of(Shape::new(Alltoall, 4000, 0), Apart, |s| {
+            for peer in 0..s.ranks() {
+                if peer % per_round == 0 {
+                    s.sliding_fence(window);
+                }
+                s.send(peer, s.input().block(peer));
+            }
+        });
+        let edges = plan.edges.len() / 2;
+        assert!((3000..5 * 4000).contains(&edges), "{edges} with {per_round} × {window}");
+    }
+}
+
+#[test]
+fn the_same_blocks_are_one_region_however_they_are_taken() {
+    let listed = steps(Allreduce, Apart, |s| {
+        s.cut(6);
+        let [odd, again, range] =
+            [[1, 3, 5], [1, 3, 5], [4, 5, 0]].map(|it| s.pick(s.output(), it));
+        assert_eq!(odd, again);
+        s.reduce(s.output().strided(1, 1, 2, 3), odd, s.input().range(0..3));
+        s.copy(range, s.output().wrapping(4, 3));
+    });
+    assert_eq!(listed, ["reduce out[list0] = out[list0] ∘ in[0..3]"]);
+}

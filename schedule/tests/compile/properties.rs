@@ -1,7 +1,11 @@
 //! What holds for the plan of any schedule.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
-use rondel_schedule::{Edge, Placement, Plan, Region, Schedule, Step, Wait, compile, dump};
+use rondel_schedule::{
+    Edge, Placement, Plan, Region, Schedule, Staged, Step, Wait, compile, compile_staged, dump,
+};
 
 use crate::generate::{self, blocks};
 use crate::interpret::{in_any_order, in_order};
@@ -70,6 +74,57 @@ fn edges_point_forward_once_and_stream_only_on_the_very_same_region() {
                 && edges.is_sorted_by(|a, b| a.step < b.step)
                 && edges.iter().all(is_sound)
         })
+    });
+}
+
+/// Whether each message starts only after those that a fence has it wait for. No pass reorders them.
+fn keeps_its_fences(schedule: &Schedule, plan: &Plan) -> bool {
+    let is_message = |step: &Step| step.peer().is_some();
+    let rounds = schedule.rounds.iter().enumerate();
+    let rounds = rounds
+        .flat_map(|(round, steps)| steps.iter().filter(|it| is_message(it)).map(move |_| round));
+    let indices = (0..plan.steps.len()).filter(|&index| is_message(&plan.steps[index].step));
+    let messages = Vec::from_iter(rounds.zip(indices));
+    // For each step, those that have finished when it starts, and when it finishes.
+    let (mut at_start, mut at_end) = (Vec::new(), Vec::<BTreeSet<usize>>::new());
+    for index in 0..plan.steps.len() {
+        let edges = plan.predecessors(index).iter();
+        let finished = |edge: &Edge| at_end[edge.step as usize].clone();
+        at_start.push(BTreeSet::from_iter(
+            edges.clone().filter(|it| it.wait == Wait::Whole).flat_map(finished),
+        ));
+        at_end.push(edges.flat_map(finished).chain([index]).collect());
+    }
+    schedule.fences.iter().all(|(&fenced, window)| {
+        let (earlier, later) = messages.split_at(messages.partition_point(|it| it.0 < fenced));
+        let mut awaited =
+            earlier.chunk_by(|a, b| a.0 == b.0).rev().skip(window.get() - 1).flatten();
+        awaited.all(|awaited| later.iter().all(|later| at_start[later.1].contains(&awaited.1)))
+    })
+}
+
+#[test]
+fn messages_keep_to_their_fences_also_when_staged() {
+    let mut would_not_have = 0;
+    for_each_plan(|schedule, plan| {
+        if schedule.fences.is_empty() {
+            return true;
+        }
+        let staged = compile_staged(schedule, plan.placement, Staged::new(true, true)).unwrap();
+        let unfenced = Schedule { fences: Default::default(), ..schedule.clone() };
+        would_not_have +=
+            u64::from(!keeps_its_fences(schedule, &compile(&unfenced, plan.placement).unwrap()));
+        keeps_its_fences(schedule, plan) && keeps_its_fences(schedule, &staged)
+    });
+    assert!(would_not_have > CASES / 10, "only {would_not_have} plans needed their fences");
+}
+
+#[test]
+fn nothing_but_its_reduce_waits_for_a_fused_recv() {
+    for_each_plan(|_, plan| {
+        let waiting = |recv| Vec::from_iter(plan.successors(recv).iter().map(|it| it.step));
+        (0..plan.steps.len())
+            .all(|at| plan.steps[at].fused_with.is_none_or(|it| waiting(at) == [it]))
     });
 }
 

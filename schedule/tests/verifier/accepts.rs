@@ -1,6 +1,6 @@
 //! Right schedules pass.
 
-use rondel_schedule::{Collective, Operands, verify};
+use rondel_schedule::{Collective, Operands, Staged, compile_staged, verify, verify_compiled};
 
 use crate::samples::{binomial_bcast, dissemination, ring_allreduce, samples};
 use crate::{apart, compile_all};
@@ -13,12 +13,24 @@ fn every_collective_passes_for_each_root_and_mix_of_placements() {
             for sample in roots.flat_map(|root| samples(collective, ranks, root)) {
                 for in_place in [0b000000, 0b111111, 0b010101, 0b101010] {
                     let plans = compile_all(&sample.schedules, |rank| in_place >> rank & 1 == 1);
-                    if let Err(error) = verify(&plans, sample.operands) {
+                    if let Err(error) = verify_compiled(&sample.schedules, &plans, sample.operands)
+                    {
                         panic!("{collective} on {ranks} ranks, in place {in_place:06b}: {error}");
                     }
                 }
             }
         }
+    }
+}
+
+#[test]
+fn every_collective_passes_when_its_buffers_are_staged() {
+    for sample in Collective::ALL.iter().flat_map(|&collective| samples(collective, 3, 1)) {
+        let mut plans = compile_all(&sample.schedules, |rank| rank == 1);
+        for (plan, schedule) in plans.iter_mut().zip(&sample.schedules) {
+            *plan = compile_staged(schedule, plan.placement, Staged::new(true, true)).unwrap();
+        }
+        assert_eq!(verify_compiled(&sample.schedules, &plans, sample.operands), Ok(()));
     }
 }
 

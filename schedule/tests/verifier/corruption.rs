@@ -5,7 +5,8 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rondel_schedule::{
-    Buffer, Collective, Folded, Placement, Plan, Region, Step, Wait, verify, verify_as_written,
+    Buffer, Collective, Folded, Placement, Plan, Region, Step, Wait, verify_as_written,
+    verify_compiled,
 };
 
 use crate::compile_all;
@@ -144,7 +145,7 @@ proptest! {
     fn no_corruption_of_a_plan_causes_a_panic(
         collective in prop::sample::select(Collective::ALL),
         ranks in 1..5_usize,
-        (root, sample, in_place) in (0..12_usize, 0..6_usize, 0..16_u8),
+        (root, sample, in_place) in (0..12_usize, 0..12_usize, 0..16_u8),
         on_every_rank in prop::bool::weighted(0.25),
         damages in prop::collection::vec(damage(), 1..4),
     ) {
@@ -158,7 +159,7 @@ proptest! {
                 }
             }
         }
-        if let Err(error) = verify(&plans, sample.operands) {
+        if let Err(error) = verify_compiled(&sample.schedules, &plans, sample.operands) {
             prop_assert!(error.rank.is_none_or(|rank| rank < ranks));
             if let (Some(rank), Some(step)) = (error.rank, error.step) {
                 prop_assert!(step < plans[rank].steps.len());
@@ -170,7 +171,7 @@ proptest! {
     fn no_corruption_of_a_schedule_causes_a_panic(
         collective in prop::sample::select(Collective::ALL),
         ranks in 1..5_usize,
-        (root, sample) in (0..12_usize, 0..6_usize),
+        (root, sample) in (0..12_usize, 0..12_usize),
         damages in prop::collection::vec(damage(), 1..4),
     ) {
         let mut samples = samples(collective, ranks, root % ranks);

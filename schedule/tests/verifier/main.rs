@@ -3,6 +3,7 @@
 mod accepts;
 mod as_written;
 mod corruption;
+mod fences;
 mod samples;
 mod wrong_merges;
 mod wrong_plans;

@@ -1,16 +1,18 @@
 //! Small right algorithms: at least one for each collective.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use rondel_schedule::Collective::{self, *};
-use rondel_schedule::{Builder, Neighbors, Operands, Schedule, Shape, doublings};
+use rondel_schedule::{Builder, Neighbors, Operands, Schedule, Shape, SharedSize, doublings};
 
 pub struct Sample {
     pub schedules: Vec<Schedule>,
     pub operands: Operands,
 }
 
-/// Every sample of `collective`, on each topology where it has one.
+/// Every sample of `collective`, on each topology where it has one. Each comes plain, and then with a
+/// fence before every round and with its blocks cut.
 pub fn samples(collective: Collective, ranks: usize, root: usize) -> Vec<Sample> {
     type Algorithm = fn(&mut Builder);
     type Topology = Option<fn(usize, usize) -> Neighbors>;
@@ -24,23 +26,36 @@ pub fn samples(collective: Collective, ranks: usize, root: usize) -> Vec<Sample>
         Exscan => &[(chain_exscan, in_order)],
         Gather | Gatherv => &[(linear_gather, in_order)],
         Scatter | Scatterv => &[(linear_scatter, in_order)],
-        Allgather | Allgatherv => &[(ring_allgather, in_order), (bruck_allgather, in_order)],
+        Allgather | Allgatherv => &[
+            (ring_allgather, in_order),
+            (bruck_allgather, in_order),
+            (chunked_allgather, in_order),
+        ],
         Alltoall | Alltoallv | Alltoallw => &[(linear_alltoall, in_order)],
-        ReduceScatter | ReduceScatterBlock => &[(linear_reduce_scatter, in_order)],
+        ReduceScatter | ReduceScatterBlock => {
+            &[(linear_reduce_scatter, in_order), (chunked_reduce_scatter, in_order)]
+        }
         _ => &[(linear_neighbors, in_order)],
     };
     let topologies: &[Topology] =
         if collective.has_neighbors() { &[Some(line), Some(circle), Some(graph)] } else { &[None] };
     let mut samples = Vec::new();
     for &(algorithm, operands) in algorithms {
-        for topology in topologies {
+        for (topology, is_plain) in topologies.iter().flat_map(|it| [(it, true), (it, false)]) {
             let schedules = (0..ranks).map(|rank| {
                 let neighbors = topology.map(|topology| Arc::new(topology(rank, ranks)));
                 let root = if collective.has_root() { root } else { 0 };
-                Builder::build(
-                    Shape { root, neighbors, ..Shape::new(collective, ranks, rank) },
-                    algorithm,
-                )
+                let shape = Shape { root, neighbors, ..Shape::new(collective, ranks, rank) };
+                let mut schedule = Builder::build(shape, |s| {
+                    if !is_plain && collective.shared_size() != SharedSize::Vector {
+                        s.cut(2);
+                    }
+                    algorithm(s);
+                });
+                let fences = (0..schedule.rounds.len())
+                    .map(|it| (it, NonZeroUsize::MIN.saturating_add(it / 2 % 2)));
+                schedule.fences.extend(fences.filter(|_| !is_plain));
+                schedule
             });
             samples.push(Sample { schedules: schedules.collect(), operands });
         }
@@ -158,6 +173,42 @@ fn bruck_allgather(s: &mut Builder) {
         let held = s.pick(s.output(), blocks);
         s.send(s.rank_behind(distance), held);
         s.recv(s.rank_ahead(distance), s.output().wrapping(s.rank_ahead(distance), len));
+    }
+}
+
+/// A ring, whose two laps take chunks that no range holds.
+fn chunked_allgather(s: &mut Builder) {
+    s.cut(3);
+    for chunks in [&[2, 0][..], &[1]] {
+        let part = |s: &mut Builder, block| {
+            let flat = s.flatten(block);
+            s.pick(flat, chunks.iter().copied())
+        };
+        let mut held = part(s, s.input());
+        let own = part(s, s.output().block(s.rank()));
+        s.copy(own, held);
+        for lap in 1..s.ranks() {
+            s.round();
+            s.send(s.rank_ahead(1), held);
+            held = part(s, s.output().block(s.rank_behind(lap)));
+            s.recv(s.rank_behind(1), held);
+        }
+    }
+}
+
+/// A round for each chunk, whose scratch must not serve a chunk of another size.
+pub fn chunked_reduce_scatter(s: &mut Builder) {
+    s.cut(4);
+    for chunk in 0..4 {
+        s.sliding_fence(2);
+        (0..s.ranks()).for_each(|peer| s.send(peer, s.input().block(peer).chunk(chunk)));
+        let (output, mut total) = (s.output().chunk(chunk), None);
+        for peer in 0..s.ranks() {
+            let part = s.scratch_like(output);
+            s.recv(peer, part);
+            total = Some(total.map_or(part, |total| s.reduce(part, total, part)));
+        }
+        s.copy(output, total.unwrap());
     }
 }
 

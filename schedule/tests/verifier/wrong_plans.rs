@@ -36,7 +36,7 @@ fn wired(
     links: &[Link],
     algorithm: impl Fn(&mut Builder),
 ) -> Vec<Plan> {
-    let lower = |Schedule { shape, buffers, rounds }| {
+    let lower = |Schedule { shape, buffers, rounds, .. }| {
         let (steps, edges) = Default::default();
         let mut plan = Plan { shape, placement: Placement::Apart, buffers, steps, edges };
         for (round, steps) in (0..).zip(rounds) {

@@ -24,7 +24,9 @@ fn a_dropped_send_is_blamed_on_the_recv_that_waits_for_it() {
     let error = assert_rejected(&plans, Defect::Unmatched, &[]);
     assert_eq!(
         error.to_string(),
-        "rank 3, round 1, `recv out from 1`: no send meets it: rank 1 has only 0 to rank 3"
+        "rank 3, round 1, `recv out from 1`: no send meets it: rank 1 has no send to rank 3
+  hint: each send needs one recv that names its sender; a send to `rank_ahead(d)` meets a recv \
+  from `rank_behind(d)`"
     );
     assert_eq!((error.rank, error.step), (Some(3), Some(0)));
 }
@@ -43,7 +45,7 @@ fn swapped_operands_are_blamed_on_their_reduce_and_not_on_later_ones() {
     });
     let phrases = [
         "rank 2, round 0, `reduce out = in ∘ tmp0`: its operands are swapped",
-        "out of rank 2 ends with block 0 of ranks 0, 2, 1, but should hold block 0 of ranks 0..=2",
+        "on rank 2, out ends with block 0 of ranks 0, 2, 1, but should hold block 0 of ranks 0..=2",
         "the last to write that block is rank 2, round 1, `reduce",
     ];
     assert_rejected(&plans, Defect::WrongResult, &phrases);
@@ -120,7 +122,9 @@ fn a_cycle_is_shown_step_by_step() {
   rank 1, round 1, `send nothing to 0`, which waits for
   rank 1, round 0, `recv nothing from 0`, which waits for
   rank 0, round 1, `send nothing to 1`, which waits for
-  rank 0, round 0, `recv nothing from 1`"
+  rank 0, round 0, `recv nothing from 1`
+  hint: a rank finishes a round before it begins the next, so put both halves of an exchange in \
+  one round"
     );
     assert_rejected(&apart(Barrier, 20, pass_on), Defect::Deadlock, &["23 more in turn"]);
 }

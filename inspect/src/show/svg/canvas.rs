@@ -7,7 +7,7 @@ use std::fmt::{Arguments, Write};
 
 use rondel_schedule::Step;
 
-use super::diagram::{Link, Mark};
+use super::diagram::{Link, Mark, Tile};
 
 pub(super) const MARGIN: usize = 12;
 const LINE: usize = 22;
@@ -69,12 +69,12 @@ impl Canvas {
         self.element(format_args!(r#"<path class="divider" d="M{x} {top}V{bottom}"/>"#));
     }
 
-    pub fn step(&mut self, area: Rect, padding: usize, step: &Step, mark: Mark) {
+    pub fn step(&mut self, area: Rect, padding: usize, Tile { step, text, mark, .. }: &Tile) {
         let kind = match step {
-            Step::Send { .. } => "send",
-            Step::Recv { .. } => "recv",
-            Step::Reduce { .. } => "reduce",
-            Step::Copy { .. } => "copy",
+            Some(Step::Send { .. }) => "send",
+            Some(Step::Recv { .. }) => "recv",
+            Some(Step::Reduce { .. }) => "reduce",
+            Some(Step::Copy { .. }) | None => "copy",
         };
         let mark = match mark {
             Mark::Plain => "",
@@ -83,7 +83,7 @@ impl Canvas {
         };
         self.rect(area, &format!("{kind}{mark}"));
         let baseline = area.y + area.height / 2 + 4;
-        self.text(area.x + padding, baseline, &format!("step{mark}"), &step.to_string());
+        self.text(area.x + padding, baseline, &format!("step{mark}"), text);
     }
 
     pub fn arrow(&mut self, link: Link, corners: &[(usize, usize)]) {

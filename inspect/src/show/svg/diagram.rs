@@ -1,9 +1,9 @@
 //! What a panel shows: the column of each step, and the arrows between steps.
 
-use rondel_schedule::{Placement, Plan, PlanStep, Step, Wait};
+use rondel_schedule::{Placement, Plan, PlanStep, Schedule, Step, Wait};
 
 use crate::show::passes::Change;
-use crate::show::recvs;
+use crate::show::{fence_name, recvs, spelled};
 
 pub(super) struct Diagram {
     /// The lines of each lane's label.
@@ -12,11 +12,14 @@ pub(super) struct Diagram {
     pub arrows: Vec<Arrow>,
 }
 
-/// A step. Those of one lane and column are stacked in order.
+/// A step or a fence. Those of one lane and column are stacked in order.
+#[derive(Clone)]
 pub(super) struct Tile {
     pub lane: usize,
     pub column: Column,
-    pub step: Step,
+    /// `None` for a fence.
+    pub step: Option<Step>,
+    pub text: String,
     pub mark: Mark,
 }
 
@@ -64,12 +67,24 @@ impl Diagram {
         let mut diagram = Self::unordered(plans, |step| Some(step.round));
         // Local steps stay in the column of what they follow, so that a round is narrow.
         diagram.deepen(|tile, depth| match tile.step {
-            Step::Send { .. } => depth.next_multiple_of(2),
-            Step::Recv { .. } => depth | 1,
-            Step::Reduce { .. } | Step::Copy { .. } => depth,
+            Some(Step::Send { .. }) => depth.next_multiple_of(2),
+            Some(Step::Recv { .. }) => depth | 1,
+            _ => depth,
         });
         diagram.arrows.retain(|arrow| arrow.link.is_message());
         diagram
+    }
+
+    /// Puts the fences of each lane's schedule in a column before the steps of their rounds.
+    pub fn with_fences(mut self, schedules: &[Schedule]) -> Self {
+        self.tiles.iter_mut().for_each(|tile| tile.column.depth += 1);
+        for (lane, schedule) in schedules.iter().enumerate() {
+            self.tiles.extend(schedule.fences.iter().map(|(&round, &window)| {
+                let column = Column { round: Some(round as u32), depth: 0 };
+                Tile { lane, column, step: None, text: fence_name(window), mark: Mark::Plain }
+            }));
+        }
+        self
     }
 
     pub fn dag(plans: &[Plan]) -> Self {
@@ -84,7 +99,10 @@ impl Diagram {
         let (old, new) = (first_tiles(before), first_tiles(after));
         for (lane, Change { removed, added }) in changes.iter().enumerate() {
             added.iter().for_each(|index| diagram.tiles[new[lane] + index].mark = Mark::Added);
-            let ghost = |index| Tile { mark: Mark::Removed, ..earlier.tiles[old[lane] + index] };
+            let ghost = |index| Tile {
+                mark: Mark::Removed,
+                ..Tile::clone(&earlier.tiles[old[lane] + index])
+            };
             diagram.tiles.extend(removed.iter().map(ghost));
         }
         diagram
@@ -98,7 +116,8 @@ impl Diagram {
             let rank = plan.shape.rank;
             for (index, planned) in plan.steps.iter().enumerate() {
                 let (from, column) = (tiles.len(), Column { round: round(planned), depth: 0 });
-                tiles.push(Tile { lane, column, step: planned.step, mark: Mark::Plain });
+                let (step, text) = (Some(planned.step), spelled(plan, &planned.step));
+                tiles.push(Tile { lane, column, step, text, mark: Mark::Plain });
                 for edge in plan.successors(index) {
                     let link = match edge.wait {
                         Wait::Whole => Link::Whole,

@@ -34,7 +34,7 @@ pub fn svg(algorithm: &str, schedules: &[Schedule], view: View) -> Result<String
     match view {
         View::Rounds => {
             let written = history(schedules, Placement::Apart, 0)?;
-            panel::draw(&mut canvas, &Diagram::rounds(&written[0]));
+            panel::draw(&mut canvas, &Diagram::rounds(&written[0]).with_fences(schedules));
         }
         View::Dag(placement) => {
             panel::draw(&mut canvas, &Diagram::dag(&plans(schedules, placement)?));
@@ -42,7 +42,7 @@ pub fn svg(algorithm: &str, schedules: &[Schedule], view: View) -> Result<String
         View::Passes(placement) => {
             let history = history(schedules, placement, PASSES.len())?;
             canvas.caption("as written");
-            panel::draw(&mut canvas, &Diagram::rounds(&history[0]));
+            panel::draw(&mut canvas, &Diagram::rounds(&history[0]).with_fences(schedules));
             for (pass, pair) in PASSES.iter().zip(history.windows(2)) {
                 let changes = Change::of_each_rank(&pair[0], &pair[1]);
                 canvas.caption(&summary(pass, &changes));

@@ -59,7 +59,7 @@ pub(super) fn draw(canvas: &mut Canvas, diagram: &Diagram) {
     }
     for (tile, &y) in diagram.tiles.iter().zip(&tops) {
         let Track { left: x, width, .. } = tracks[&tile.column];
-        canvas.step(Rect { x, y, width, height: TILE_HEIGHT }, TILE_PADDING, &tile.step, tile.mark);
+        canvas.step(Rect { x, y, width, height: TILE_HEIGHT }, TILE_PADDING, tile);
     }
     canvas.bottom = bottom + GUTTER;
 }
@@ -91,7 +91,7 @@ fn tracks(diagram: &Diagram, tops: &[usize], mut left: usize) -> BTreeMap<Column
     let mut tracks = BTreeMap::<_, Track>::new();
     for tile in &diagram.tiles {
         let track = tracks.entry(tile.column).or_default();
-        track.width = track.width.max(text_width(&tile.step.to_string()) + 2 * TILE_PADDING);
+        track.width = track.width.max(text_width(&tile.text) + 2 * TILE_PADDING);
     }
     for &Arrow { from, to, .. } in &diagram.arrows {
         let track = tracks.entry(diagram.tiles[to].column).or_default();
