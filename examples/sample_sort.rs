@@ -1,11 +1,10 @@
 //! Sorts keys across ranks, by regular sampling.
 //!
-//! The ranks agree on splitters from a sample, tell each other how many keys they have for each,
-//! and exchange those in one `alltoallv`.
+//! The ranks agree on splitters from a sample, and send each other their keys in one `exchange`.
 //!
 //! Run it alone, for four ranks as threads, or under `rondel run -n N`.
 
-use rondel::{Comm, Layout, Max, Result, Sum};
+use rondel::{Comm, Max, Result, Sum};
 
 const KEYS_PER_RANK: usize = 100_000;
 const SAMPLES_PER_RANK: usize = 64;
@@ -27,15 +26,9 @@ fn sort(comm: &Comm, mut keys: Vec<usize>) -> Result<Vec<usize>> {
     let splitters = samples.iter().step_by(SAMPLES_PER_RANK);
     let mut starts: Vec<_> = splitters.map(|it| keys.partition_point(|key| key < it)).collect();
     starts.push(keys.len());
-    let outgoing: Vec<_> = starts.windows(2).map(|it| it[1] - it[0]).collect();
-    let mut incoming = vec![0; comm.ranks()];
-    comm.alltoall((&outgoing, &mut incoming))?;
+    let parts = starts.windows(2).map(|it| keys[it[0]..it[1]].to_vec()).collect();
 
-    let mut mine = vec![0; incoming.iter().sum()];
-    comm.alltoallv((
-        Layout::counts(&outgoing).over(&keys),
-        Layout::counts(&incoming).over(&mut mine),
-    ))?;
+    let mut mine = comm.exchange(parts)?.concat();
     // The stable sort merges runs that are already in order.
     mine.sort();
     Ok(mine)

@@ -1,6 +1,6 @@
 //! What a caller says about a call, apart from its addresses.
 
-use derive_more::Display;
+use derive_more::{Display, TryFrom};
 use rondel_schedule::{Basic, Builtin, Collective, Layout, Placement, Staged};
 
 /// A call. The fields before the sizes are its **signature**, which decides its program together with
@@ -21,9 +21,11 @@ pub struct Description {
     pub operator: OperatorKind,
     /// The type of all elements, if they have a single basic one.
     pub basic: Option<Basic>,
-    /// 0 for a call of one program. The programs of a call with a [sequel](crate::Sequel) count from
-    /// 1, up to 3.
+    /// 0 for a call of one program. The programs of a call with a [sequel](crate::Sequel) have rising
+    /// numbers below 64, from 1 on unless it is a self-sizing one.
     pub stage: u8,
+    /// The self-sizing call that this is a stage of.
+    pub sizing: Option<Sizing>,
     /// The bytes that no block boundary and no reduction may split. At least 1. Every block holds a
     /// multiple of them.
     pub element_bytes: usize,
@@ -53,6 +55,7 @@ impl Description {
             operator: OperatorKind::None,
             basic: None,
             stage: 0,
+            sizing: None,
             element_bytes: 1,
             input_bytes: 0,
             output_bytes: 0,
@@ -83,7 +86,8 @@ impl Description {
     /// What is called.
     #[inline]
     pub fn kind(&self) -> CallKind {
-        self.pair.map_or(CallKind::Collective(self.collective), CallKind::Pair)
+        let whole = || self.sizing.map_or(CallKind::Collective(self.collective), Sizing::kind);
+        self.pair.map_or_else(whole, CallKind::Pair)
     }
 
     /// The signature in one word.
@@ -95,11 +99,49 @@ impl Description {
         };
         // Each is the byte that the field holds, which takes no work to find.
         let basic = self.basic.map_or(Basic::ALL.len() as u64, |basic| basic as u64);
-        rank << 24
-            | self.operator.code() << 16
-            | (self.collective as u64 * 2 + self.placement as u64) << 10
-            | (u64::from(self.stage) * 4 + u64::from(self.staged.bits())) << 5
+        rank << 30
+            | self.sizing.map_or(0, |sizing| sizing as u64) << 26
+            | u64::from(self.stage) << 20
+            | self.operator.code() << 14
+            | (self.collective as u64 * 2 + self.placement as u64) << 8
+            | u64::from(self.staged.bits()) << 6
             | basic
+    }
+}
+
+/// A call that finds its own sizes. Its stages may be different collectives, so ranks compare this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFrom)]
+#[try_from(repr)]
+#[repr(u8)]
+#[expect(missing_docs, reason = "`kind` names them")]
+pub enum Sizing {
+    Exchange = 1,
+    SparseExchange,
+    Allgather,
+    Allreduce,
+    Gather,
+    Scatter,
+    Bcast,
+    Reduce,
+}
+
+impl Sizing {
+    /// What errors call it.
+    pub fn kind(self) -> CallKind {
+        CallKind::Composed(match self {
+            Self::Exchange => "exchange",
+            Self::SparseExchange => "sparse exchange",
+            Self::Allgather => "self-sizing allgather",
+            Self::Allreduce => "self-sizing allreduce",
+            Self::Gather => "self-sizing gather",
+            Self::Scatter => "self-sizing scatter",
+            Self::Bcast => "self-sizing bcast",
+            Self::Reduce => "self-sizing reduce",
+        })
+    }
+
+    pub(crate) fn has_root(self) -> bool {
+        matches!(self, Self::Gather | Self::Scatter | Self::Bcast | Self::Reduce)
     }
 }
 
@@ -206,7 +248,7 @@ mod tests {
                 ends.push(Description { pair, ..first() });
             }
         }
-        let fields: [Vec<Description>; 7] = [
+        let fields: [Vec<Description>; 8] = [
             Collective::ALL
                 .iter()
                 .map(|&collective| Description { collective, ..first() })
@@ -217,7 +259,10 @@ mod tests {
             stagings.map(|staged| Description { staged, ..first() }).collect(),
             operators.map(|operator| Description { operator, ..first() }).collect(),
             basics.map(|basic| Description { basic, ..first() }).collect(),
-            (0..=3).map(|stage| Description { stage, ..first() }).collect(),
+            (0..64).map(|stage| Description { stage, ..first() }).collect(),
+            (0..=Sizing::Reduce as u8)
+                .map(|code| Description { sizing: code.try_into().ok(), ..first() })
+                .collect(),
             ends,
         ];
         let mut taken = 0;

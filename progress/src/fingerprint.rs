@@ -5,7 +5,7 @@ use std::fmt;
 use rondel_algorithms::Choice;
 use rondel_schedule::{Basic, Collective, Layout, SharedSize};
 
-use crate::description::{CallKind, Description, OperatorKind};
+use crate::description::{CallKind, Description, OperatorKind, Sizing};
 use crate::mistake::are_interchangeable;
 
 /// The name of the algorithm with this number.
@@ -57,9 +57,11 @@ impl Field {
 }
 
 /// Or the digest of the counts, in a collective whose ranks share them.
-const ROOT: Field = Field { shift: 0, bits: 30 };
-const STAGE: Field = Field { shift: 30, bits: 2 };
+const ROOT: Field = Field { shift: 0, bits: 25 };
+const STAGE: Field = Field { shift: 25, bits: 6 };
+const IS_SIZING: Field = Field { shift: 31, bits: 1 };
 const COLLECTIVE: Field = Field { shift: 32, bits: 5 };
+/// Or which self-sizing call it is, since no stage of those has an operator.
 const OPERATOR: Field = Field { shift: 37, bits: 5 };
 const BASIC: Field = Field { shift: 42, bits: 5 };
 const ALGORITHM: Field = Field { shift: 47, bits: 17 };
@@ -77,10 +79,12 @@ fn counts_digest(description: &Description) -> u64 {
 impl Fingerprint {
     /// That of any call with the signature of `description`, but for its sizes.
     pub fn of_signature(description: &Description, algorithm: u32) -> Self {
+        let operator = description.sizing.map_or(description.operator.code(), |it| it as u64);
         let fields = u64::from(description.root) << ROOT.shift
-            | u64::from(description.stage & 3) << STAGE.shift
+            | u64::from(description.stage) << STAGE.shift
+            | u64::from(description.sizing.is_some()) << IS_SIZING.shift
             | (description.collective as u64) << COLLECTIVE.shift
-            | description.operator.code() << OPERATOR.shift
+            | operator << OPERATOR.shift
             | description.basic.map_or(0, |basic| basic as u64 + 1) << BASIC.shift
             | u64::from(algorithm) << ALGORITHM.shift;
         Self { fields, sizes: 0 }
@@ -117,8 +121,9 @@ impl Fingerprint {
 
     /// What is called, if all ranks call it.
     pub fn kind(self) -> CallKind {
-        match self.algorithm() {
-            COMPOSED => CallKind::Composed("composition"),
+        match (self.sizing(), self.algorithm()) {
+            (Some(sizing), _) => sizing.kind(),
+            (_, COMPOSED) => CallKind::Composed("composition"),
             _ => CallKind::Collective(self.collective()),
         }
     }
@@ -148,6 +153,19 @@ impl Fingerprint {
         self.get(STAGE)
     }
 
+    /// Whether it is that of a later stage of the same kind of call.
+    pub fn follows(self, earlier: Self) -> bool {
+        self.stage() > earlier.stage() && self.sizing() == earlier.sizing()
+    }
+
+    fn sizing(self) -> Option<Sizing> {
+        Sizing::try_from((self.get(IS_SIZING) * self.get(OPERATOR)) as u8).ok()
+    }
+
+    fn has_root(self) -> bool {
+        self.sizing().map_or(self.collective().has_root(), Sizing::has_root)
+    }
+
     pub fn algorithm(self) -> u32 {
         self.get(ALGORITHM) as u32
     }
@@ -168,6 +186,9 @@ impl Fingerprint {
     /// stages, or hold the sizes of different messages. Types that are interchangeable keep no rank
     /// waiting, so they are left for the receiver of a message to judge.
     pub fn comparable_with(self, theirs: Self) -> [Self; 2] {
+        if self.sizing().or(theirs.sizing()).is_some() && self.stage() != theirs.stage() {
+            return [self, theirs].map(Self::of_any_stage);
+        }
         let are_other_stages =
             self.stage() != theirs.stage() && self.stage().min(theirs.stage()) > 0;
         let collective = self.collective();
@@ -184,6 +205,13 @@ impl Fingerprint {
             fields: fields & kept,
             sizes: if are_other_stages || shares_no_size { 0 } else { sizes },
         })
+    }
+
+    /// What all stages of a self-sizing call have in common.
+    fn of_any_stage(self) -> Self {
+        let root = if self.has_root() { ROOT.mask() } else { 0 };
+        let kept = self.sizing().map_or(u64::MAX, |_| IS_SIZING.mask() | OPERATOR.mask() | root);
+        Self { fields: self.fields & kept, sizes: 0 }
     }
 
     /// If `other` has a different element type that gives the same result: this with that type, and
@@ -208,8 +236,8 @@ impl Fingerprint {
         // Here the stage follows from the algorithm, and the sizes from the stage.
         let may_relay = matches!(own, Collective::Gatherv | Collective::Scatterv);
         let checks = [
-            (differs(COLLECTIVE), Subject::Collective),
-            (differs(ROOT) && own.has_root(), Subject::Root),
+            (differs(COLLECTIVE) || self.sizing() != other.sizing(), Subject::Collective),
+            (differs(ROOT) && self.has_root(), Subject::Root),
             (differs(STAGE), if may_relay { Subject::Algorithm } else { Subject::Argument }),
             (differs(OPERATOR), Subject::Operator),
             (differs(BASIC) && is_typed, Subject::ElementType),
@@ -226,7 +254,7 @@ impl Fingerprint {
     pub fn show(self, subject: Subject) -> (&'static str, String) {
         let or_another = |value: Option<String>| value.unwrap_or_else(|| "another".to_owned());
         match subject {
-            Subject::Collective => ("collective", self.collective().to_string()),
+            Subject::Collective => ("collective", self.kind().to_string()),
             Subject::Root => ("root", self.get(ROOT).to_string()),
             Subject::Argument if self.stage() == 0 => ("argument", "a buffer".to_owned()),
             Subject::Argument => ("argument", "a described value".to_owned()),
@@ -251,7 +279,7 @@ impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let collective = self.collective();
         write!(f, "{}", self.kind())?;
-        if matches!(self.algorithm(), NO_ALGORITHM | COMPOSED) {
+        if matches!(self.algorithm(), NO_ALGORITHM | COMPOSED) || self.sizing().is_some() {
             return Ok(());
         }
         if collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing {

@@ -24,6 +24,7 @@ mod program;
 mod relay;
 mod run;
 mod shorten;
+pub mod sizing;
 mod user_code;
 
 pub use channel::{Channel, Persistent, derived_id};
@@ -31,7 +32,7 @@ pub use context::{
     Access, Context, Elements, Invalid, View, accesses, check_shape, communicator_name, describe,
     describe_transfer, moved_type,
 };
-pub use description::{CallKind, Description, OperatorKind, Pair};
+pub use description::{CallKind, Description, OperatorKind, Pair, Sizing};
 pub use endpoint::Endpoint;
 pub use engine::{Companion, Engine, IdleTimer, Linger, Progress};
 pub use error::{CallError, Cause, Disagreement, ErrorKind, Outcome, Stall, Summary};

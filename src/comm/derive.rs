@@ -10,7 +10,7 @@ use rondel_algorithms::Selector;
 use rondel_progress::{CallKind, Cause, Channel, Context, Group, derived_id};
 use rondel_schedule::{Grid, Neighbors};
 
-use crate::{Collective, Comm, Error, ErrorKind, Layout, Max, Result};
+use crate::{Collective, Comm, Error, ErrorKind, Max, Result};
 
 impl Comm {
     pub(crate) fn child(
@@ -186,17 +186,12 @@ impl Comm {
     pub fn graph_of_edges(&self, edges: &[[usize; 2]]) -> Result<Self> {
         self.check_ranks(edges.iter().flatten())?;
         // Each edge goes to both of its ends, once for each role.
-        let mut notes: Vec<_> =
-            edges.iter().flat_map(|&[from, to]| [(to, [0, from]), (from, [1, to])]).collect();
-        notes.sort_by_key(|&(rank, _)| rank);
-        let (ranks, notes): (Vec<usize>, Vec<[usize; 2]>) = notes.into_iter().unzip();
-        let (outgoing, mut incoming) = (self.tally(&ranks), vec![0; self.ranks()]);
-        self.alltoall((&outgoing, &mut incoming))?;
-        let mut heard = vec![[0; 2]; incoming.iter().sum()];
-        self.alltoallv((
-            Layout::counts(&outgoing).over(notes),
-            Layout::counts(&incoming).over(&mut heard),
-        ))?;
+        let mut notes = vec![Vec::new(); self.ranks()];
+        for &[from, to] in edges {
+            notes[to].push([0, from]);
+            notes[from].push([1, to]);
+        }
+        let heard = self.exchange(notes)?.concat();
         let in_role = |role| {
             heard.iter().filter(|note| note[0] == role).map(|note| note[1]).collect::<Vec<_>>()
         };

@@ -308,6 +308,7 @@ pub fn describe_transfer(
         placement: Placement::Apart,
         operator: OperatorKind::None,
         stage: 0,
+        sizing: None,
         element_bytes: 1,
     }
 }

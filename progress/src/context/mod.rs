@@ -6,6 +6,7 @@
 
 mod cache;
 mod describe;
+mod direct;
 mod dumps;
 
 use std::mem::ManuallyDrop;
@@ -66,6 +67,7 @@ struct Kept {
     choices: Cache<Option<Choice>>,
     binds: AtomicUsize,
     plans: Mutex<FxHashMap<PlanKey, Arc<Plan>>>,
+    direct: direct::Programs,
     /// The same communicator's with algorithms forced, by the text that forces them.
     variants: Mutex<FxHashMap<String, Arc<Context>>>,
 }
@@ -218,6 +220,28 @@ impl Context {
         let runnable = || self.selector.choose(&self.facts(description)).ok();
         let choice = self.choice(description).filter(|it| !it.is_opaque()).or_else(runnable);
         choice.is_some_and(|it| it.algorithm().is_chain)
+    }
+
+    /// Whether the algorithm for a call is a user's.
+    pub(crate) fn leaves_to_user(&self, description: &Description) -> bool {
+        self.choice(description).is_none_or(|it| it.is_opaque() || it.digest().is_some())
+    }
+
+    /// The program for a stage that sends input block `i` to the destination `i` of `edges`, and fills
+    /// output block `i` from the source `i`.
+    pub(crate) fn direct_program(
+        &self,
+        description: &Description,
+        edges: [&[usize]; 2],
+    ) -> Result<Arc<Program>, Cause> {
+        self.kept.direct.get(&self.group, description, edges)
+    }
+
+    /// Makes `program` that of all calls with the signature of `description`, unless they have one.
+    pub(crate) fn keep(&self, description: &Description, program: Arc<Program>) {
+        if self.known_program(description).is_none() {
+            self.kept.programs.insert(description, 0..=usize::MAX, program);
+        }
     }
 
     /// The program for a call, if an earlier one has had it bound.

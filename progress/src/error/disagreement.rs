@@ -23,6 +23,8 @@ pub(crate) enum What {
     /// The peer has ended a call in which this rank still has a message with it.
     Forsaken,
     Undescribed,
+    /// The names of the element types in a self-sizing call.
+    Elements(Box<[String; 2]>),
     Buffers(String),
 }
 
@@ -73,6 +75,7 @@ impl fmt::Display for Disagreement {
                 let [(name, ours), (_, theirs)] = prints.map(|it| it.show(*subject));
                 values(name, &ours, &theirs)
             }
+            What::Elements(names) => values("element type", &names[0], &names[1]),
             What::Room([room, sent]) => {
                 values("size", &format!("room for {room} bytes"), &format!("{sent} to send"))
             }

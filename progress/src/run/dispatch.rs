@@ -77,7 +77,7 @@ fn meet<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) {
 fn is_for_later(run: &Run, frame: &Frame<'_>) -> bool {
     run.has_sequel()
         && matches!(frame.header.kind(), Kind::Piece | Kind::RequestToSend | Kind::Reference)
-        && frame.header.fingerprint().stage() > run.fingerprint().stage()
+        && frame.header.fingerprint().follows(run.fingerprint())
 }
 
 #[inline(never)]
