@@ -26,19 +26,31 @@ fn corrections(step: usize) -> [f32; 2] {
     DECAYS.map(|decay| 1.0 / (1.0 - decay.powi(step as i32 + 1)))
 }
 
-fn adam(
-    corrections: &[f32],
-    gradient: &[f32],
-    means: &mut [f32],
-    squares: &mut [f32],
-    weights: &mut [f32],
-) {
+/// The corrections, the gradient, its two moments, and the weights.
+type Shard<'a> = (&'a [f32], &'a [f32], &'a mut [f32], &'a mut [f32], &'a mut [f32]);
+
+#[inline(always)]
+fn update((corrections, gradient, means, squares, weights): Shard<'_>) {
     let [first, second] = [corrections[0], corrections[1]];
     for (((&slope, mean), square), weight) in gradient.iter().zip(means).zip(squares).zip(weights) {
         *mean = DECAYS[0] * *mean + (1.0 - DECAYS[0]) * slope;
         *square = DECAYS[1] * *square + (1.0 - DECAYS[1]) * slope * slope;
         *weight -= RATE * first * *mean / ((second * *square).sqrt() + 1e-8);
     }
+}
+
+/// Both forms use this. Like a real optimiser it takes wider vectors than Rust assumes, where it can.
+fn adam(shard: Shard<'_>) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide(shard: Shard<'_>) {
+            update(shard)
+        }
+        // SAFETY: the CPU has them.
+        return unsafe { wide(shard) };
+    }
+    update(shard)
 }
 
 /// Whole numbers, so that their sum does not depend on its order.
@@ -66,7 +78,7 @@ impl InTurn {
     fn run(&mut self, comm: &Comm, step: usize) -> Result<()> {
         let Self { gradient, weights, sum, means, squares } = self;
         comm.reduce_scatter_block((&*gradient, &mut *sum), Sum)?;
-        adam(&corrections(step), sum, means, squares, &mut weights[comm.rank() * sum.len()..]);
+        adam((&corrections(step), sum, means, squares, &mut weights[comm.rank() * sum.len()..]));
         comm.allgather(weights)
     }
 }
@@ -83,15 +95,14 @@ impl Fused {
         let (count, first) = (shard * comm.ranks(), shard * comm.rank());
         let mut c = comm.compose("fused step");
         let (gradient, weights) = (c.buffer(gradient_of(comm, count)), c.buffer(vec![1.0; count]));
-        let [sum, means, squares] = [(); 3].map(|()| c.buffer(vec![0.0; shard]));
+        let (means, squares) = (c.buffer(vec![0.0; shard]), c.buffer(vec![0.0; shard]));
+        let sum = c.temporary(shard);
         let (corrections, own) = (c.buffer(vec![0.0; 2]), weights.slice(first..first + shard));
 
         c.reduce_scatter_block((gradient, sum), Sum);
         let operands =
             (corrections.read_whole(), sum.read(), means.write(), squares.write(), own.write());
-        c.map("adam", operands, |(corrections, sum, means, squares, own)| {
-            adam(corrections, sum, means, squares, own)
-        });
+        c.map("adam", operands, adam);
         c.allgather(weights);
         Ok(Self { request: c.finish()?, corrections, weights })
     }

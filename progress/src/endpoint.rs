@@ -324,7 +324,8 @@ impl<T: Transport> Endpoint<T> {
     pub fn run_sequels(&mut self) {
         while let Some(piece) = run::steps::take(&mut self.calls, |_| true) {
             // SAFETY: it has just been taken.
-            run::steps::give_back(&mut self.calls, piece, unsafe { piece.compute() });
+            let computed = unsafe { piece.compute() };
+            run::steps::give_back(&mut self.calls, piece, computed);
         }
         while let Some((ticket, sequel, mode)) = self.calls.notices().take_sequel() {
             // SAFETY: it is handed out once.

@@ -6,6 +6,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::Pod;
+
 use super::span::Span;
 use crate::{BufferMut, Element, Slice};
 
@@ -13,7 +15,7 @@ static COMPOSITIONS: AtomicU64 = AtomicU64::new(0);
 
 /// The buffers of a [`Composition`](crate::Composition). Index it with a [`Span`] to get a slice.
 ///
-/// Indexing panics if the span is of another composition, or if its buffer has been taken.
+/// Indexing panics if the span is of another composition or of a temporary, or if its buffer has been taken.
 #[derive(derive_more::Debug)]
 #[debug("Composed {{ .. }}")]
 pub struct Composed {
@@ -25,6 +27,7 @@ pub struct Composed {
 struct Held {
     owner: Box<dyn Any + Send + Sync>,
     start: NonNull<u8>,
+    is_temporary: bool,
 }
 
 // SAFETY: it owns its buffers, whose elements are `Send` and `Sync`.
@@ -50,8 +53,22 @@ impl Composed {
         let mut owner = Box::new(buffer);
         let (len, start) = (owner.count(), NonNull::new(owner.writable().base));
         let start = start.filter(|_| len > 0).unwrap_or(NonNull::<T>::dangling().cast());
-        self.buffers.push(Some(Held { owner, start }));
+        self.buffers.push(Some(Held { owner, start, is_temporary: false }));
         Span::new(self.composition, self.buffers.len() - 1, len)
+    }
+
+    /// Also gives its address, unless there is no memory for it. Pages that are never used take none.
+    pub(super) fn add_temporary<T: Element + Pod>(
+        &mut self,
+        len: usize,
+    ) -> (Span<T>, Option<NonNull<u8>>) {
+        let held = bytemuck::try_zeroed_vec::<T>(len).ok().map(|mut owner| {
+            let start = NonNull::new(owner.as_mut_ptr()).expect("it is a vector's").cast();
+            Held { owner: Box::new(owner), start, is_temporary: true }
+        });
+        let start = held.as_ref().map(|it| it.start);
+        self.buffers.push(held);
+        (Span::new(self.composition, self.buffers.len() - 1, len), start)
     }
 
     /// The number of the buffer that `span` lies in, and the address of its first element.
@@ -67,6 +84,9 @@ impl Composed {
     #[track_caller]
     fn slice<T>(&self, span: Span<T>) -> NonNull<[T]> {
         match self.locate(span) {
+            Ok((number, _)) if self.buffers[number].as_ref().is_some_and(|it| it.is_temporary) => {
+                panic!("{span:?} is of a temporary, whose elements cannot be seen between runs")
+            }
             Ok((_, start)) => NonNull::slice_from_raw_parts(start, span.len()),
             Err(cause) => panic!("{cause}"),
         }
@@ -75,8 +95,8 @@ impl Composed {
     /// Gives back the whole buffer that `span` lies in, after which the composition cannot be started. `None`
     /// if it is not a `B`, has been taken, or is of another composition.
     pub fn take<B: Slice + 'static>(&mut self, span: Span<B::Element>) -> Option<B> {
-        let held =
-            self.buffers[span.buffer_in(self.composition)?].take_if(|it| it.owner.is::<B>())?;
+        let held = self.buffers[span.buffer_in(self.composition)?]
+            .take_if(|it| !it.is_temporary && it.owner.is::<B>())?;
         held.owner.downcast().ok().map(|owner| *owner)
     }
 }

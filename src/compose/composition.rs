@@ -1,12 +1,14 @@
 //! Writing a composition: its buffers, and its parts in order.
 
+use std::alloc::Layout;
 use std::any::Any;
 use std::fmt;
-use std::ops::{DerefMut, Range};
+use std::ops::DerefMut;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rondel_progress::compose::{Composer, Step};
+use bytemuck::Pod;
+use rondel_progress::compose::{Composer, Extent, Step};
 use rondel_progress::kernels::{Builtin, mean_rule};
 use rondel_progress::{Cause, Description, Invalid, OperatorKind, Pair};
 
@@ -110,6 +112,24 @@ impl Composition {
         span
     }
 
+    /// Adds a buffer for `len` elements that only pass from one part to another, and cannot be seen between
+    /// runs. A part must write them before any reads them.
+    ///
+    /// If all parts stream through it, only the pieces that are under way take memory, and they stay in the
+    /// cache.
+    pub fn temporary<T: Element + Pod>(&mut self, len: usize) -> Span<T> {
+        let (span, start) = self.buffers.add_temporary(len);
+        let bytes = len.saturating_mul(size_of::<T>());
+        match (&mut self.composer, start) {
+            (Ok(composer), Some(start)) => {
+                composer.add_temporary(start.as_ptr(), bytes, Layout::new::<T>())
+            }
+            (Ok(_), None) => self.composer = Err(Cause::OutOfMemory(bytes)),
+            (Err(_), _) => {}
+        }
+        span
+    }
+
     /// Adds a step that works element by element. It starts on the first piece of its input, and what it
     /// writes moves on at once.
     ///
@@ -122,10 +142,7 @@ impl Composition {
         operands: O,
         work: impl Fn(O::Slices<'_>) + Send + Sync + 'static,
     ) {
-        // SAFETY: the promise of `step`.
-        self.step(name, operands, true, move |at, piece| {
-            work(unsafe { O::slices(at, Some(piece)) })
-        });
+        self.step(name, operands, true, work);
     }
 
     /// Adds a step that is called once in each run, on all of its operands, when they are complete.
@@ -139,25 +156,25 @@ impl Composition {
         work: impl FnMut(O::Slices<'_>) + Send + 'static,
     ) {
         let work = Mutex::new(work);
-        self.step(name, operands, false, move |at, _| {
-            // SAFETY: the promise of `step`.
-            work.lock().unwrap_or_else(PoisonError::into_inner)(unsafe { O::slices(at, None) })
+        self.step(name, operands, false, move |slices| {
+            work.lock().unwrap_or_else(PoisonError::into_inner)(slices)
         });
     }
 
-    /// `work` is called only for elements that the operands have, and while nothing conflicts with their use.
     #[track_caller]
     fn step<O: Operands>(
         &mut self,
         name: &'static str,
         operands: O,
         is_elementwise: bool,
-        work: impl Fn(&O::Located, Range<usize>) + Send + Sync + 'static,
+        work: impl Fn(O::Slices<'_>) + Send + Sync + 'static,
     ) {
         self.add(format_args!("the step {name:?}"), |composer, buffers, text| {
             let mut all = Vec::new();
-            let located = operands.locate(buffers, &mut all).map_err(Cause::Invalid)?;
-            let work = Arc::new(move |elements| work(&located, elements));
+            operands.locate(buffers, &mut all).map_err(Cause::Invalid)?;
+            // SAFETY: the engine gives extents of these operands, which do not overlap what is written of
+            // them. It lets nothing else use those in a way that conflicts.
+            let work = Arc::new(move |all: &[Extent]| work(unsafe { O::slices(&mut all.iter()) }));
             composer.add_step(text, Step { name, operands: all, is_elementwise, work })
         });
     }
@@ -309,7 +326,7 @@ impl Composition {
     /// leaves out numbers below 2⁻¹²⁶, and those that round to infinity.
     #[track_caller]
     pub fn allreduce_as_bf16(&mut self, values: Span<f32>) {
-        let narrow = self.buffer(bytemuck::zeroed_vec::<bf16>(values.len()));
+        let narrow = self.temporary::<bf16>(values.len());
         self.map("to bf16", (values.read(), narrow.write()), |(from, to)| {
             to.iter_mut().zip(from).for_each(|(to, &from)| *to = bf16::from_f32(from));
         });

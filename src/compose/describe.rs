@@ -54,7 +54,9 @@ fn side<'a, T: Element>(
 ) -> Result<(Side<'a, T>, Memory), Invalid> {
     let start: NonNull<T> = buffers.locate(laid.span())?.1;
     let memory = Memory { base: start.as_ptr().cast(), ..Memory::default() };
-    Ok((Side { elements: &buffers[laid.span()], layout: laid.layout() }, memory))
+    // SAFETY: the span lies there, and nothing writes it while the buffers are borrowed.
+    let elements = unsafe { NonNull::slice_from_raw_parts(start, laid.span().len()).as_ref() };
+    Ok((Side { elements, layout: laid.layout() }, memory))
 }
 
 /// Describes a collective, which reduces if it has an `operator`. The operands name that where it is.

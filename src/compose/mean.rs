@@ -49,12 +49,12 @@ pub fn add<T: Element>(
 
     // Halves are added as `f32`, since their sum could overflow.
     let [input, output, means] = [input, output, output.slice(..len)].map(Span::in_runs::<2>);
-    let wide = c.buffer(bytemuck::zeroed_vec::<f32>(input.len()));
+    let wide = c.temporary::<f32>(input.len());
     c.map("widen", (input.read(), wide.write()), move |(from, to)| {
         // SAFETY: they have the same number of elements.
         unsafe { rule.widen(to.as_mut_ptr().cast(), from.as_ptr().cast(), size_of_val(from)) }
     });
-    let sums = if is_apart { c.buffer(bytemuck::zeroed_vec::<f32>(output.len())) } else { wide };
+    let sums = if is_apart { c.temporary(output.len()) } else { wide };
     let sides = if is_apart { (wide, sums).into_sides() } else { wide.into_sides() };
     c.collective(collective, root, &sides, Some(&Mean));
     c.map("divide", (sums.slice(..means.len()).read(), means.write()), move |(from, to)| {

@@ -1,46 +1,28 @@
 //! The operands of steps, and the slices that a step's closure gets for them.
 
-use std::ops::Range;
-use std::ptr::NonNull;
 use std::slice;
 
-use rondel_progress::compose::{Operand, Use};
+use rondel_progress::compose::{Extent, Operand, Use};
 
 use super::composed::Composed;
 use super::span::Span;
 use crate::Element;
 
 pub(super) mod sealed {
-    use super::{Composed, Operand, Range};
+    use super::{Composed, Extent, Operand, slice};
 
     pub trait Operands: 'static {
-        type Located: Send + Sync + 'static;
         type Slices<'a>;
 
         /// Finds them among `buffers`, and adds them to `all`.
-        fn locate(
-            self,
-            buffers: &Composed,
-            all: &mut Vec<Operand>,
-        ) -> Result<Self::Located, String>;
+        fn locate(self, buffers: &Composed, all: &mut Vec<Operand>) -> Result<(), String>;
 
-        /// The slices for these `elements` of a step, or for all.
+        /// Takes an extent for each that `locate` has added.
         ///
         /// # Safety
-        /// The operands have such elements, and for `'a` nothing uses those in a way that conflicts.
-        unsafe fn slices<'a>(
-            located: &Self::Located,
-            elements: Option<Range<usize>>,
-        ) -> Self::Slices<'a>;
+        /// Each holds elements of its operand's type, and for `'a` nothing uses those in a way that conflicts.
+        unsafe fn slices<'a>(extents: &mut slice::Iter<'_, Extent>) -> Self::Slices<'a>;
     }
-
-    /// The elements of a span.
-    pub struct Located<T>(pub std::ptr::NonNull<[T]>);
-
-    // SAFETY: elements are `Send` and `Sync`, and `slices` has the rules for using them.
-    unsafe impl<T: crate::Element> Send for Located<T> {}
-    // SAFETY: the same.
-    unsafe impl<T: crate::Element> Sync for Located<T> {}
 }
 
 /// What a step uses: a [`Reads`], a [`Writes`], a [`ReadsWhole`], or a tuple of up to eight operands. Its
@@ -63,20 +45,19 @@ macro_rules! operands {
         impl<T: Element> Operands for $name<T> {}
 
         impl<T: Element> sealed::Operands for $name<T> {
-            type Located = sealed::Located<T>;
             type Slices<'a> = $slice;
 
-            fn locate(self, buffers: &Composed, all: &mut Vec<Operand>) -> Result<Self::Located, String> {
+            fn locate(self, buffers: &Composed, all: &mut Vec<Operand>) -> Result<(), String> {
                 let ((buffer, start), elements) = (buffers.locate(self.0)?, self.0.elements());
-                all.push(Operand { buffer, elements, element_bytes: size_of::<T>(), is_for: Use::$use });
-                Ok(sealed::Located(NonNull::slice_from_raw_parts(start, self.0.len())))
+                let (start, element_bytes) = (start.cast(), size_of::<T>());
+                all.push(Operand { buffer, start, elements, element_bytes, is_for: Use::$use });
+                Ok(())
             }
 
-            unsafe fn slices<'a>(located: &Self::Located, elements: Option<Range<usize>>) -> $slice {
-                let elements = elements.filter(|_| Use::$use != Use::ReadWhole);
-                let Range { start, end } = elements.unwrap_or(0..located.0.len());
+            unsafe fn slices<'a>(extents: &mut slice::Iter<'_, Extent>) -> $slice {
+                let &(start, count) = extents.next().expect("each operand has one");
                 // SAFETY: the caller's promise.
-                unsafe { slice::$from_parts(located.0.cast::<T>().as_ptr().add(start), end - start) }
+                unsafe { slice::$from_parts(start.cast::<T>().as_ptr(), count) }
             }
         }
     )*};
@@ -97,16 +78,16 @@ macro_rules! tuples {
         impl<$($name: Operands),*> Operands for ($($name,)*) {}
 
         impl<$($name: Operands),*> sealed::Operands for ($($name,)*) {
-            type Located = ($($name::Located,)*);
             type Slices<'a> = ($($name::Slices<'a>,)*);
 
-            fn locate(self, buffers: &Composed, all: &mut Vec<Operand>) -> Result<Self::Located, String> {
-                Ok(($(self.$place.locate(buffers, all)?,)*))
+            fn locate(self, buffers: &Composed, all: &mut Vec<Operand>) -> Result<(), String> {
+                $(self.$place.locate(buffers, all)?;)*
+                Ok(())
             }
 
-            unsafe fn slices<'a>(located: &Self::Located, elements: Option<Range<usize>>) -> Self::Slices<'a> {
+            unsafe fn slices<'a>(extents: &mut slice::Iter<'_, Extent>) -> Self::Slices<'a> {
                 // SAFETY: the caller's promise.
-                unsafe { ($($name::slices(&located.$place, elements.clone()),)*) }
+                unsafe { ($($name::slices(extents),)*) }
             }
         }
     )*};

@@ -31,6 +31,13 @@ impl Touch {
     }
 }
 
+/// A buffer whose elements live only from one part to another.
+#[derive(Clone, Copy)]
+pub struct Temporary {
+    pub bytes: usize,
+    pub element: std::alloc::Layout,
+}
+
 struct Extent {
     number: usize,
     bytes: usize,
@@ -43,6 +50,8 @@ struct Extent {
 pub struct Buffers {
     extents: BTreeMap<usize, Extent>,
     count: usize,
+    /// By their numbers.
+    temporaries: BTreeMap<usize, Temporary>,
 }
 
 impl Buffers {
@@ -52,6 +61,15 @@ impl Buffers {
         self.extents.extend((bytes > 0).then_some((start.addr(), extent)));
         self.count += 1;
         self.count - 1
+    }
+
+    pub fn add_temporary(&mut self, start: *const u8, temporary: Temporary) {
+        let number = self.add(start, temporary.bytes, 1);
+        self.temporaries.insert(number, temporary);
+    }
+
+    pub fn temporaries(&self) -> &BTreeMap<usize, Temporary> {
+        &self.temporaries
     }
 
     /// The size of all.

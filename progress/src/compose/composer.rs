@@ -1,11 +1,12 @@
 //! Collects the parts of a composition, and binds each call.
 
+use std::alloc::Layout;
 use std::sync::Arc;
 
 use rondel_schedule::Collective;
 use rondel_schedule::outline::Meets;
 
-use super::buffers::Buffers;
+use super::buffers::{Buffers, Temporary};
 use super::graph::Graph;
 use super::part::{Body, Call, Part, Step};
 use crate::context::Context;
@@ -34,10 +35,15 @@ impl Composer {
         Self { context, buffers: Buffers::default(), parts: Vec::new() }
     }
 
-    /// Adds a buffer that overlaps no other, and gives its number. If its elements have padding, `grain` is
-    /// their size, and otherwise 1.
-    pub fn add_buffer(&mut self, start: *const u8, bytes: usize, grain: usize) -> usize {
-        self.buffers.add(start, bytes, grain)
+    /// Adds a buffer that overlaps no other. If its elements have padding, `grain` is their size, and
+    /// otherwise 1.
+    pub fn add_buffer(&mut self, start: *const u8, bytes: usize, grain: usize) {
+        self.buffers.add(start, bytes, grain);
+    }
+
+    /// The same for a temporary, whose elements accept any bytes. A run may use other memory in its place.
+    pub fn add_temporary(&mut self, start: *const u8, bytes: usize, element: Layout) {
+        self.buffers.add_temporary(start, Temporary { bytes, element });
     }
 
     /// Adds a call on elements of the type `element`, which lie in its buffers and on no device.
@@ -64,7 +70,7 @@ impl Composer {
     pub fn link(&self) -> Result<Graph, Cause> {
         let barrier = Description::empty(Collective::Barrier);
         let closing = self.bind(String::new(), &barrier, Operands::default())?;
-        Ok(Graph::new(&self.parts, closing, self.buffers.bytes()))
+        Graph::new(&self.parts, &self.buffers, closing)
     }
 
     fn bind(

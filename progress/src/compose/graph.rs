@@ -5,19 +5,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::ptr::null_mut;
 
 use rondel_schedule::Wait;
 use rondel_schedule::outline::{self, Does, Meets, Outline};
 use rustc_hash::FxHashMap;
 
-use super::buffers::Touch;
+use super::buffers::{Buffers, Temporary, Touch};
 use super::history::History;
 use super::linked::Linked;
-use super::part::{Body, Call, Part, Step};
+use super::part::{Body, Call, Operand, Part, Step};
 use super::slices::slices;
+use super::temporaries::Paging;
+use crate::error::Cause;
 use crate::group::Group;
 use crate::program::{Action, Linker, Op, Program, Window};
-use crate::run::{CallPart, Operator, Parts, Places, Slice};
+use crate::run::{CallPart, Operator, Parts, Places, Slice, SliceOperand};
 
 /// An op that would follow another through more windows than this waits for all of it.
 const MOST_WINDOWS: usize = 8;
@@ -33,6 +36,7 @@ struct Node {
 }
 
 /// A composition whose ranks have yet to agree on it.
+#[derive(Default)]
 pub struct Graph {
     linker: Linker,
     nodes: Vec<Node>,
@@ -40,59 +44,50 @@ pub struct Graph {
     parts: Parts,
     outlined: Vec<outline::Part>,
     history: History,
+    temporaries: BTreeMap<usize, Temporary>,
+    paging: Paging,
     /// How many messages there are so far, by peer and by whether they are sent.
     messages: FxHashMap<(u32, bool), u32>,
     /// The op that follows the last barrier.
     fence: Option<u32>,
     /// A barrier, until it is added.
     closing: Option<Box<Call>>,
+    /// The size of its buffers.
     bytes: usize,
 }
 
 impl Graph {
-    /// Links `parts`, whose buffers have so many `bytes`.
-    pub(super) fn new(parts: &[Part], closing: Box<Call>, bytes: usize) -> Self {
-        let (linker, nodes, places, tables, outlined, history, messages) = Default::default();
-        let (fence, closing) = (None, Some(closing));
-        let mut graph = Self {
-            linker,
-            nodes,
-            places,
-            parts: tables,
-            outlined,
-            history,
-            messages,
-            fence,
-            closing,
-            bytes,
-        };
-        (0..=NOTHING).for_each(|_| _ = graph.places.add_size(0));
-        // That of the joins.
-        graph.parts.calls.push(CallPart {
-            operator: Operator::Builtin,
-            element_bytes: 1,
-            basic: None,
-        });
+    pub(super) fn new(
+        parts: &[Part],
+        buffers: &Buffers,
+        closing: Box<Call>,
+    ) -> Result<Self, Cause> {
+        let (temporaries, bytes) = (buffers.temporaries().clone(), buffers.bytes());
+        let mut graph = Self { temporaries, closing: Some(closing), bytes, ..Self::default() };
+        (0..=NOTHING).for_each(|_| _ = graph.places.add(null_mut(), 0));
+        graph.paging = Paging::new(&graph.temporaries, parts, &mut graph.places);
+        let of_joins = CallPart { operator: Operator::Builtin, element_bytes: 1, basic: None };
+        graph.parts.calls.push(of_joins);
         let ordinals = graph.number_pairs(parts);
         for ((index, Part { text, body }), slices) in parts.iter().enumerate().zip(slices(parts)) {
             match body {
                 Body::Call(call) if call.is_barrier => {
                     graph.begin_part(text, Some(call));
                     graph.join_loose_ends();
-                    graph.add_call(call, None);
+                    graph.add_call(call, None)?;
                     graph.join_loose_ends();
                 }
                 Body::Call(call) => {
                     graph.begin_part(text, Some(call));
-                    graph.add_call(call, ordinals.get(&index).copied());
+                    graph.add_call(call, ordinals.get(&index).copied())?;
                 }
                 Body::Step(step) => {
                     graph.begin_part(text, None);
-                    slices.into_iter().for_each(|elements| graph.add_slice(step, elements));
+                    slices.into_iter().try_for_each(|elements| graph.add_slice(step, elements))?;
                 }
             }
         }
-        graph
+        Ok(graph)
     }
 
     /// The ordinal of each part that is a send or a recv. Both ends count those between them by tag first, so
@@ -121,9 +116,12 @@ impl Graph {
         });
     }
 
-    fn add_call(&mut self, call: &Call, ordinal: Option<u32>) {
+    fn add_call(&mut self, call: &Call, ordinal: Option<u32>) -> Result<(), Cause> {
         let (first_port, part) = (self.places.append(&call.places), self.parts.calls.len() as u32);
         self.parts.calls.push(call.part);
+        for (touches, port) in call.touches.iter().zip(first_port..) {
+            touches.iter().for_each(|touch| self.paging.place(&mut self.places, port, touch));
+        }
         let messages = &mut self.messages;
         let number = |op: &Op| {
             let lane = (op.peer_in_group, op.action == Action::Send);
@@ -137,26 +135,37 @@ impl Graph {
                 touches.map(move |touch| Touch { is_write, ..touch.clone() })
             });
             let size = call.places.bytes(op.size_port);
-            self.connect(touches.collect(), size.saturating_sub(call.part.element_bytes));
+            self.connect(touches.collect(), size.saturating_sub(call.part.element_bytes))?;
         }
+        Ok(())
     }
 
-    fn add_slice(&mut self, step: &Step, elements: Range<usize>) {
+    fn add_slice(&mut self, step: &Step, elements: Range<usize>) -> Result<(), Cause> {
         let (touches, stride) = (step.touches(elements.clone()), step.stride());
         let size = match step.is_elementwise {
             true => elements.len() * stride,
             false => touches.iter().map(|it| it.bytes.len()).sum(),
         };
-        let port = self.places.add_size(size);
+        let place = |operand: &Operand| {
+            let (share, element_bytes) = (step.share(operand, &elements), operand.element_bytes);
+            let used = share.clone().unwrap_or(0..operand.elements.len());
+            let start = operand.start.as_ptr().wrapping_add(used.start * element_bytes);
+            let port = self.places.add(start, used.len() * element_bytes);
+            step.touch(operand, &elements)
+                .inspect(|it| self.paging.place(&mut self.places, port, it));
+            SliceOperand { port, element_bytes, whole: share.is_none().then_some(used.len()) }
+        };
+        let (name, work, operands) =
+            (step.name, step.work.clone(), step.operands.iter().map(place).collect());
+        let port = self.places.add(null_mut(), size);
         self.linker.add_local(Action::Compute, self.parts.slices.len() as u32, port);
-        let (name, work, first) = (step.name, step.work.clone(), elements.start);
         self.parts.slices.push(Slice {
             name,
             work,
-            first,
+            operands,
             stride: step.is_elementwise.then_some(stride),
         });
-        self.connect(touches, size.saturating_sub(stride));
+        self.connect(touches, size.saturating_sub(stride))
     }
 
     /// Adds an op that waits for all others, and that all later ones wait for.
@@ -178,7 +187,7 @@ impl Graph {
     }
 
     /// Gives the next op of the linker its node, and its edges from other parts.
-    fn connect(&mut self, touches: Vec<Touch>, last_element: usize) {
+    fn connect(&mut self, touches: Vec<Touch>, last_element: usize) -> Result<(), Cause> {
         let (op, part) = (self.nodes.len() as u32, self.outlined.len() - 1);
         // For each earlier op, the windows onto it, unless it is awaited whole.
         let mut edges = BTreeMap::<u32, Option<Vec<Window>>>::new();
@@ -187,7 +196,15 @@ impl Graph {
         numbered.sort_by_key(|(_, touch)| touch.is_write);
         for (number, touch) in numbered {
             let mut conflicts = Vec::new();
-            self.history.record((op, number), touch, &mut conflicts);
+            let was_written = self.history.record((op, number), touch, &mut conflicts);
+            if !(was_written || touch.is_write) && self.temporaries.contains_key(&touch.buffer) {
+                let (text, buffer) = (&self.outlined[part].text, touch.buffer);
+                let why = format!(
+                    "{text}: it reads elements of the temporary b{buffer} that no earlier part writes"
+                );
+                return Err(Cause::Invalid(why));
+            }
+            self.paging.note(op, touch);
             for (earlier, number) in conflicts.into_iter().filter(|it| it.0 != op) {
                 let node = &self.nodes[earlier as usize];
                 if node.part != part {
@@ -210,6 +227,7 @@ impl Graph {
                 Some(all) => all.into_iter().for_each(|it| self.add_edge(earlier, op, Some(it))),
             }
         }
+        Ok(())
     }
 
     fn add_edge(&mut self, earlier: u32, later: u32, window: Option<Window>) {
@@ -229,7 +247,7 @@ impl Graph {
         self.begin_part("the end of all ranks' steps", Some(&barrier));
         let steps = self.linker.ops().iter().filter(|op| op.action == Action::Compute);
         self.join(steps.map(|op| op.index).collect());
-        self.add_call(&barrier, None);
+        self.add_call(&barrier, None).expect("it reads nothing");
     }
 
     /// Its parts, as this rank tells the others of them.
@@ -264,7 +282,8 @@ impl Graph {
 
     /// What the ranks of `group` start, under `name`.
     pub fn finish(self, name: &'static str, group: &Group) -> Linked {
-        Linked::new(Program::link(self.linker, name, group), self.places, self.parts, self.bytes)
+        let parts = Parts { page_users: self.paging.into_users(), ..self.parts };
+        Linked::new(Program::link(self.linker, name, group), self.places, parts, self.bytes)
     }
 }
 

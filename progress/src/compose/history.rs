@@ -23,14 +23,17 @@ struct Uses {
 pub struct History(BTreeMap<(usize, usize), Uses>);
 
 impl History {
-    /// Notes that `who` makes `touch`, and adds those that it conflicts with to `earlier`.
-    pub fn record(&mut self, who: Toucher, touch: &Touch, earlier: &mut Vec<Toucher>) {
+    /// Notes that `who` makes `touch`, and adds those that it conflicts with to `earlier`. Says whether all of
+    /// its bytes had been written.
+    pub fn record(&mut self, who: Toucher, touch: &Touch, earlier: &mut Vec<Toucher>) -> bool {
         let [start, end] = [touch.bytes.start, touch.bytes.end].map(|at| (touch.buffer, at));
         for key in [start, end] {
             let before = self.0.range(..=key).next_back().map(|(_, uses)| uses.clone());
             self.0.insert(key, before.unwrap_or_default());
         }
+        let mut was_written = true;
         for (_, Uses { writer, readers }) in self.0.range_mut(start..end) {
+            was_written &= writer.is_some();
             if touch.is_write && !readers.is_empty() {
                 earlier.extend(readers.iter());
             } else {
@@ -44,5 +47,6 @@ impl History {
             }
             self.0.insert(start, Uses { writer: Some(who), readers: SmallVec::new() });
         }
+        was_written
     }
 }

@@ -11,10 +11,11 @@ mod history;
 mod linked;
 mod part;
 mod slices;
+mod temporaries;
 
 pub use composer::Composer;
 pub use graph::Graph;
 pub use linked::Linked;
 pub use part::{Operand, Step, Use};
 
-pub use crate::run::Work;
+pub use crate::run::{Extent, Work};

@@ -1,6 +1,7 @@
 //! The parts of a composition, before they are linked.
 
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rondel_schedule::outline::Meets;
@@ -51,6 +52,8 @@ pub struct Step {
 pub struct Operand {
     /// The buffer's number.
     pub buffer: usize,
+    /// The address of the first.
+    pub start: NonNull<u8>,
     /// Their numbers.
     pub elements: Range<usize>,
     /// The size of one.
@@ -86,24 +89,26 @@ impl Step {
         self.tracked().map(|it| it.element_bytes).fold(1, usize::max)
     }
 
-    /// Those of the op that computes these of its `elements`.
+    /// The elements of `operand` that go with these of its own, counted from the operand's first.
+    pub(super) fn share(&self, operand: &Operand, elements: &Range<usize>) -> Option<Range<usize>> {
+        (self.is_elementwise && operand.is_for != Use::ReadWhole).then(|| elements.clone())
+    }
+
+    /// What the op that computes these of its `elements` touches of `operand`, if anything.
+    pub(super) fn touch(&self, operand: &Operand, elements: &Range<usize>) -> Option<Touch> {
+        let (share, first, unit) =
+            (self.share(operand, elements), operand.elements.start, operand.element_bytes);
+        let used = share.clone().unwrap_or(0..operand.elements.len());
+        let bytes = (first + used.start) * unit..(first + used.end) * unit;
+        let track =
+            share.map(|_| Track { position: 0, offset: bytes.start, stride: self.stride(), unit });
+        let (buffer, is_write) = (operand.buffer, operand.is_for == Use::Write);
+        (!bytes.is_empty()).then_some(Touch { buffer, bytes, track, is_write })
+    }
+
+    /// The same for all of its operands.
     pub(super) fn touches(&self, elements: Range<usize>) -> Vec<Touch> {
-        let touch = |operand: &Operand| {
-            let Operand { buffer, elements: Range { start, end }, element_bytes: unit, is_for } =
-                *operand;
-            let is_tracked = self.is_elementwise && is_for != Use::ReadWhole;
-            let used =
-                if is_tracked { start + elements.start..start + elements.end } else { start..end };
-            let bytes = used.start * unit..used.end * unit;
-            let track = Track { position: 0, offset: bytes.start, stride: self.stride(), unit };
-            Touch {
-                buffer,
-                bytes,
-                track: is_tracked.then_some(track),
-                is_write: is_for == Use::Write,
-            }
-        };
-        self.operands.iter().map(touch).filter(|it| !it.bytes.is_empty()).collect()
+        self.operands.iter().filter_map(|operand| self.touch(operand, &elements)).collect()
     }
 
     /// Why no slices of memory can be given to it, if that is so.

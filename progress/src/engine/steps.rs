@@ -20,7 +20,7 @@ pub fn attend<T: Sleep>(engine: &mut Entered<'_, T>) {
     for _ in 0..engine.calls().resources().notices.steps().len() {
         let Some(piece) = steps::take(engine.calls_mut(), |_| true) else { break };
         let is_for_another = piece.is_whole() && engine.progress() != Progress::Poll;
-        if !(is_for_another && spawn(engine, piece)) {
+        if !(is_for_another && spawn(engine, piece.clone())) {
             compute(engine, piece);
         }
     }

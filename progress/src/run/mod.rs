@@ -43,9 +43,10 @@ pub use launch::{Start, launch, refuse, resume};
 pub use links::Links;
 pub use notice::{Event, Notice};
 pub use operands::{
-    CallPart, Closure, Memory, Operands, Operator, Parts, Sequel, Slice, Stage, Work,
+    CallPart, Closure, Extent, Memory, Operands, Operator, Parts, Sequel, Slice, SliceOperand,
+    Stage, Work,
 };
-pub use places::Places;
+pub use places::{Pages, Places};
 pub use pool::Pool;
 pub use state::{Run, Ticket};
 pub use streams::{Stream, Streams};

@@ -2,8 +2,11 @@
 
 use std::task::Waker;
 
+use smallvec::SmallVec;
+
 use super::cargo::Cargo;
 use super::cursors::OpRef;
+use super::operands::Extent;
 use crate::error::CallError;
 use crate::header::CallKey;
 use crate::mistake::{Mistake, Warn};
@@ -27,14 +30,18 @@ pub enum Notice {
 }
 
 /// The next piece of a user's step, which a thread that drives the engine is to compute.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Due {
     pub op: OpRef,
-    /// Where the op's cursor is, and where it will be.
-    pub bytes: [usize; 2],
+    /// Where the op's cursor will be.
+    pub end: usize,
+    pub extents: SmallVec<[Extent; 8]>,
     /// Whether the step cannot be cut.
     pub is_whole: bool,
 }
+
+// SAFETY: the promise on `Operands`.
+unsafe impl Send for Due {}
 
 impl Due {
     /// Whether it is all of a step of the call with this serial number.

@@ -1,10 +1,10 @@
 //! Where a call's buffers lie, and the caller's code that it runs.
 
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rondel_schedule::Basic;
+use rustc_hash::FxHashMap;
 
 use crate::description::Description;
 use crate::device::Site;
@@ -37,6 +37,9 @@ pub enum Operator {
 pub struct Parts {
     pub(crate) calls: Vec<CallPart>,
     pub(crate) slices: Vec<Slice>,
+    /// By the port of each page of its temporaries: the ops that use it, and how far each has come when it
+    /// is done with it.
+    pub(crate) page_users: FxHashMap<u32, Vec<(u32, usize)>>,
 }
 
 /// What a call would have told a run of its own.
@@ -47,16 +50,26 @@ pub struct CallPart {
     pub basic: Option<Basic>,
 }
 
-/// A user's step, on the elements with these numbers. It may panic.
-pub type Work = Arc<dyn Fn(Range<usize>) + Send + Sync>;
+/// The first of some elements of a step's operand, and their number.
+pub type Extent = (NonNull<u8>, usize);
+
+/// A user's step, on an extent of each operand. It may panic.
+pub type Work = Arc<dyn Fn(&[Extent]) + Send + Sync>;
 
 /// The elements of a step that one op computes.
 pub struct Slice {
     pub name: &'static str,
     pub work: Work,
-    pub first: usize,
+    pub operands: Vec<SliceOperand>,
     /// The op's bytes for each element. `None` if the step runs once, on all of its operands.
     pub stride: Option<usize>,
+}
+
+pub struct SliceOperand {
+    pub port: u32,
+    pub element_bytes: usize,
+    /// Its number of elements, if each piece gets all of them.
+    pub whole: Option<usize>,
 }
 
 /// Where one of a call's two buffers lies.

@@ -35,7 +35,20 @@ enum Lies {
     InScratch(u32, usize),
     /// In these stretches.
     Scattered(Base, [u32; 2]),
+    /// In these pages, from this offset on.
+    Paged(Pages, usize),
 }
+
+/// Scratch buffers of one size that stand for one long buffer, of which only a part has memory at a time.
+#[derive(Clone, Copy)]
+pub struct Pages {
+    /// The port of the first. The others follow it.
+    pub first: u32,
+    pub page_bytes: usize,
+}
+
+/// A look for pages to give back takes in this many.
+const PAGES_PER_LOOK: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -78,6 +91,8 @@ pub struct Places {
     scratch: Vec<(u32, Chunk)>,
     /// For each port that is a whole scratch buffer, the one that is as long.
     likes: Vec<u32>,
+    /// Where among `scratch` the next look for pages to give back begins.
+    next_look: usize,
 }
 
 impl Places {
@@ -184,13 +199,51 @@ impl Places {
         Ok(Place { bytes, ..Place::NOWHERE })
     }
 
-    /// Adds a port that has a size and no memory.
-    pub fn add_size(&mut self, bytes: usize) -> u32 {
+    /// Adds a port of `bytes` at `start`, which is null if it only lends its size.
+    pub fn add(&mut self, start: *mut u8, bytes: usize) -> u32 {
         let port = self.places.len() as u32;
-        self.places.push(Place { bytes, ..Place::NOWHERE });
+        self.places.push(Place { start, bytes });
         self.lies.push(Lies::InScratch(port, 0));
         self.likes.push(port);
         port
+    }
+
+    /// Adds the pages for a buffer of `bytes`.
+    pub fn add_pages(&mut self, bytes: usize, page_bytes: usize) -> Pages {
+        let like = self.add(std::ptr::null_mut(), page_bytes);
+        for _ in 0..bytes.div_ceil(page_bytes) {
+            let page = self.add(std::ptr::null_mut(), 0);
+            self.likes[page as usize] = like;
+        }
+        Pages { first: like + 1, page_bytes }
+    }
+
+    /// Moves a port whose bytes lie together into `pages`, which have room for it from `offset` on.
+    pub fn move_to(&mut self, port: u32, pages: Pages, offset: usize) {
+        self.places[port as usize].start = std::ptr::null_mut();
+        self.lies[port as usize] = Lies::Paged(pages, offset);
+    }
+
+    /// How many bytes of `port` lie together from the byte `first` on, if it is in pages.
+    pub fn rest_of_page(&self, port: u32, first: usize) -> Option<usize> {
+        let Lies::Paged(Pages { page_bytes, .. }, offset) = self.lies[port as usize] else {
+            return None;
+        };
+        Some(page_bytes - (offset + first) % page_bytes)
+    }
+
+    /// Looks at a few of the scratch buffers that have memory, and gives back those whose port `is_spent`.
+    pub fn give_back_some(&mut self, pool: &mut Pool, is_spent: impl Fn(u32) -> bool) {
+        for _ in 0..self.scratch.len().min(PAGES_PER_LOOK) {
+            self.next_look %= self.scratch.len();
+            if is_spent(self.scratch[self.next_look].0) {
+                let (port, chunk) = self.scratch.swap_remove(self.next_look);
+                self.places[port as usize] = Place::NOWHERE;
+                pool.give_back(chunk);
+            } else {
+                self.next_look += 1;
+            }
+        }
     }
 
     /// Adds the ports that `other` has resolved, and gives the number of its first. It has used no scratch.
@@ -206,6 +259,9 @@ impl Places {
         self.likes.extend(other.likes.iter().map(|like| first + like));
         self.lies.extend(other.lies.iter().map(|lies| match *lies {
             Lies::InScratch(whole, at) => Lies::InScratch(first + whole, at),
+            Lies::Paged(pages, at) => {
+                Lies::Paged(Pages { first: first + pages.first, ..pages }, at)
+            }
             Lies::Scattered(base, ends) => {
                 Lies::Scattered(moved(base), ends.map(|end| first_stretch + end))
             }
@@ -301,6 +357,19 @@ impl Places {
             Lies::Scattered(base, [first, end]) => {
                 let base = self.base(base, pool)?;
                 walk_stretches(base, &self.stretches[first as usize..end as usize], bytes, visit);
+                return Ok(());
+            }
+            Lies::Paged(Pages { first, page_bytes }, offset) => {
+                let mut at = bytes.start;
+                while at < bytes.end {
+                    let (page, within) = ((offset + at) / page_bytes, (offset + at) % page_bytes);
+                    let start = self.base(Base::Scratch(first + page as u32), pool)?;
+                    let len = (page_bytes - within).min(bytes.end - at);
+                    if !visit(Span::Together(start.wrapping_add(within)), at - bytes.start, len) {
+                        break;
+                    }
+                    at += len;
+                }
                 return Ok(());
             }
         };

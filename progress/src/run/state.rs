@@ -12,6 +12,7 @@ use super::cargo::Cargo;
 use super::cursors::{Cursor, Cursors, Flow, OpRef};
 use super::operands::{CallPart, Operands, Operator, Parts, Sequel, Slice};
 use super::places::Places;
+use super::pool::Pool;
 use super::unexpected::Queue;
 use crate::description::{CallKind, Description};
 use crate::error::{Awaited, CallError, Fallible, Outcome};
@@ -415,8 +416,28 @@ impl Run {
     }
 
     /// What `op`, which computes, does.
-    pub(super) fn slice(&self, op: &Op) -> &Slice {
-        &self.parts().expect("only a composition has steps").slices[op.part as usize]
+    ///
+    /// # Safety
+    /// The call does not end while the result is in use.
+    pub(super) unsafe fn slice<'a>(&self, op: &Op) -> &'a Slice {
+        let slices = &self.parts().expect("only a composition has steps").slices;
+        // SAFETY: the caller's promise, and that on `Operands`.
+        unsafe { &*std::ptr::from_ref(&slices[op.part as usize]) }
+    }
+
+    /// Gives back some pages of temporaries that all ops are done with, so that the next reuse their lines.
+    pub(super) fn give_back_pages(&mut self, pool: &mut Pool) {
+        let Call { operator: Operator::OfParts(parts), cursors, places, .. } = &mut self.call
+        else {
+            return;
+        };
+        // SAFETY: as for `parts`.
+        let page_users = &unsafe { parts.as_ref() }.page_users;
+        let is_done =
+            |&(op, end): &(u32, usize)| cursors.lead(op, op) > 0 || cursors.get(op).done >= end;
+        places.give_back_some(pool, |port| {
+            page_users.get(&port).is_some_and(|it| it.iter().all(is_done))
+        });
     }
 
     pub(super) fn operator(&self) -> (Operator, &FloatMode) {

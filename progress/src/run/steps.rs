@@ -17,7 +17,7 @@ use crate::float_mode::FloatMode;
 use crate::user_code::in_call_unlocked;
 
 /// A piece that has been taken. It must be [given back](give_back), once.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Piece {
     due: Due,
     slice: NonNull<Slice>,
@@ -39,9 +39,8 @@ impl Piece {
     /// It has yet to be given back, and is computed only once.
     pub unsafe fn compute(&self) -> Result<(), Cause> {
         // SAFETY: the call has not ended, so its parts are there.
-        let Slice { name, work, first, stride } = unsafe { self.slice.as_ref() };
-        let [start, end] = self.due.bytes.map(|at| stride.map_or(0, |stride| first + at / stride));
-        let computed = self.mode.run(|| in_call_unlocked(|| work(start..end)));
+        let Slice { name, work, .. } = unsafe { self.slice.as_ref() };
+        let computed = self.mode.run(|| in_call_unlocked(|| work(&self.due.extents)));
         computed.map_err(|message| Cause::StepPanicked(name, message))
     }
 }
@@ -54,7 +53,8 @@ pub fn take<T: Transport>(calls: &mut Calls<T>, is_wanted: impl Fn(&Due) -> bool
         let Some(run) = table.get_mut(Ticket::of(due.op)).filter(|it| it.is_running()) else {
             continue;
         };
-        let slice = run.slice(&run.program().ops()[due.op.op as usize]).into();
+        // SAFETY: the call does not end until the piece is back.
+        let slice = unsafe { run.slice(&run.program().ops()[due.op.op as usize]) }.into();
         let began = with.recorder.as_ref().map_or(0, |it| it.now());
         return Some(Piece { due, slice, mode: run.hand_out_piece(), began });
     }
@@ -69,7 +69,7 @@ pub fn give_back<T: Transport>(calls: &mut Calls<T>, piece: Piece, computed: Res
         return calls.end_if_drained(slot);
     }
     if computed.is_ok() {
-        finish_piece(run, with, piece.due, piece.began);
+        finish_piece(run, with, &piece.due, piece.began);
     }
     calls.settle(slot, computed.map_err(Box::new));
 }

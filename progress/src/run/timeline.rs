@@ -125,7 +125,8 @@ fn facts_of(run: &Run, op: &Op) -> StepFacts {
         Action::Copy => "copy",
         Action::Download => "copy from device",
         Action::Upload => "copy to device",
-        Action::Compute => run.slice(op).name,
+        // SAFETY: only the name is kept.
+        Action::Compute => unsafe { run.slice(op) }.name,
     };
     StepFacts { index: op.step, round: op.round, action, peer: op.is_message().then_some(op.peer) }
 }

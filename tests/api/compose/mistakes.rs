@@ -59,6 +59,25 @@ fn a_wrong_argument_names_its_part_and_its_line() {
 }
 
 #[test]
+fn a_temporary_must_be_written_before_it_is_read_and_must_fit_in_memory() {
+    assert_refused(
+        &[Argument; 2],
+        &["allreduce of b1[0..13]", "that no earlier part writes"],
+        |_, c, values| {
+            let passing = c.temporary::<u64>(13);
+            c.map("most", (values.read(), passing.slice(1..).write()), |(from, to)| {
+                to.copy_from_slice(from)
+            });
+            c.allreduce(passing, Sum);
+        },
+    );
+    assert_refused(&[ErrorKind::OutOfMemory], &["out of memory"], |_, c, _| {
+        let passing = c.temporary::<u64>(usize::MAX);
+        c.allreduce(passing, Sum);
+    });
+}
+
+#[test]
 fn an_input_that_overlaps_its_output_is_refused() {
     assert_refused(&[Argument; 2], &["its input and its output overlap"], |comm, c, values| {
         c.allgather((values.slice(6 * comm.rank()..).slice(..6), values))

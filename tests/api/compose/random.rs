@@ -182,14 +182,26 @@ fn check(comm: &Comm, seed: u64, capacity: usize) -> Result<()> {
     let mut c = comm.compose("random");
     let inputs: [Vec<u64>; BUFFERS] =
         [(); _].map(|()| (0..capacity).map(|_| own.u64(..)).collect());
-    let wide = inputs.clone().map(|input| {
+    let kept = inputs.clone().map(|input| {
         let mut lent = comm.alloc(capacity).unwrap();
         lent.copy_from_slice(&input);
-        (if own.bool() { c.buffer(lent) } else { c.buffer(input.clone()) }, input)
+        if own.bool() { c.buffer(lent) } else { c.buffer(input) }
     });
+    // Some parts work on temporaries, which are filled first and emptied last.
+    let copy = |(from, to): (&[u64], &mut [u64])| to.copy_from_slice(from);
+    let wide = std::array::from_fn(|index| {
+        let span = if own.bool() { kept[index] } else { c.temporary(capacity) };
+        (span, inputs[index].clone())
+    });
+    let is_temporary =
+        |(kept, span): &(Span<u64>, Span<u64>)| format!("{kept:?}") != format!("{span:?}");
+    let pairs =
+        Vec::from_iter(kept.into_iter().zip(wide.iter().map(|it| it.0)).filter(is_temporary));
+    pairs.iter().for_each(|(kept, span)| c.map("fill", (kept.read(), span.write()), copy));
     let narrow = (c.buffer(vec![[0; 3]; capacity]), vec![[0; 3]; capacity]);
     let mut twins = Twins { comm, c, shared, own, wide, narrow };
     (0..twins.shared.usize(1..10)).try_for_each(|_| twins.add_part())?;
+    pairs.iter().for_each(|(kept, span)| twins.c.map("empty", (span.read(), kept.write()), copy));
 
     let mut request = twins.c.finish()?;
     for run in 0..2 {
@@ -198,9 +210,9 @@ fn check(comm: &Comm, seed: u64, capacity: usize) -> Result<()> {
             std::thread::sleep(std::time::Duration::from_micros(twins.own.u64(..2000)));
         }
         let buffers = request.wait()?;
-        let is_right = twins.wide.iter().all(|(span, copy)| buffers[*span] == **copy);
+        let is_right = twins.wide.iter().zip(kept).all(|((_, copy), span)| buffers[span] == **copy);
         assert!(is_right && buffers[twins.narrow.0] == *twins.narrow.1, "seed {seed}, run {run}");
-        twins.wide.iter().zip(&inputs).for_each(|(it, input)| buffers[it.0].copy_from_slice(input));
+        kept.iter().zip(&inputs).for_each(|(span, input)| buffers[*span].copy_from_slice(input));
         buffers[twins.narrow.0].fill([0; 3]);
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! When and where users' steps run.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -46,6 +47,24 @@ fn a_step_starts_on_the_first_piece_and_its_output_moves_on_at_once() {
         request.start()?;
         let buffers = request.wait()?;
         assert!(comm.rank() == 0 || buffers[wide].iter().all(|&it| it == 3 << 40));
+        Ok(())
+    });
+}
+
+#[test]
+fn what_streams_through_a_temporary_uses_the_same_few_pages_again() {
+    job(1, |comm| {
+        let (mut c, seen) = (comm.compose("paged"), Arc::new(Mutex::new(BTreeSet::new())));
+        let (values, passing, sink) = (c.buffer(input(0, HUGE)), c.temporary(HUGE), seen.clone());
+        c.map("in", (values.read(), passing.write()), |(from, to)| to.copy_from_slice(from));
+        c.map("out", (passing.read(), values.write()), move |(from, to)| {
+            sink.lock().unwrap().insert(from.as_ptr().addr());
+            to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
+        });
+        let mut request = c.finish()?;
+        request.start()?;
+        assert!(request.wait()?[values].iter().map(|it| it / 2).eq(input(0, HUGE)));
+        assert!(seen.lock().unwrap().len() <= 16, "{seen:?}");
         Ok(())
     });
 }

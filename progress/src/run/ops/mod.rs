@@ -103,7 +103,7 @@ fn step<'a, T: Transport>(
             _ => unreachable!("bind gives a fold its number"),
         },
         Action::Download | Action::Upload => transfers::transfer(run, with, op),
-        Action::Compute => Ok(compute::work(run, with, op)),
+        Action::Compute => compute::work(run, with, op),
     })?;
     Ok(follow(run, with, op, stepped, is_first).map(|last| &ops[last as usize]))
 }
