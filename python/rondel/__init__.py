@@ -15,10 +15,11 @@ from typing import Final
 
 from rondel._comm import Comm, init, join
 from rondel._errors import Error, ErrorKind
-from rondel._native import Blocks, Operator, Persistent, Request, Schedule, schedule
+from rondel._native import Blocks, ExactSum, Operator, Persistent, Request, Schedule, schedule
 
 Sum: Final = Operator.Sum
 Product: Final = Operator.Product
+Mean: Final = Operator.Mean
 Min: Final = Operator.Min
 Max: Final = Operator.Max
 BitAnd: Final = Operator.BitAnd
@@ -38,11 +39,13 @@ __all__ = [
     "Comm",
     "Error",
     "ErrorKind",
+    "ExactSum",
     "LogicalAnd",
     "LogicalOr",
     "LogicalXor",
     "Max",
     "MaxLoc",
+    "Mean",
     "Min",
     "MinLoc",
     "Operator",

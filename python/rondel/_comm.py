@@ -1,18 +1,34 @@
-"""Joining a job, and the calls that move Python's objects."""
+"""Communicators, and joining a job."""
 
-import contextlib
-import itertools
-import pickle
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from rondel import _native
-from rondel._errors import Error
-from rondel._native import Blocks
+from rondel import _sizing_calls as calls
+from rondel._native import Request
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _blocking(make: calls.Make[P, T]) -> Callable[Concatenate[_native.Comm, P], T]:
+    @functools.wraps(make, assigned=("__name__", "__doc__"))
+    def run(comm: _native.Comm, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return comm._run(make(comm, *arguments, **options))
+
+    return run
+
+
+def _nonblocking(make: calls.Make[P, T]) -> Callable[Concatenate[_native.Comm, P], Request[T]]:
+    @functools.wraps(make, assigned=())
+    def start(comm: _native.Comm, /, *arguments: P.args, **options: P.kwargs) -> Request[T]:
+        return comm._start(make(comm, *arguments, **options))
+
+    start.__name__ = f"i{make.__name__}"
+    start.__doc__ = f"Starts `{make.__name__}`, and returns its request."
+    return start
 
 
 class Comm(_native.Comm):
@@ -44,107 +60,34 @@ class Comm(_native.Comm):
         else:
             self._abort()
 
-    def bcast_object(self, value: T | None = None, root: int = 0) -> T:
-        """Returns a copy of the `value` of `root` on every rank."""
-        with self._before("bcast"):
-            [own] = self._pickles("bcast", [value]) if self.rank == root else [b""]
-            [size] = self.bcast(_sizes([own]), root)
-            data = own or bytearray(size)
-        copy: T = pickle.loads(self.bcast(data, root))
-        return copy
-
-    def gather_object(self, value: T, root: int = 0) -> list[T] | None:
-        """Returns the values of all ranks on `root`, and `None` on the others."""
-        with self._before("gatherv"):
-            [own] = self._pickles("allgather", [value])
-            # All ranks get the sizes, so that all hear of one that cannot pickle its value.
-            sizes = self.allgather(_sizes([own]), self._room_for_sizes())
-            room = _room(sizes) if self.rank == root else None
-        self.gatherv(own, room, root)
-        return None if room is None else _unpickled(room)
-
-    def allgather_object(self, value: T) -> list[T]:
-        """Returns the values of all ranks."""
-        with self._before("allgatherv"):
-            [own] = self._pickles("allgather", [value])
-            room = _room(self.allgather(_sizes([own]), self._room_for_sizes()))
-        return _unpickled(self.allgatherv(own, room))
-
-    def scatter_object(self, values: Sequence[T] | None = None, root: int = 0) -> T:
-        """Returns `values[rank]` of `root`."""
-        with self._before("scatterv"):
-            parts = self._pickles_for_each("scatter", values) if self.rank == root else []
-            room = bytearray(self.scatter(_sizes(parts), array("q", [0]), root)[0])
-        copy: T = pickle.loads(self.scatterv(parts, room, root))
-        return copy
-
-    def alltoall_object(self, values: Sequence[T]) -> list[T]:
-        """Sends `values[r]` to rank r, and returns what each rank has sent here."""
-        with self._before("alltoallv"):
-            parts = self._pickles_for_each("alltoall", values)
-            room = _room(self.alltoall(_sizes(parts)))
-        return _unpickled(self.alltoallv(parts, room))
-
-    def send_object(self, value: object, peer: int, tag: int = 0) -> None:
-        """Sends `value` to the `recv_object` of `peer`, or nothing if it cannot be pickled."""
-        own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        size, data = self.isend(_sizes([own]), peer, tag), self.isend(own, peer, tag)
-        size.wait()
-        data.wait()
-
-    def recv_object(self, peer: int, tag: int = 0) -> Any:
-        """Returns what `peer` sends with `send_object`."""
-        size = self.irecv(array("q", [0]), peer, tag)
-        try:
-            room = bytearray(size.wait()[0])
-        except BaseException:
-            # A recv that is refused takes the data's turn, so that later ones still match.
-            with contextlib.suppress(Error):
-                self.irecv(b"", peer, tag)
-            raise
-        return pickle.loads(self.recv(room, peer, tag))
-
-    @contextlib.contextmanager
-    def _before(self, collective: str) -> Iterator[None]:
-        """If the block fails, so does the `collective` after it, and later calls still match."""
-        try:
-            yield
-        except BaseException as cause:
-            self._refuse(collective, f"the sizes were not exchanged: {cause!r}")
-            raise
-
-    def _room_for_sizes(self) -> "array[int]":
-        return array("q", [0]) * self.ranks
-
-    def _pickles(self, collective: str, values: Iterable[object]) -> list[bytes]:
-        """If that fails, so does the `collective` that the other ranks make next."""
-        try:
-            return [pickle.dumps(value, pickle.HIGHEST_PROTOCOL) for value in values]
-        except BaseException as cause:
-            error = self._refuse(collective, f"cannot pickle the value: {cause!r}")
-            if isinstance(cause, Exception):
-                raise error from cause
-            raise
-
-    def _pickles_for_each(self, collective: str, values: Sequence[object] | None) -> list[bytes]:
-        if values is None or len(values) != self.ranks:
-            given = "None" if values is None else len(values)
-            raise self._refuse(collective, f"it needs {self.ranks} values, and has {given}")
-        return self._pickles(collective, values)
-
-
-def _sizes(parts: Iterable[bytes]) -> "array[int]":
-    return array("q", map(len, parts))
-
-
-def _room(sizes: Sequence[int]) -> Blocks[bytearray]:
-    return Blocks(bytearray(sum(sizes)), sizes)
-
-
-def _unpickled(blocks: Blocks[bytearray]) -> list[Any]:
-    ends = itertools.accumulate(blocks.counts, initial=0)
-    data = memoryview(blocks.array)
-    return [pickle.loads(data[start:end]) for start, end in itertools.pairwise(ends)]
+    exchange = _blocking(calls.exchange)
+    iexchange = _nonblocking(calls.exchange)
+    sparse_exchange = _blocking(calls.sparse_exchange)
+    isparse_exchange = _nonblocking(calls.sparse_exchange)
+    allgather_vec = _blocking(calls.allgather_vec)
+    iallgather_vec = _nonblocking(calls.allgather_vec)
+    gather_vec = _blocking(calls.gather_vec)
+    igather_vec = _nonblocking(calls.gather_vec)
+    bcast_vec = _blocking(calls.bcast_vec)
+    ibcast_vec = _nonblocking(calls.bcast_vec)
+    scatter_vec = _blocking(calls.scatter_vec)
+    iscatter_vec = _nonblocking(calls.scatter_vec)
+    alltoall_object = _blocking(calls.alltoall_object)
+    ialltoall_object = _nonblocking(calls.alltoall_object)
+    sparse_exchange_object = _blocking(calls.sparse_exchange_object)
+    isparse_exchange_object = _nonblocking(calls.sparse_exchange_object)
+    allgather_object = _blocking(calls.allgather_object)
+    iallgather_object = _nonblocking(calls.allgather_object)
+    gather_object = _blocking(calls.gather_object)
+    igather_object = _nonblocking(calls.gather_object)
+    bcast_object = _blocking(calls.bcast_object)
+    ibcast_object = _nonblocking(calls.bcast_object)
+    scatter_object = _blocking(calls.scatter_object)
+    iscatter_object = _nonblocking(calls.scatter_object)
+    send_object = _blocking(calls.send_object)
+    isend_object = _nonblocking(calls.send_object)
+    recv_object = _blocking(calls.recv_object)
+    irecv_object = _nonblocking(calls.recv_object)
 
 
 _world: Comm | None = None

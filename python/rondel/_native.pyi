@@ -1,4 +1,4 @@
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from types import GenericAlias
 from typing import (
     Any,
@@ -16,11 +16,13 @@ from typing import (
 from typing_extensions import Buffer, disjoint_base
 
 from rondel._errors import Error
+from rondel._sizing import Call
 
 __all__ = [
     "Bell",
     "Blocks",
     "Comm",
+    "ExactSum",
     "Operator",
     "Persistent",
     "Request",
@@ -34,17 +36,20 @@ __all__ = [
 class _DLPack(Protocol):
     def __dlpack__(self) -> Any: ...
 
-_Array: TypeAlias = Buffer | _DLPack
+_Array: TypeAlias = Buffer | _DLPack | ExactSum
+_Terms: TypeAlias = float | Iterable[float] | _Array
 _Buffer: TypeAlias = _Array | Blocks[Any] | Sequence[_Array]
 _A = TypeVar("_A", bound=_Array)
 _B = TypeVar("_B", bound=_Buffer)
 _MaybeB = TypeVar("_MaybeB", bound=_Buffer | None)
+_T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
 @final
 class Operator:
     Sum: ClassVar[Operator]
     Product: ClassVar[Operator]
+    Mean: ClassVar[Operator]
     Min: ClassVar[Operator]
     Max: ClassVar[Operator]
     BitAnd: ClassVar[Operator]
@@ -64,6 +69,13 @@ class Blocks(Generic[_A]):
     def array(self) -> _A: ...
     @property
     def counts(self) -> list[int]: ...
+
+@final
+class ExactSum:
+    def __new__(cls, terms: _Terms | None = None) -> Self: ...
+    def add(self, terms: _Terms) -> None: ...
+    def value(self) -> float: ...
+    def __float__(self) -> float: ...
 
 @final
 class Bell:
@@ -121,6 +133,8 @@ class Comm:
     def _set_spare_core(self, has_one: bool) -> None: ...
     def _revoke(self) -> None: ...
     def _among(self, members: Sequence[int], name: str) -> Self: ...
+    def _run(self, call: Call[_T]) -> _T: ...
+    def _start(self, call: Call[_T]) -> Request[_T]: ...
     def _refuse(self, collective: str, why: str) -> Error: ...
     def barrier(self) -> None: ...
     def ibarrier(self) -> Request[None]: ...

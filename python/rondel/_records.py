@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,13 @@ def _describe(dtype: np.dtype[Any]) -> tuple[str, str | None, Runs]:
     if not dtype.isnative:
         raise ValueError(f"its type {dtype} is not in this machine's byte order; use astype")
     return str(dtype), _basic(dtype), _runs(dtype)
+
+
+def as_doubles(terms: Any) -> Any:
+    """A number, an array or an iterable of numbers as one aligned row of doubles."""
+    is_lazy = isinstance(terms, Iterable) and not hasattr(terms, "__array__")
+    array = np.asarray(list(terms) if is_lazy else terms)
+    return np.require(array.astype(np.float64, casting="safe", copy=False).ravel(), None, "A")
 
 
 def _fields(dtype: np.dtype[Any]) -> list[tuple[np.dtype[Any], int]]:

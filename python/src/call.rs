@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use rondel::Averaging;
 use rondel::raw::Channel;
 use rondel_progress::{
-    Access, CallKind, Cause, Context, Description, Elements, Memory, Operands, OperatorKind, Pair,
-    Relay, View, accesses, check_shape, describe, describe_transfer, kernels,
+    Access, CallKind, Context, Description, Elements, Memory, Operands, OperatorKind, Pair, Relay,
+    View, accesses, check_shape, describe, describe_transfer, kernels,
 };
 use rondel_schedule::{Aliasing, Basic, Collective, Placement, Shape};
 
 use crate::arrays::{Buffer, Element, Snapshot};
-use crate::error::{self, about, invalid};
+use crate::error::{about, invalid, refuse};
 use crate::operator::Operator;
+use crate::settled::Settled;
+use crate::sizing::Prepared;
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 
@@ -60,7 +62,7 @@ impl<'a, 'py> Arguments<'a, 'py> {
     }
 
     /// What the call returns: its output, as it was passed.
-    pub fn result(&self, py: Python<'py>) -> Py<PyAny> {
+    fn result(&self, py: Python<'py>) -> Py<PyAny> {
         self.output.map_or_else(|| py.None(), |it| it.clone().unbind())
     }
 
@@ -107,6 +109,8 @@ enum Input {
     None,
     Borrowed(Buffer),
     Copied(Snapshot),
+    /// The parts of a self-sizing call, and what owns its stages.
+    Parts(#[expect(dead_code, reason = "it is only kept")] (Vec<Buffer>, Py<PyAny>)),
 }
 
 /// A call that can be started once. It must outlive its run.
@@ -115,31 +119,38 @@ pub struct Call {
     input: Input,
     output: Option<Buffer>,
     relay: Option<Relay>,
+    averaging: Option<Settled<Averaging>>,
 }
 
-/// Fails a call for `cause`, here and on its other ranks.
-pub fn refuse(py: Python<'_>, channel: &Channel, kind: CallKind, cause: PyErr) -> PyErr {
-    let is_exception = cause.is_instance_of::<PyException>(py);
-    let text = if is_exception { cause.value(py).to_string() } else { cause.to_string() };
-    let refusal = channel.refuse(kind, Cause::Invalid(text));
-    if is_exception { error::of_call(refusal) } else { cause }
-}
+/// A call, its operands, and what it returns.
+pub type Made = (Call, Operands, Py<PyAny>);
 
 impl Call {
-    /// Describes a call and gives its operands, or refuses it.
-    pub fn new(
+    /// Describes a call, or refuses it.
+    pub fn make(
         py: Python<'_>,
         channel: &Channel,
         arguments: &Arguments<'_, '_>,
-    ) -> PyResult<(Self, Operands)> {
+    ) -> PyResult<Made> {
         let context = channel.context();
         let call = match arguments.kind {
             CallKind::Pair(pair) => Self::transfer(arguments, Err(pair), pair.is_sender),
             CallKind::Collective(collective) => Self::collective(context, collective, arguments),
+            CallKind::Composed(_) => unreachable!("no method has such arguments"),
         };
         let mut call = call.map_err(|cause| refuse(py, channel, arguments.kind, cause))?;
         let operands = call.locate();
-        Ok((call, operands))
+        Ok((call, operands, arguments.result(py)))
+    }
+
+    pub fn self_sizing(py: Python<'_>, prepared: Prepared) -> Made {
+        let Prepared { description, operands, parts, result } = prepared;
+        let input = Input::Parts((parts, result.clone_ref(py)));
+        (Self::plain(description, input, None), operands, result)
+    }
+
+    fn plain(description: Description, input: Input, output: Option<Buffer>) -> Self {
+        Self { description, input, output, relay: None, averaging: None }
     }
 
     fn transfer(
@@ -149,7 +160,7 @@ impl Call {
     ) -> PyResult<Self> {
         let output = arguments.buffer(1, if is_sender { Access::Read } else { Access::Write })?;
         let description = describe_transfer(route, output.as_ref().expect("it is used").view());
-        Ok(Self { description, input: Input::None, output, relay: None })
+        Ok(Self::plain(description, Input::None, output))
     }
 
     fn collective(
@@ -167,9 +178,7 @@ impl Call {
             Collective::Bcast => {
                 return Self::transfer(arguments, Ok(root as u32), root == shape.rank);
             }
-            Collective::Barrier => {
-                return Ok(Self { description, input: Input::None, output: None, relay: None });
-            }
+            Collective::Barrier => return Ok(Self::plain(description, Input::None, None)),
             _ => {}
         }
         let (uses, mut placement) = accesses(&shape, arguments.is_one_buffer(&shape));
@@ -196,29 +205,45 @@ impl Call {
         description
             .lay_out(input_view.and_then(|it| it.layout), output_view.and_then(|it| it.layout));
         let relay = Relay::begin(context, &mut description, None);
-        Ok(Self { description, input, output, relay })
+        let mut call = Self { relay, ..Self::plain(description, input, output) };
+        if arguments.operator == Some(Operator::Mean) {
+            let (mut averaging, memory) = (Averaging::default(), call.memory());
+            // SAFETY: these are the buffers that were described.
+            unsafe { averaging.begin(&shape, &mut call.description, memory) }
+                .map_err(|it| invalid(&*it))?;
+            call.averaging = Some(Settled::new(averaging));
+        }
+        Ok(call)
     }
 
     pub fn description(&self) -> &Description {
         &self.description
     }
 
-    /// The operands, which keep their promise while this call lives.
-    fn locate(&mut self) -> Operands {
+    /// Where its input and its output lie.
+    fn memory(&mut self) -> [Memory; 2] {
         let output = self.output.as_ref().map(Buffer::memory);
         let input = match &mut self.input {
-            Input::None => None,
+            Input::None | Input::Parts(_) => None,
             Input::Borrowed(buffer) => Some(buffer.memory()),
             Input::Copied(snapshot) => Some(snapshot.memory()),
         };
         let either = |own: Option<Memory>, other| own.or(other).unwrap_or_default();
-        let operands = Operands {
-            input: either(input, output),
-            output: either(output, input),
-            ..Operands::default()
-        };
-        // SAFETY: only `new` comes here, before the call is started.
-        self.relay.as_mut().map_or(operands, |relay| unsafe { relay.locate(operands) })
+        [either(input, output), either(output, input)]
+    }
+
+    /// The operands, which keep their promise while this call lives.
+    fn locate(&mut self) -> Operands {
+        let [input, output] = self.memory();
+        let operands = Operands { input, output, ..Operands::default() };
+        // SAFETY: only `make` comes here, before the call is started.
+        unsafe {
+            match (&mut self.relay, &self.averaging) {
+                (Some(relay), _) => relay.locate(operands),
+                (_, Some(averaging)) => (*averaging.get()).locate(operands),
+                _ => operands,
+            }
+        }
     }
 }
 
@@ -255,7 +280,11 @@ fn elements(
     let reduction = operator.map(|operator| {
         let builtin =
             if *element == Element::Bool { operator.on_booleans() } else { operator }.builtin();
-        match element.basic().filter(|&basic| kernels::kernel(builtin, basic).is_some()) {
+        let works_on = |&basic: &Basic| match operator {
+            Operator::Mean => kernels::mean_rule(basic).is_some(),
+            _ => kernels::kernel(builtin, basic).is_some(),
+        };
+        match element.basic().filter(works_on) {
             Some(basic) => Ok((OperatorKind::Builtin(builtin), Some(basic), unit)),
             None => Err(invalid(format_args!("there is no {builtin} of {element}"))),
         }

@@ -11,13 +11,13 @@ use rondel::raw::{self, Channel};
 use rondel::{ErrorKind, Settings};
 use rondel_progress::{CallKind, Pair};
 
-use crate::call::{Arguments, refuse};
-use crate::error::{error, invalid, of_rondel};
+use crate::call::{Arguments, Call, Made};
+use crate::error::{error, invalid, of_rondel, refuse};
 use crate::job::Job;
 use crate::operator::Operator;
 use crate::request::{self, Persistent, Request};
 use crate::schedule::Schedule;
-use crate::waiting;
+use crate::{sizing, waiting};
 
 /// What `rondel.Comm` inherits.
 #[pyclass(module = "rondel._native", frozen, subclass)]
@@ -106,7 +106,7 @@ impl Comm {
     }
 
     fn channel(&self) -> &Channel {
-        // SAFETY: this crate collects and detaches only its own calls, and hands the engine no code.
+        // SAFETY: this crate collects and detaches only its own calls, and no code that it hands over unwinds.
         unsafe { raw::channel(&self.comm) }
     }
 
@@ -118,6 +118,13 @@ impl Comm {
             let why = format!("rank {rank}, {call}: there is no rank {peer} among {ranks}");
             error(ErrorKind::Argument, &[rank], why)
         })
+    }
+
+    fn self_sizing(&self, py: Python<'_>, call: &sizing::Arguments<'_>) -> PyResult<Made> {
+        let pair =
+            |(peer, tag, is_sender)| self.pair(peer as isize, u32::try_from(tag)?, is_sender);
+        let pair = call.end().map(pair).transpose()?;
+        Ok(Call::self_sizing(py, sizing::prepare(py, self.channel(), call, pair)?))
     }
 }
 
@@ -138,13 +145,13 @@ macro_rules! methods {
                 $(#[$doc])*
                 #[pyo3(signature = $signature)]
                 fn $blocking<'py>(&$this, py: Python<'py>, $($parameter: $type),*) -> PyResult<Py<PyAny>> {
-                    request::run(py, &$this.job, $this.channel(), &$arguments)
+                    request::run(py, &$this.job, $this.channel(), Call::make(py, $this.channel(), &$arguments)?)
                 }
 
                 #[doc = concat!("Starts `", stringify!($blocking), "`, and returns its request.")]
                 #[pyo3(signature = $signature)]
                 fn $nonblocking<'py>(&$this, py: Python<'py>, $($parameter: $type),*) -> PyResult<Request> {
-                    Request::start(py, &$this.job, $this.channel(), &$arguments)
+                    Request::start(&$this.job, $this.channel(), Call::make(py, $this.channel(), &$arguments)?)
                 }
 
                 #[doc = concat!("Sets up `", stringify!($blocking), "` to be started many times.")]
@@ -422,6 +429,16 @@ methods! {
         let identity = (parent.channel().id(), &members, name);
         let id = BuildHasherDefault::<DefaultHasher>::default().hash_one(identity);
         child(this, Ok(raw::among(&parent.comm, &members, id)))
+    }
+
+    /// Makes a self-sizing call.
+    fn _run(&self, py: Python<'_>, call: sizing::Arguments<'_>) -> PyResult<Py<PyAny>> {
+        request::run(py, &self.job, self.channel(), self.self_sizing(py, &call)?)
+    }
+
+    /// Starts one.
+    fn _start(&self, py: Python<'_>, call: sizing::Arguments<'_>) -> PyResult<Request> {
+        Request::start(&self.job, self.channel(), self.self_sizing(py, &call)?)
     }
 
     /// Fails the collective that the other ranks make now, and returns the error to raise here.

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use rondel::ErrorKind;
-use rondel_progress::{CallError, Summary};
+use rondel::raw::Channel;
+use rondel_progress::{CallError, CallKind, Cause, Summary};
 
 /// A `rondel.Error`.
 pub fn error(kind: ErrorKind, ranks: &[usize], text: impl Display) -> PyErr {
@@ -39,4 +40,12 @@ pub fn about(py: Python<'_>, argument: &str, cause: PyErr) -> PyErr {
         true => invalid(format_args!("{argument}: {}", cause.value(py))),
         false => cause,
     }
+}
+
+/// Fails a call for `cause`, here and on its other ranks.
+pub fn refuse(py: Python<'_>, channel: &Channel, kind: CallKind, cause: PyErr) -> PyErr {
+    let is_exception = cause.is_instance_of::<PyException>(py);
+    let text = if is_exception { cause.value(py).to_string() } else { cause.to_string() };
+    let refusal = channel.refuse(kind, Cause::Invalid(text));
+    if is_exception { of_call(refusal) } else { cause }
 }

@@ -47,7 +47,7 @@ impl Job {
     }
 
     pub fn engine(&self) -> &Engine {
-        // SAFETY: this crate collects and detaches only its own calls, and hands the engine no code.
+        // SAFETY: this crate collects and detaches only its own calls, and no code that it hands over unwinds.
         unsafe { raw::channel(&self.world) }.engine()
     }
 

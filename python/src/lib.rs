@@ -15,13 +15,15 @@ mod job;
 mod operator;
 mod request;
 mod schedule;
+mod settled;
+mod sizing;
 mod waiting;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
     use crate::{
-        arrays::Blocks,
+        arrays::{Blocks, ExactSum},
         bell::Bell,
         comm::{Comm, init, join},
         operator::Operator,

@@ -23,7 +23,8 @@ macro_rules! operators {
 }
 
 operators! {
-    Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor, MinLoc, MaxLoc
+    Sum, Product, Mean, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor, MinLoc,
+    MaxLoc
 }
 
 impl Operator {

@@ -7,12 +7,13 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use rondel::ErrorKind;
 use rondel::raw::{Channel, Engine};
-use rondel_progress::{Outcome, Summary, Ticket};
+use rondel_progress::{Operands, Outcome, Summary, Ticket};
 
 use crate::bell::{Bell, Listeners};
-use crate::call::{Arguments, Call, Kept};
+use crate::call::{Arguments, Call, Kept, Made};
 use crate::error::{self, invalid};
 use crate::job::{Job, lock};
+use crate::sizing::resolve;
 use crate::waiting::{self, SLICE};
 
 /// A value with raw pointers, for a closure that runs without the GIL.
@@ -35,14 +36,9 @@ unsafe fn collect(engine: &Engine, ticket: Ticket) -> Outcome {
 }
 
 /// Makes a blocking call. One that is interrupted goes on by itself, since the other ranks need it.
-pub fn run(
-    py: Python<'_>,
-    job: &Job,
-    channel: &Channel,
-    arguments: &Arguments<'_, '_>,
-) -> PyResult<Py<PyAny>> {
+pub fn run(py: Python<'_>, job: &Job, channel: &Channel, made: Made) -> PyResult<Py<PyAny>> {
     job.note_start();
-    let ((call, operands), engine) = (Call::new(py, channel, arguments)?, channel.engine());
+    let ((call, operands, result), engine) = (made, channel.engine());
     let run =
         OnThisThread((channel.prepare(call.description()).map_err(error::of_call)?, operands));
     let pending = py.detach(move || {
@@ -52,7 +48,7 @@ pub fn run(
     });
     if let Some(ticket) = pending.map_err(error::of_call)? {
         let waited = py.check_signals().and_then(|()| waiting::for_call(py, engine, ticket, None));
-        if arguments.kind().pair().is_none() {
+        if call.description().pair.is_none() {
             channel.vacate();
         }
         if let Err(interruption) = waited {
@@ -62,7 +58,8 @@ pub fn run(
         // SAFETY: it was started above, and has ended.
         unsafe { collect(engine, ticket) }.map_err(error::of_call)?;
     }
-    Ok(arguments.result(py))
+    // SAFETY: it has succeeded.
+    unsafe { resolve(py, &result) }
 }
 
 /// A call in flight. If it is dropped, the call still runs to its end, and keeps its arrays until then.
@@ -88,14 +85,8 @@ enum State {
 }
 
 /// Starts a nonblocking call.
-fn start(
-    py: Python<'_>,
-    job: &Job,
-    channel: &Channel,
-    arguments: &Arguments<'_, '_>,
-) -> PyResult<State> {
+fn start(job: &Job, channel: &Channel, call: Call, operands: Operands) -> PyResult<State> {
     job.note_start();
-    let (call, operands) = Call::new(py, channel, arguments)?;
     let start = channel.prepare(call.description()).map_err(error::of_call)?;
     // SAFETY: a request keeps the call until it has ended, or hands it to the job.
     let ticket = unsafe { channel.engine().start_unless_quick(&start, operands) };
@@ -107,13 +98,9 @@ impl Request {
         Self { job: job.clone(), result, state: Mutex::new(state), listeners: OnceLock::new() }
     }
 
-    pub fn start(
-        py: Python<'_>,
-        job: &Arc<Job>,
-        channel: &Channel,
-        arguments: &Arguments<'_, '_>,
-    ) -> PyResult<Self> {
-        Ok(Self::new(job, arguments.result(py), start(py, job, channel, arguments)?))
+    pub fn start(job: &Arc<Job>, channel: &Channel, made: Made) -> PyResult<Self> {
+        let (call, operands, result) = made;
+        Ok(Self::new(job, result, start(job, channel, call, operands)?))
     }
 
     fn ticket(&self) -> Option<Ticket> {
@@ -150,7 +137,9 @@ impl Request {
         let limit = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let ticket = self.ticket();
         ticket.map_or(Ok(()), |ticket| waiting::for_call(py, self.job.engine(), ticket, limit))?;
-        self.outcome(ticket).map(|()| self.result.clone_ref(py))
+        self.outcome(ticket)?;
+        // SAFETY: it has succeeded.
+        unsafe { resolve(py, &self.result) }
     }
 
     /// Advances this rank's calls, and says whether this one has succeeded. If it has failed, it raises.
@@ -218,11 +207,9 @@ impl Persistent {
         arguments: &Arguments<'_, 'py>,
     ) -> PyResult<Bound<'py, Self>> {
         let channel = channel.for_persistent(arguments.kind());
-        channel
-            .prepare(Call::new(py, &channel, arguments)?.0.description())
-            .map_err(error::of_call)?;
-        let request =
-            PyClassInitializer::from(Request::new(job, arguments.result(py), State::Idle));
+        let (call, _, result) = Call::make(py, &channel, arguments)?;
+        channel.prepare(call.description()).map_err(error::of_call)?;
+        let request = PyClassInitializer::from(Request::new(job, result, State::Idle));
         Bound::new(py, request.add_subclass(Self { channel, arguments: Kept::new(arguments) }))
     }
 }
@@ -238,7 +225,8 @@ impl Persistent {
             return Err(error::error(ErrorKind::Argument, &[], why));
         }
         *lock(state) = State::Starting;
-        let started = start(this.py(), job, channel, &arguments.bind(this.py()));
+        let made = Call::make(this.py(), channel, &arguments.bind(this.py()));
+        let started = made.and_then(|(call, operands, _)| start(job, channel, call, operands));
         *lock(state) = State::Idle;
         started.map(|started| *lock(state) = started)
     }

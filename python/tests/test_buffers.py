@@ -148,14 +148,14 @@ def test_a_value_that_cannot_be_pickled_fails_the_call_on_every_rank(comm):
     value = (lambda: 0) if comm.rank else 0
     for call in [
         lambda: comm.bcast_object(value, 1),
-        lambda: comm.gather_object(value, 1),
+        lambda: comm.gather_object(value, 0),
         lambda: comm.allgather_object(value),
         lambda: comm.scatter_object([value] * 2, 1),
         lambda: comm.alltoall_object([value] * 2),
     ]:
         with fails(["PeerFailed", "Argument"][comm.rank], "cannot pickle", ranks=(1,)):
             call()
-    with fails("Argument", "it needs 2 values, and has 1"):
+    with fails("Argument", "it needs 2 parts, but has 1"):
         comm.alltoall_object([0])
     assert comm.allgather_object(comm.rank) == [0, 1]
 

@@ -180,10 +180,8 @@ def test_calls_still_match_after_one_on_objects_is_interrupted(comm):
         assert comm.recv_object(1) == "second"
     else:
         await_signal(comm, 0)
-        with fails("PeerFailed", "KeyboardInterrupt", ranks=(0,)):
-            comm.allgather_object(1)
-        with fails("PeerFailed"):
-            comm.send_object("first", 0)
+        assert comm.allgather_object(1) == [0, 1]
+        comm.send_object("first", 0)
         comm.send_object("second", 0)
     assert comm.allgather_object(comm.rank) == [0, 1]
 

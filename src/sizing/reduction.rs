@@ -83,13 +83,12 @@ impl<V: Serialize + DeserializeOwned, F: FnMut(V, V) -> V> Reduction<V, F> {
     /// Takes in what the leg that is over has brought from another rank.
     fn arrive(&mut self, rank: usize) -> Result<(), Cause> {
         let Some((leg, mut transfer)) = self.current.take() else { return Ok(()) };
-        let source = leg.route.source(0);
-        match transfer.take_received().next().filter(|_| source != rank) {
-            Some(bytes) if leg.combines => {
+        match transfer.take_from_others(rank).next() {
+            Some((source, bytes)) if leg.combines => {
                 let (left, right) = (self.take_value()?, decode(&bytes, source)?);
                 self.value = Some(step("combine", || (self.combine)(left, right))?);
             }
-            Some(bytes) => self.encoded = (bytes, source),
+            Some((source, bytes)) => self.encoded = (bytes, source),
             None => {}
         }
         Ok(())

@@ -31,9 +31,7 @@ trait Source: Stages {
 
 impl Source for Dense<u8> {
     fn take(&mut self, rank: usize) -> impl Iterator<Item = (usize, Vec<u8>)> {
-        let route = self.route();
-        let sources = (0..).map(move |place| route.source(place));
-        sources.zip(self.take_received()).filter(move |it| it.0 != rank)
+        self.take_from_others(rank)
     }
 }
 

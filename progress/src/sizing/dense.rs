@@ -88,7 +88,7 @@ impl Route {
     }
 
     /// The sender of the vector that is received at `place`.
-    pub fn source(self, place: usize) -> usize {
+    fn source(self, place: usize) -> usize {
         match self {
             Self::Scatter(rank) | Self::Bcast(rank) | Self::Hop { from: Some(rank), .. } => rank,
             Self::Pair(pair) => pair.peer,
@@ -171,14 +171,19 @@ impl<T: Copy> Dense<T> {
         Self { call: (sizing, root, stage), ..self }
     }
 
-    /// Who sends to whom.
-    pub fn route(&self) -> Route {
-        self.route
-    }
-
     /// What has come, once the call has succeeded. The place of the rank's [own](Route::own) is empty.
     pub fn take_received(&mut self) -> impl ExactSizeIterator<Item = Vec<T>> + use<T> {
         std::mem::take(&mut self.received).into_iter().map(Arriving::into_vector)
+    }
+
+    /// The same without that place, and with the sender of each vector. This is `rank`.
+    pub fn take_from_others(
+        &mut self,
+        rank: usize,
+    ) -> impl Iterator<Item = (usize, Vec<T>)> + use<T> {
+        let (route, own) = (self.route, self.route.own(rank).map(|own| own[1]));
+        let others = self.take_received().enumerate().filter(move |it| Some(it.0) != own);
+        others.map(move |(place, vector)| (route.source(place), vector))
     }
 
     fn send_records(&mut self, context: &Context) -> Result<Step, Cause> {

@@ -24,9 +24,8 @@ _OPERATORS = {
     ReduceOp.BXOR.value: rondel.BitXor,
 }
 
-# The sums of these overflow where their averages do not.
+# The sums of these integers overflow where their averages do not.
 _WIDER = {
-    torch.float16: torch.float32,
     torch.int8: torch.int32,
     torch.uint8: torch.int32,
     torch.int16: torch.int32,
@@ -51,6 +50,8 @@ def reduce(
         return start(inputs, output, _OPERATORS[code]), None
     if code != _AVG:
         return start([_scaled(it, op.factor) for it in inputs], output, rondel.Sum), None
+    if output.is_floating_point() or output.is_complex():
+        return start(inputs, output, rondel.Mean), None
     if output.dtype in (torch.bool, torch.uint64):
         raise Unsupported(f"there is no average of {output.dtype}")
     wide = _WIDER.get(output.dtype)
@@ -67,9 +68,8 @@ def _scaled(tensor: Tensor, factor: float | Tensor) -> Tensor:
 
 
 def _divide(total: Tensor, ranks: int, output: Tensor) -> None:
-    is_whole = not (total.is_floating_point() or total.is_complex())
     with torch.inference_mode():
-        total.data.div_(ranks, rounding_mode="trunc" if is_whole else None)
+        total.data.div_(ranks, rounding_mode="trunc")
         if total is not output:
             output.data.copy_(total)
 

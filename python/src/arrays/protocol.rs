@@ -4,10 +4,12 @@ use std::ffi::CStr;
 
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
+use rondel_schedule::Basic;
 
 use super::array::Array;
 use super::dlpack;
 use super::element::Element;
+use super::exact_sum::ExactSum;
 use crate::error::invalid;
 
 /// PyO3's own refuses arrays of no dimensions, and those of `ctypes`, which have no strides.
@@ -75,6 +77,15 @@ pub fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Array> {
     // SAFETY: the GIL is held.
     let has_buffer = unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0;
     if !has_buffer {
+        if let Ok(sum) = object.cast_exact::<ExactSum>() {
+            let (hold, address) = (Box::new(sum.clone().unbind()), sum.get().address());
+            let element = (Element::Number(Basic::ExactSum), Basic::ExactSum.size());
+            let strides = None::<std::iter::Empty<isize>>;
+            // SAFETY: the object owns that one element.
+            return Ok(unsafe {
+                Array::new(hold, address, element, [].into_iter(), strides, true)
+            });
+        }
         return dlpack::borrow(object)?.ok_or_else(|| match object.get_type().name() {
             Ok(name) => invalid(format_args!("{name} has neither the buffer protocol nor DLPack")),
             Err(cause) => cause,
