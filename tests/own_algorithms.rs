@@ -349,6 +349,18 @@ fn files_serve_their_ranks_and_the_roots_that_they_can() {
 }
 
 #[test]
+fn a_file_of_version_1_runs() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("schedule/tests/schedules");
+    let settings = Settings::default().schedules(folder).unwrap();
+    job_with(settings.algorithms("reduce=sample").unwrap(), 3, |comm| {
+        let mut values = input(comm.rank(), 1001);
+        comm.reduce(&mut values, Sum, 1)?;
+        assert!(comm.rank() != 1 || values == sums(3, 1001));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_registered_algorithm_is_raced() {
     let direct = |s: &mut Builder| {
         // An extra signal, so that no built-in algorithm has the same schedule.

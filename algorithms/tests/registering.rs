@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rondel_algorithms::{Choice, Rules, Selector, Written, register_files, register_opaque};
-use rondel_schedule::Collective::{Bcast, Gatherv};
+use rondel_algorithms::{Choice, Facts, Rules, Selector, Written, register_files, register_opaque};
+use rondel_schedule::Collective::{Allreduce, Bcast, Gatherv};
 use rondel_schedule::dump::ScheduleFile;
 use rondel_schedule::{Builder, Nodes, Shape, Stage};
 
@@ -108,4 +108,22 @@ fn a_file_of_too_many_ranks_to_prove_at_start_up_is_proved_for_its_call() {
     let own = register_files(vec![("short.ron".into(), "short".into(), file)]).unwrap()[0];
     let error = own.prove_call(&Shape::new(Bcast, 200, 0)).unwrap_err().to_string();
     assert!(error.contains("is wrong on 200 ranks: with root 0: rank 198"), "{error}");
+}
+
+#[test]
+fn rules_choose_an_algorithm_for_exact_operators_only_for_those() {
+    let ring = Choice::parse(Allreduce, "ring").unwrap();
+    let schedules = Vec::from_iter((0..3).map(|rank| ring.sample(3, rank, 0)));
+    let algorithm = "whole".to_owned();
+    let file = ScheduleFile { algorithm, needs_commutative: false, exact_only: true, schedules };
+    let own = register_files(vec![("whole.ron".into(), "whole".into(), file)]).unwrap()[0];
+    let mut selector = Selector::default();
+    let rules = r#"(version: 1, rules: [(collective: "allreduce", algorithm: "whole")])"#;
+    selector.tuning = Rules::parse("my.ron", rules).unwrap().into();
+    for (is_exact, is_reproducible) in [(false, false), (true, false), (false, true), (true, true)]
+    {
+        selector.is_reproducible = is_reproducible;
+        let chosen = selector.choose(&Facts { is_exact, ..Facts::new(Allreduce, 3, 8) });
+        assert_eq!(chosen == Ok(own), is_exact);
+    }
 }

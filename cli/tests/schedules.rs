@@ -287,3 +287,20 @@ fn verify_takes_a_file_or_all_within_limits() {
     assert_fails("verify --all --max-ranks 0", 2, &["0 is not in 1..=512"]);
     assert_fails("verify --all --max-ranks 1000000", 2, &["is not in 1..=512"]);
 }
+
+#[test]
+fn a_file_keeps_its_fences_and_its_declaration_of_exact_operators() {
+    save_dump("fenced.ron", "alltoall --ranks 4 --algorithm pairwise", &[]);
+    assert_eq!(output_of("dump --from fenced.ron").matches("    fence\n").count(), 8);
+    assert!(output_of("verify fenced.ron").contains("is right on 4 ranks"));
+
+    let own_first = (r#"left: "tmp0", right: "in""#, r#"left: "in", right: "tmp0""#);
+    let pair = "allreduce --ranks 2 --algorithm recursive_doubling";
+    for (name, field) in [("uneven.ron", "needs_commutative"), ("exact.ron", "exact_only")] {
+        save_dump(name, pair, &[own_first, ("ranks: 2,", &format!("ranks: 2, {field}: true,"))]);
+    }
+    assert_fails("verify uneven.ron", 1, &["different bits", "`exact_only`"]);
+    assert!(output_of("verify exact.ron").contains("if the operator is exact"));
+    let again = output_of("dump --from exact.ron --format ron");
+    assert!(again.contains("version: 2") && again.contains("exact_only: true"), "{again}");
+}

@@ -65,7 +65,9 @@ fn any_plan_is_drawn_with_every_step_and_edge_and_no_step_on_another() {
             .map(|kind| numbers(&dag, &format!("<polyline class=\"{kind}")).len());
         assert_eq!(edges.iter().sum::<usize>(), plan.edges.len() / 2);
         assert_eq!(steps(&dag).concat().len(), plan.steps.len());
-        assert_eq!(steps(&draw(View::Rounds)).concat().len(), schedule.rounds.concat().len());
+        let rounds = draw(View::Rounds);
+        assert_eq!(steps(&rounds).concat().len(), schedule.rounds.concat().len());
+        assert_eq!(boxes(&rounds, "fence").len(), schedule.fences.len());
 
         let all = steps(&draw(View::Passes(Placement::InPlace))).concat();
         for (index, a) in all.iter().enumerate() {
@@ -99,7 +101,7 @@ fn the_passes_show_the_steps_that_each_removed_and_added() {
     + round 1: recv tmp0 from 1
     + round 1: copy out = tmp0
 scratch reuse";
-    assert!(text.contains(diverted) && text.matches("no change").count() == 5, "{text}");
+    assert!(text.contains(diverted) && text.matches("no change").count() == 6, "{text}");
     let in_place = show::passes("shift", &shift(2)[..1], Placement::InPlace).unwrap();
     assert!(in_place.contains("- round 0: copy out = in"), "{in_place}");
 

@@ -18,7 +18,7 @@ const STYLE: &str = "\
 text{font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#1f2328}
 .title{font-size:14px;font-weight:bold}.caption,.label{font-weight:bold}.label{fill:#57606a}
 .lane{fill:#fff}.shaded{fill:#f3f5f7}.divider{stroke:#b6bec7;stroke-dasharray:2 3}
-.send{fill:#d6e9ff}.recv{fill:#d4f4dc}.reduce{fill:#ffe8bf}.copy{fill:#e4e4e9}
+.send{fill:#d6e9ff}.recv{fill:#d4f4dc}.reduce{fill:#ffe8bf}.copy{fill:#e4e4e9}.fence{fill:#ffd9d9}
 rect.added{stroke:#1a7f37;stroke-width:2}rect.removed{fill:#fff;stroke:#cf222e;stroke-dasharray:3 2}
 text.removed{fill:#cf222e;text-decoration:line-through}
 polyline{fill:none;stroke:#424a53;stroke-width:1.2;marker-end:url(#edge)}
@@ -74,7 +74,8 @@ impl Canvas {
             Some(Step::Send { .. }) => "send",
             Some(Step::Recv { .. }) => "recv",
             Some(Step::Reduce { .. }) => "reduce",
-            Some(Step::Copy { .. }) | None => "copy",
+            Some(Step::Copy { .. }) => "copy",
+            None => "fence",
         };
         let mark = match mark {
             Mark::Plain => "",
