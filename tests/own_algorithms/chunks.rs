@@ -87,6 +87,25 @@ fn chunks_are_right_for_every_count_and_layout() {
 }
 
 #[test]
+fn the_root_of_a_scatter_may_send_to_itself_also_in_place() {
+    let write = |s: &mut Builder| {
+        s.cut(2);
+        for chunk in 0..2 {
+            let peers = if s.rank() == s.root() { 0..s.ranks() } else { 0..0 };
+            peers.for_each(|peer| s.send(peer, s.input().block(peer).chunk(chunk)));
+            s.recv(s.root(), s.output().chunk(chunk));
+        }
+    };
+    Algorithm::new(Scatter, "to_all", write).proved_up_to(3).register().unwrap();
+    job(3, |comm| {
+        let mut values = if comm.rank() == 0 { vec![0, 1, 2] } else { vec![9] };
+        comm.using("scatter=to_all")?.scatter(&mut values, 0)?;
+        assert_eq!(values[0], comm.rank());
+        Ok(())
+    });
+}
+
+#[test]
 fn a_dump_with_chunks_and_fences_loads_and_runs() {
     let folder = scratch_folder("chunks");
     for collective in CUT {

@@ -61,8 +61,8 @@ fn a_call_that_may_round_never_gets_an_algorithm_for_exact_operators() {
 #[test]
 #[ignore = "`Context::facts` does not set `is_exact` yet"]
 fn an_algorithm_for_exact_operators_runs_with_those() {
-    job_with(settings("exact"), 3, |comm| {
-        for name in ["exact", "exact_file"] {
+    job_with(settings("whole"), 3, |comm| {
+        for name in ["whole", "whole_file"] {
             let forced = comm.using(&format!("allreduce={name}"))?;
             let (mut values, mut most) = (input(comm.rank(), 1000), [comm.rank() as f64]);
             forced.allreduce(&mut values, Sum)?;

@@ -20,6 +20,9 @@ pub(super) fn share_one_buffer(draft: &mut Draft) -> Result<(), Flaw> {
         Aliasing::OutputOverInput => return write_output_last(draft, output),
     };
 
+    if nesting.inner == Buffer::Output && !draft.shape.collective.reduces() {
+        leave_input_alone(draft, &nesting, output);
+    }
     let mut stale = stale_reads(draft, &nesting)?;
     if divert_early_overwriters(draft, &stale)? {
         stale = stale_reads(draft, &nesting)?;
@@ -189,10 +192,32 @@ fn save(draft: &mut Draft, stale: &[StaleRead]) {
     draft.insert(additions);
 }
 
+/// The root of a scatter has its result where it lies, in a buffer that it may only read. So unless it
+/// just copies that onto itself, its output becomes scratch.
+fn leave_input_alone(draft: &mut Draft, nesting: &Nesting, output: Region) {
+    let changes_output = |entry: &Entry| match entry.step {
+        Step::Copy { to, from } if nesting.locate(to) == from => false,
+        step => step.writes().is_some_and(|to| is_output(&to)),
+    };
+    if draft.entries.iter().any(changes_output) {
+        move_output_to_scratch(draft, output);
+    }
+}
+
+fn is_output(region: &Region) -> bool {
+    region.buffer == Buffer::Output && !region.is_empty()
+}
+
+fn move_output_to_scratch(draft: &mut Draft, output: Region) -> Region {
+    let scratch = draft.buffers.add_scratch(output);
+    let operands = draft.entries.iter_mut().flat_map(|entry| regions_mut(&mut entry.step));
+    operands.filter(|region| is_output(region)).for_each(|region| region.buffer = scratch.buffer);
+    scratch
+}
+
 /// Builds the output in scratch. The dependency pass holds the final copy back until the input has
 /// been read.
 fn write_output_last(draft: &mut Draft, output: Region) -> Result<(), Flaw> {
-    let is_output = |region: &Region| region.buffer == Buffer::Output && !region.is_empty();
     if !draft.entries.iter().flat_map(|entry| regions(&entry.step)).any(|r| is_output(&r)) {
         return Ok(());
     }
@@ -209,14 +234,8 @@ fn write_output_last(draft: &mut Draft, output: Region) -> Result<(), Flaw> {
         run.end = if touches { run.end.max(next.end) } else { run.end };
         touches
     });
-    let scratch = draft.buffers.add_scratch(output);
-    let mut round = 0;
-    for entry in &mut draft.entries {
-        round = entry.round;
-        for region in regions_mut(&mut entry.step).filter(|region| is_output(region)) {
-            region.buffer = scratch.buffer;
-        }
-    }
+    let scratch = move_output_to_scratch(draft, output);
+    let round = draft.entries.last().map_or(0, |entry| entry.round);
     // That is all of it, unless the schedule is wrong. Scratch that nothing wrote must not get out.
     for run in written {
         let step = Step::Copy { to: output.range(run.clone()), from: scratch.range(run) };

@@ -185,8 +185,8 @@ impl<'a> Spec<'a> {
             Buffer::Scratch(_) => None,
             Buffer::Input => match self.aliasing(rank) {
                 None => Some("the input is only to be read"),
-                Some(_) if matches!(self.collective, Scatter | Scatterv) && block != rank => {
-                    Some("the root's blocks for other ranks must stay as they are")
+                Some(_) if matches!(self.collective, Scatter | Scatterv) => {
+                    Some("the root's blocks must stay as they are")
                 }
                 Some(_) => None,
             },

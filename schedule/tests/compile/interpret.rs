@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fastrand::Rng;
+use rondel_schedule::Collective::{Scatter, Scatterv};
 use rondel_schedule::{
     Aliasing, Buffer, Buffers, Placement, Plan, Region, Schedule, Shape, Step, Wait,
 };
@@ -105,7 +106,10 @@ pub fn in_order(schedule: &Schedule, placement: Placement) -> Outcome {
     }
     let apart = machine.finish();
     let mut memory = Machine::new(shape, buffers, placement).finish().memory;
-    let written = rounds.iter().flatten().filter_map(Step::writes);
+    // In place, the root of a scatter leaves its buffer alone.
+    let is_read_only =
+        placement == Placement::InPlace && matches!(shape.collective, Scatter | Scatterv);
+    let written = rounds.iter().flatten().filter_map(Step::writes).filter(|_| !is_read_only);
     for block in written.flat_map(|to| blocks(buffers, to)).filter(|b| b.0 == Buffer::Output) {
         memory.insert(home(shape, buffers.cut, placement, block), apart.memory[&block]);
     }

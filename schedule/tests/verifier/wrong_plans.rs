@@ -238,7 +238,7 @@ fn buffers_that_must_be_left_alone_are_not_written() {
         (wired(Bcast, 2, &[], into_output), "rank 0, round 0, `recv out from 0`: it writes out"),
         (wired(Reduce, 2, &[], into_output), "rank 1, round 0, `recv out from 0`: it writes out"),
         (in_place(wired(Exscan, 2, &[], into_output)), "rank 0, round 0, `recv out from 0`"),
-        (in_place(wired(Scatter, 2, &[], into_input)), "it writes in[1], but the root's blocks"),
+        (in_place(wired(Scatter, 2, &[], into_input)), "it writes in[0], but the root's blocks"),
         (in_place(wired(Scan, 2, &[], into_input)), "only the other buffer exists"),
     ] {
         assert_rejected(&plans, Defect::Malformed, &[phrase]);
