@@ -43,8 +43,9 @@ fn check(comm: Comm) -> Result<()> {
         // In place, and on odd ranks as every second element.
         let (gathered, gap) = (each(&|from| block(from, 0, count)), 1 + rank % 2);
         let is_own = |at: usize| at / count == rank;
-        let spread =
-            |at: usize| if at % gap == 0 && is_own(at / gap) { gathered[at / gap] } else { 0 };
+        let spread = |at: usize| {
+            if at.is_multiple_of(gap) && is_own(at / gap) { gathered[at / gap] } else { 0 }
+        };
         let mut all = Vec::from_iter((0..gap * gathered.len()).map(spread));
         let element = Datatype::of::<u64>().resized(0, 8 * gap as isize)?;
         comm.allgather(Layout::repeated(&element, gathered.len()).over(&mut all))?;

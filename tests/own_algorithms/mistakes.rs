@@ -113,7 +113,7 @@ fn wrong_results_are_explained_with_the_steps_as_written() {
     assert_told(Allreduce, 2, own_on_the_left, &phrases);
     let one_round = |s: &mut Builder| {
         let [own, theirs] = swap(s);
-        let (left, right) = if s.rank() % 2 == 0 { (own, theirs) } else { (theirs, own) };
+        let (left, right) = if s.rank().is_multiple_of(2) { (own, theirs) } else { (theirs, own) };
         s.reduce(s.output(), left, right);
     };
     assert_told(Allreduce, 4, one_round, &["should hold block 0 of ranks 0..=3", "never get here"]);
