@@ -9,9 +9,8 @@ mod text;
 use std::fmt;
 use std::num::NonZeroUsize;
 
-use rondel_schedule::dump::Notation;
 use rondel_schedule::words::counted;
-use rondel_schedule::{Buffers, Plan, Shape, Stage, Step};
+use rondel_schedule::{Buffers, Notation, Plan, Shape, Stage, Step};
 use rustc_hash::FxHashMap;
 
 pub use dot::dot;

@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use rondel_schedule::dump::Notation;
-use rondel_schedule::{Buffer, Schedule};
+use rondel_schedule::{Buffer, Notation, Schedule};
 
 use super::{fence_name, heading, render};
 

@@ -7,8 +7,9 @@ use super::budget::Budget;
 use super::draft::{Draft, Entry, regions_mut};
 use super::spelling::Spellings;
 use super::{CompileError, Flaw, Location};
-use crate::dump::Notation;
-use crate::{Blocks, Buffer, Buffers, Collective, Placement, Region, Schedule, Shape, Stage, Step};
+use crate::{
+    Blocks, Buffer, Buffers, Collective, Notation, Placement, Region, Schedule, Shape, Stage, Step,
+};
 
 const MAX_COUNT: usize = i32::MAX as usize;
 

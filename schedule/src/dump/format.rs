@@ -99,5 +99,5 @@ impl Step {
     }
 }
 
-/// A region, in the [notation](super::notation) of the text dump.
+/// A region, in the [notation](crate::notation) of the text dump.
 pub(super) type Region = Located<String>;

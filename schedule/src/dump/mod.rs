@@ -2,13 +2,11 @@
 //! describes them.
 
 mod format;
-mod notation;
 mod parse;
 mod read;
 mod schedule_file;
 mod write;
 
-pub use notation::Notation;
 pub use read::read_ron;
 pub use schedule_file::ScheduleFile;
 pub use write::{NotOneCall, ron, ron_for};

@@ -1,4 +1,4 @@
-//! Reads regions in the [notation](super::notation) of dumps, in any letter case.
+//! Reads regions in the [notation](crate::notation) of dumps, in any letter case.
 
 use crate::region::Chunks;
 use crate::words::counted;
@@ -165,8 +165,7 @@ fn parse_strided(text: &str, all: Blocks) -> Option<Blocks> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dump::Notation;
-    use crate::{Builder, Collective};
+    use crate::{Builder, Collective, Notation};
 
     fn parse(text: &str) -> Result<Region, String> {
         let mut buffers = Buffers { lists: vec![vec![5, 0, 3]], ..Buffers::default() };

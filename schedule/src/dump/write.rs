@@ -1,9 +1,8 @@
 //! Writes schedule files. What a [`Builder`](crate::Builder) wrote reads back equal.
 
-use super::Notation;
 use super::format::{self, File, Rank};
 use crate::file::{options, pretty};
-use crate::{Operands, Schedule, Stage, Step};
+use crate::{Notation, Operands, Schedule, Stage, Step};
 
 /// File, `schedules`, rank, `rounds` and round: a step then takes one line.
 const LEVELS_ABOVE_A_STEP: usize = 5;
@@ -24,7 +23,7 @@ pub fn ron(
     ron_for(algorithm, Operands::given(needs_commutative, false), schedules)
 }
 
-/// Like [`ron`], for an algorithm that may also be for exact operators only.
+/// Like [`ron()`], for an algorithm that may also be for exact operators only.
 pub fn ron_for(
     algorithm: &str,
     operands: Operands,

@@ -2,9 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::dump::Notation;
 use crate::words::hinted;
-use crate::{Buffers, Plan, Shape, Step};
+use crate::{Buffers, Notation, Plan, Shape, Step};
 
 /// The kinds of defect, in the order in which they are looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,56 +1,18 @@
 //! Proves that a plan keeps the fences of the schedule that it was compiled from.
 //!
-//! It takes them from the schedule as written, and finds each message in the plan by its peer and its
-//! ordinal. As in a [barrier](super::barrier), only a [`Wait::Whole`] edge keeps a step from starting.
-
-use rustc_hash::FxHashMap;
+//! It takes them from the schedule as [written]. As in a [barrier](super::barrier), only a
+//! [`Wait::Whole`] edge keeps a step from starting.
 
 use super::error::quote;
 use super::part::Part;
+use super::written::{self, Message};
 use super::{Defect, VerifyError};
-use crate::{Schedule, Step, Wait};
-
-/// A send or a recv as it was written.
-pub(super) struct Message {
-    pub(super) round: usize,
-    pub(super) step: Step,
-    /// How many messages, from the first on, must have finished before it starts.
-    awaited: usize,
-}
-
-/// All of them, in written order.
-pub(super) fn written(schedule: &Schedule) -> Vec<Message> {
-    // Where each round that has any begins.
-    let (mut messages, mut starts, mut awaited) = (Vec::new(), Vec::new(), 0);
-    for (round, steps) in schedule.rounds.iter().enumerate() {
-        starts.push(messages.len());
-        if let Some(window) = schedule.fences.get(&round) {
-            awaited = awaited.max(starts[starts.len().saturating_sub(window.get())]);
-        }
-        let own = steps.iter().filter(|step| step.peer().is_some());
-        messages.extend(own.map(|&step| Message { round, step, awaited }));
-        if starts.last() == Some(&messages.len()) {
-            starts.pop();
-        }
-    }
-    messages
-}
-
-/// For each step of `part`, its place among `messages`, if it is one of them.
-pub(super) fn places(part: &Part, messages: &[Message]) -> Vec<Option<usize>> {
-    let route = |step: &Step| Some((step.peer()?, matches!(step, Step::Send { .. })));
-    let mut by_route = FxHashMap::<_, Vec<usize>>::default();
-    for (place, message) in messages.iter().enumerate() {
-        by_route.entry(route(&message.step)).or_default().push(place);
-    }
-    let steps = part.plan.steps.iter();
-    steps.map(|it| by_route.get(&route(&it.step))?.get(it.ordinal as usize).copied()).collect()
-}
+use crate::Wait;
 
 pub(super) fn check(part: &Part) -> Result<(), VerifyError> {
     let Some(schedule) = part.source.filter(|it| !it.fences.is_empty()) else { return Ok(()) };
-    let (plan, messages) = (part.plan, written(schedule));
-    let places = places(part, &messages);
+    let (plan, messages) = (part.plan, written::messages(schedule));
+    let places = written::places(plan, &messages);
     let planned = plan.steps.iter().filter(|it| it.step.peer().is_some()).count();
     if [planned, places.iter().flatten().count()] != [messages.len(); 2] {
         let reason = "its plan has other sends and recvs than its schedule";

@@ -24,6 +24,7 @@ mod topology;
 mod transcript;
 mod trees;
 mod values;
+mod written;
 
 pub use error::{Defect, VerifyError};
 

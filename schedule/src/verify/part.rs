@@ -7,13 +7,11 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use super::error::quote;
-use super::fences;
 use super::limits::Budget;
 use super::spec::{Inputs, Size, Spec};
-use super::{Defect, VerifyError};
-use crate::dump::Notation;
+use super::{Defect, VerifyError, written};
 use crate::words::counted;
-use crate::{Aliasing, Blocks, Buffer, Plan, Region, Schedule, Step};
+use crate::{Aliasing, Blocks, Buffer, Notation, Plan, Region, Schedule, Step};
 
 /// A block of one of a rank's buffers.
 pub(super) type Cell = usize;
@@ -258,8 +256,8 @@ impl<'a> Part<'a> {
     pub(super) fn locate(&self, step: usize) -> String {
         let (Plan { shape, buffers, steps, .. }, rank) = (self.plan, self.rank);
         let as_written = self.source.and_then(|source| {
-            let messages = fences::written(source);
-            let message = &messages[fences::places(self, &messages)[step]?];
+            let messages = written::messages(source);
+            let message = &messages[written::places(self.plan, &messages)[step]?];
             Some((message.round, quote(&source.shape, &source.buffers, &message.step)))
         });
         let (round, text) = as_written.unwrap_or_else(|| {
