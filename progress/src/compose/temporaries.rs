@@ -10,10 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::buffers::{Temporary, Touch};
 use super::part::{Body, Part};
-use crate::run::{Pages, Places};
+use crate::run::{Pages, Places, STEP_PIECE_BYTES};
 
-/// The longest piece of a message on a node.
-const PAGE_BYTES: usize = 128 << 10;
+const PAGE_BYTES: usize = STEP_PIECE_BYTES;
 
 /// The alignment of scratch.
 const MOST_ALIGNMENT: usize = 64;

@@ -46,6 +46,7 @@ pub use operands::{
     CallPart, Closure, Extent, Memory, Operands, Operator, Parts, Sequel, Slice, SliceOperand,
     Stage, Work,
 };
+pub use ops::STEP_PIECE_BYTES;
 pub use places::{Pages, Places};
 pub use pool::Pool;
 pub use state::{Run, Ticket};

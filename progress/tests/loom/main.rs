@@ -13,6 +13,7 @@ mod parting;
 mod rank;
 mod sequels;
 mod shutdown;
+mod steps;
 mod wakers;
 
 use std::sync::{Arc, LazyLock};
@@ -53,6 +54,7 @@ fn model(modes: [Progress; 2], scenario: fn(&Rank, &Rank)) {
 fn model_within(preemptions: usize, modes: [Progress; 2], scenario: fn(&Rank, &Rank)) {
     // Compiling needs more stack than loom's threads have.
     LazyLock::force(&rank::PROGRAMS);
+    LazyLock::force(&steps::CONTEXT);
     // loom's own time limit would pass a model unfinished.
     let deadline = Instant::now() + Duration::from_secs(120);
     let mut builder = loom::model::Builder::new();

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::local::{LONG_PIECE_BYTES, piece_bytes};
+use super::local::piece_bytes;
 use super::stepped::Stepped;
 use crate::error::Fallible;
 use crate::program::Op;
@@ -12,6 +12,10 @@ use crate::run::operands::{Slice, SliceOperand};
 use crate::run::resources::Resources;
 use crate::run::state::Run;
 
+/// The most of its widest operand that a step takes at a time. It is the longest piece of a message on a
+/// node, since a turn does one piece of each op: with less, a step would fall ever further behind its input.
+pub const STEP_PIECE_BYTES: usize = 128 << 10;
+
 /// Makes the next piece of `op` due, if there is one and the last is back.
 #[inline(never)]
 pub fn work<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<Stepped> {
@@ -19,7 +23,7 @@ pub fn work<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<Step
     let Slice { operands, stride, .. } = unsafe { run.slice(op) };
     let (done, size) = (run.cursor(op).done, run.size(op));
     let (reach, each) = (run.cursors().reach(op, size, None), stride.unwrap_or(1));
-    let (first, most) = (done / each, piece_bytes(LONG_PIECE_BYTES, each) / each);
+    let (first, most) = (done / each, piece_bytes(STEP_PIECE_BYTES, each) / each);
     let mut count = (reach.min(size).saturating_sub(done) / each).min(most);
     let may_go = reach == UNBOUNDED || (stride.is_some() && count > 0);
     if !may_go || run.cursor(op).flow == Flow::Computing {

@@ -16,7 +16,7 @@ use super::state::Run;
 use crate::error::Fallible;
 use crate::header::Frame;
 use crate::program::{Action, Merge, Op, PIECE_BYTES};
-pub use compute::finish_piece;
+pub use compute::{STEP_PIECE_BYTES, finish_piece};
 pub use loans::withdraw_loans;
 use local::Recv;
 pub use recv::land;
