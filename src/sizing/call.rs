@@ -66,8 +66,8 @@ impl<S: Stages, E> Call<S, E> {
         };
         // SAFETY: the engine owns the chain and its input, and they borrow nothing.
         match unsafe { engine.start(&start, (chain, end), |cargo| cargo.0.locate()) } {
-            // SAFETY: `finish` names that cargo.
             Ok(ticket) => {
+                // SAFETY: `finish` names that cargo.
                 Ok(unsafe { Request::new(engine, ticket, Some(finish::<S, E, R>), false) })
             }
             Err((error, (_, end))) => Err(failed(error, end)),

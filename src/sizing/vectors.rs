@@ -45,10 +45,13 @@ fn dense<T: Element>(
     Call { sizing: route.sizing(), stages, end }
 }
 
+/// Parts, each with its destination or its sender.
+type Addressed<T> = Vec<(usize, Vec<T>)>;
+
 fn sparse<T: Element>(
     comm: &Comm,
-    mut parts: Vec<(usize, Vec<T>)>,
-) -> Call<Sparse<T>, impl End<Sparse<T>, Vec<(usize, Vec<T>)>> + use<T>> {
+    mut parts: Addressed<T>,
+) -> Call<Sparse<T>, impl End<Sparse<T>, Addressed<T>> + use<T>> {
     let (rank, sent) = (comm.rank(), parts.iter_mut().map(|it| (it.0, Span::of(&mut it.1))));
     // SAFETY: as above.
     let stages = Ok(unsafe { Sparse::new(element_of::<T>(), sent.collect()) });

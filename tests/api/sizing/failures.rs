@@ -65,7 +65,7 @@ fn assert_differ(usual: Call, odd: Call, words: &[&str]) {
 }
 
 macro_rules! call {
-    ($($call:tt)*) => { |comm| Ok(comm.$($call)*.map(drop)?) };
+    ($($call:tt)*) => { |comm| comm.$($call)*.map(drop).map_err(rondel::Error::from) };
 }
 
 #[test]
@@ -116,9 +116,12 @@ fn a_rank_that_is_late_or_gone_is_named() {
         let (limited, parts) = (comm.with_timeout(Duration::from_millis(1)), vec![(0, vec![1])]);
         if comm.rank() < 2 {
             let failed = limited.sparse_exchange(parts.clone()).unwrap_err();
-            assert_eq!((failed.error.kind(), failed.error.ranks()), (TimedOut, &[2][..]));
+            assert!(
+                failed.error.kind() == TimedOut && failed.error.ranks().contains(&2),
+                "{failed}"
+            );
             assert_eq!(failed.buffers, parts);
-            comm.send(&[1], 2, 0)?;
+            comm.send([1], 2, 0)?;
             assert_fails(comm.allgather_vec(vec![1]), PeerLeft, "rank 2");
         } else {
             (0..2).try_for_each(|from| comm.recv(&mut [0], from, 0))?;

@@ -38,7 +38,7 @@ fn random_patterns_do_not_mix_whether_in_turn_or_all_pending() {
 #[test]
 fn one_rank_may_get_many_parts_from_all() {
     job(9, |comm| {
-        let of = |from| (0..40).map(move |seed| part(from, 4, seed, 40));
+        let of = |from| (0..300).map(move |seed| part(from, 4, seed, 40));
         let received = comm.sparse_exchange(of(comm.rank()).map(|it| (4, it)).collect())?;
         let all = (0..9).flat_map(|from| of(from).map(move |it| (from, it)));
         assert!(received.into_iter().eq(all.filter(|_| comm.rank() == 4)));

@@ -98,5 +98,6 @@ fn types_that_need_a_format_which_describes_itself_arrive() {
         };
         (everything, u128::MAX, ())
     };
-    job(2, move |comm| Ok(assert_eq!(comm.allgather_values(of(comm.rank()))?, [of(0), of(1)])));
+    let all = job(2, move |comm| Ok(comm.allgather_values(of(comm.rank()))?));
+    assert_eq!(all, [[of(0), of(1)], [of(0), of(1)]]);
 }
