@@ -11,9 +11,11 @@ use clap::builder::RangedU64ValueParser;
 use rondel_algorithms::{Choice, Facts};
 use rondel_inspect::show;
 use rondel_schedule::dump::{self, ScheduleFile};
+use rondel_schedule::outline::OutlineFile;
 use rondel_schedule::{Collective, Nodes, Placement, Schedule, Stage};
 
-use crate::{ranks, schedule_files};
+use crate::ranks;
+use crate::schedule_files::{self, Contents};
 
 /// Block numbers stay below 2³¹, and a vector may be cut into a block per rank.
 const MAX_RANKS: u64 = 1 << 30;
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N", required_unless_present = "from")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RANKS))]
     ranks: Option<usize>,
-    /// Show these schedule files of one call, instead of an algorithm
+    /// Show these files of one call or composition, instead of an algorithm
     #[arg(long, value_name = "FILE.ron", num_args = 1..)]
     #[arg(conflicts_with_all = ["collective", "ranks", "algorithm", "root", "nodes", "sizes"])]
     from: Vec<PathBuf>,
@@ -93,11 +95,15 @@ enum View {
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let file = match args.collective.zip(args.ranks) {
-        Some((collective, ranks)) => of_algorithm(collective, ranks, &args)?,
+    let contents = match args.collective.zip(args.ranks) {
+        Some((collective, ranks)) => Contents::Schedules(of_algorithm(collective, ranks, &args)?),
         None => of_files(&args)?,
     };
-    io::stdout().write_all(show(&file, &args)?.as_bytes())?;
+    let shown = match &contents {
+        Contents::Schedules(file) => show(file, &args)?,
+        Contents::Composition(file) => show_composition(file, &args)?,
+    };
+    io::stdout().write_all(shown.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -116,11 +122,7 @@ fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
         (Format::Ron, View::Rounds) => dump::ron_for(algorithm, file.operands(), schedules)?,
         (Format::Dot, View::Dag) => show::dot(algorithm, &show::plans(schedules, placement)?),
         (Format::Svg, _) => {
-            let steps: usize = schedules.iter().map(Schedule::step_count).sum();
-            ensure!(
-                steps <= MAX_STEPS_DRAWN,
-                "a picture is limited to {MAX_STEPS_DRAWN} steps, and this has {steps}"
-            );
+            check_drawable(schedules.iter().map(Schedule::step_count).sum())?;
             let view = match view {
                 View::Rounds => show::View::Rounds,
                 View::Dag => show::View::Dag(placement),
@@ -134,14 +136,43 @@ fn show(file: &ScheduleFile, args: &Args) -> anyhow::Result<String> {
     })
 }
 
-fn of_files(args: &Args) -> anyhow::Result<ScheduleFile> {
-    let mut file = schedule_files::read(&args.from)?;
+fn show_composition(file: &OutlineFile, args: &Args) -> anyhow::Result<String> {
+    let is_dag = args.view.is_none_or(|view| view == View::Dag) && !args.in_place;
+    ensure!(is_dag, "a composition is compiled already, and has only the view dag");
+    Ok(match args.format {
+        Format::Text => show::composition::text(file),
+        Format::Ron => file.ron(),
+        Format::Dot => show::composition::dot(file),
+        Format::Svg => {
+            check_drawable(file.outlines.iter().map(|it| it.ops.len()).sum())?;
+            show::composition::svg(file)
+        }
+    })
+}
+
+fn check_drawable(steps: usize) -> anyhow::Result<()> {
+    let limit = MAX_STEPS_DRAWN;
+    ensure!(steps <= limit, "a picture is limited to {limit} steps, and this has {steps}");
+    Ok(())
+}
+
+fn of_files(args: &Args) -> anyhow::Result<Contents> {
+    let mut contents = schedule_files::read(&args.from)?;
     if let Some(rank) = args.rank {
-        file.schedules.retain(|schedule| schedule.shape.rank == rank);
+        let is_there = match &mut contents {
+            Contents::Schedules(ScheduleFile { schedules, .. }) => {
+                schedules.retain(|schedule| schedule.shape.rank == rank);
+                !schedules.is_empty()
+            }
+            Contents::Composition(OutlineFile { outlines, .. }) => {
+                outlines.retain(|outline| outline.rank == rank);
+                !outlines.is_empty()
+            }
+        };
         let name = schedule_files::name(&args.from);
-        ensure!(!file.schedules.is_empty(), "{name}: there is no schedule of rank {rank}");
+        ensure!(is_there, "{name}: there is no schedule of rank {rank}");
     }
-    Ok(file)
+    Ok(contents)
 }
 
 fn of_algorithm(collective: Collective, ranks: usize, args: &Args) -> anyhow::Result<ScheduleFile> {

@@ -13,10 +13,11 @@ use clap::builder::RangedU64ValueParser;
 use rayon::prelude::*;
 use rondel_algorithms::{Choice, ProofError, prove};
 use rondel_schedule::dump::ScheduleFile;
+use rondel_schedule::outline::OutlineFile;
 use rondel_schedule::words::counted;
 use rondel_schedule::{Operands, Shape, Stage};
 
-use crate::schedule_files;
+use crate::schedule_files::{self, Contents};
 
 /// Proving every root for every number of ranks up to N takes time in N³ or more: hours at this
 /// limit.
@@ -26,7 +27,7 @@ const MAX_RANKS: u64 = 512;
 #[derive(clap::Args)]
 #[command(override_usage = "rondel verify FILE.ron...\n       rondel verify --all [--max-ranks N]")]
 pub struct Args {
-    /// Every rank's schedule, as `rondel dump --format ron` writes it: in one file, or several
+    /// Every rank's schedule or composition, as a RON dump has it: in one file, or several
     #[arg(value_name = "FILE.ron", required_unless_present = "all")]
     #[arg(conflicts_with_all = ["all", "max_ranks"])]
     files: Vec<PathBuf>,
@@ -45,7 +46,10 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
 
 fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     let name = schedule_files::name(paths);
-    let file = schedule_files::read(paths)?;
+    let file = match schedule_files::read(paths)? {
+        Contents::Schedules(file) => file,
+        Contents::Composition(file) => return verify_composition(&name, &file),
+    };
     file.check_complete().map_err(|cause| anyhow!("{name}: {cause}"))?;
     let (operands, ScheduleFile { algorithm, schedules, .. }) = (file.operands(), file);
     if let Err(error) = prove(&schedules, operands) {
@@ -65,6 +69,22 @@ fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     };
     let claim = format!("{part}{collective} {algorithm} is right on {ranks}{condition}");
     writeln!(io::stdout(), "{name}: {claim}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn verify_composition(name: &str, file: &OutlineFile) -> anyhow::Result<ExitCode> {
+    if let Some(rank) = file.missing_rank() {
+        bail!("{name}: the outline of rank {rank} is missing; give the files of all ranks");
+    }
+    if let Err(cause) = file.check() {
+        eprintln!("rondel: {name} is wrong: {cause}");
+        return Ok(ExitCode::FAILURE);
+    }
+    let (composition, ranks) = (&file.name, counted(file.ranks, "rank"));
+    writeln!(
+        io::stdout(),
+        "{name}: composition {composition:?} has no race or deadlock on {ranks}"
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,10 +1,11 @@
 //! What the ranks of a composition tell each other of it, to check it or to show it.
 
+use rondel_inspect::show::composition;
 use rondel_progress::compose::{Composer, Graph, Linked};
 use rondel_progress::{CallKind, Cause};
 use rondel_schedule::outline::{Meets, Outline, OutlineFile, check_meetings, check_races};
 
-use crate::{Comm, DumpFormat, Error, ErrorKind, Layout, Result};
+use crate::{Comm, DumpFormat, Error, ErrorKind, Result};
 
 /// Links this rank's parts, or fails the collective that the other ranks are about to make.
 fn graph_of(comm: &Comm, name: &'static str, composer: &Result<Composer, Cause>) -> Result<Graph> {
@@ -22,22 +23,23 @@ fn file_of(comm: &Comm, name: &str, outlines: Vec<Outline>) -> OutlineFile {
 
 /// Those of all ranks.
 fn gather(comm: &Comm, name: &str, own: Outline) -> Result<Vec<Outline>> {
-    let text = file_of(comm, name, vec![own]).ron();
-    let mut counts = vec![text.len(); comm.ranks()];
-    comm.allgather(&mut counts)?;
-    let mut all = vec![0; counts.iter().sum()];
-    comm.allgatherv((text.as_bytes(), Layout::counts(&counts).over(&mut all)))?;
-    let mut rest = &all[..];
-    let texts = counts.iter().map(|&count| rest.split_off(..count).expect("it has them all"));
-    let read = |(rank, text): (usize, &[u8])| {
-        let file = OutlineFile::read("its outline", &String::from_utf8_lossy(text)).ok();
-        let file = file.filter(|it| it.ranks == comm.ranks());
-        let outline = file.and_then(|mut it| it.outlines.pop()).filter(|it| it.rank == rank);
-        let text =
-            format_args!("rank {}, {name}: rank {rank} has sent no composition", comm.rank());
-        outline.ok_or_else(|| Error::new(ErrorKind::Disagreement, text).about([comm.rank(), rank]))
+    let texts = comm.allgather_vec(file_of(comm, name, vec![own]).ron().into_bytes())?;
+    let read = |(rank, text): (usize, Vec<u8>)| {
+        let file = OutlineFile::read("its outline", &String::from_utf8_lossy(&text));
+        let own = file.map_err(|cause| cause.to_string()).and_then(|mut file| {
+            let own =
+                file.outlines.pop().filter(|it| (it.rank, file.ranks) == (rank, comm.ranks()));
+            own.ok_or_else(|| "its outline is not its own".to_owned())
+        });
+        own.map_err(|cause| {
+            let text = format_args!(
+                "rank {}, {name}: rank {rank} has sent no composition: {cause}",
+                comm.rank()
+            );
+            Error::new(ErrorKind::Disagreement, text).about([comm.rank(), rank])
+        })
     };
-    texts.enumerate().map(read).collect()
+    texts.into_iter().enumerate().map(read).collect()
 }
 
 /// Links this rank's parts, and gives them with the outlines of all ranks' parts.
@@ -87,6 +89,9 @@ pub fn dump(
     let own = meet(comm, name, composer)?.0.outline(comm.rank());
     let file = file_of(comm, name, gather(comm, name, own)?);
     Ok(match format {
-        _ => file.ron(),
+        DumpFormat::Text => composition::text(&file),
+        DumpFormat::Ron => file.ron(),
+        DumpFormat::Dot => composition::dot(&file),
+        DumpFormat::Svg => composition::svg(&file),
     })
 }

@@ -18,7 +18,7 @@ use super::operands::Operands;
 use super::span::{Span, SpanArgument, Spans};
 use super::{agreement, mean, request};
 use crate::Collective::{self, *};
-use crate::buffers::element::{basic_of, is_padded};
+use crate::buffers::element::basic_of;
 use crate::{
     BufferMut, Comm, DumpFormat, Element, Failed, Operator, Persistent, Result, Slice, Sum, bf16,
 };
@@ -105,9 +105,8 @@ impl Composition {
     {
         let span = self.buffers.add(buffer);
         if let Ok(composer) = &mut self.composer {
-            let (elements, grain) =
-                (&self.buffers[span], if is_padded::<T>() { size_of::<T>() } else { 1 });
-            composer.add_buffer(elements.as_ptr().cast(), size_of_val(elements), grain);
+            let elements = &self.buffers[span];
+            composer.add_buffer(elements.as_ptr().cast(), size_of_val(elements), basic_of::<T>());
         }
         span
     }

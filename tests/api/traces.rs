@@ -70,6 +70,30 @@ impl Trace {
 }
 
 #[test]
+fn a_composition_is_one_call_whose_steps_have_their_names_and_overlap() {
+    let trace = Trace::of_job("composed", Settings::default(), 2, |comm| {
+        let mut c = comm.compose("a \"step\"");
+        let values = c.buffer(input(comm.rank(), 10 * LARGE));
+        c.map("halve", values.write(), |it| it.iter_mut().for_each(|it| *it /= 2));
+        c.scan(values, Sum);
+        c.compute("sort", values.write(), |it| it.sort());
+        let mut request = c.finish()?;
+        request.start()?;
+        request.wait().map(drop)
+    });
+    let call = trace.slices(0, "call").into_iter().filter(|it| it["name"] == "a \"step\"");
+    assert_eq!(call.count(), 1);
+    let steps = |name: &'static str| {
+        let all = trace.slices(0, "step").into_iter();
+        all.filter(move |it| it["name"] == name && it["args"]["call"] == "a \"step\"")
+    };
+    let bytes = |name| steps(name).map(|it| it["args"]["bytes"].as_u64().unwrap()).sum::<u64>();
+    assert_eq!(["halve", "sort"].map(bytes), [80 * LARGE as u64; 2]);
+    let first_send = steps("send").map(|it| span(it).0).min();
+    assert!(first_send.unwrap() < steps("halve").map(|it| span(it).1).max().unwrap());
+}
+
+#[test]
 fn small_and_large_calls_show_all_their_bytes_on_one_clock() {
     for transport in ["shm", "tcp"] {
         let settings = Settings::default().algorithms("scan=chain").unwrap();

@@ -13,21 +13,28 @@ const LEGEND: &str = "solid: waits for the whole step    dashed: streams    \
 ///
 /// Messages to and from ranks that are not among `plans` have no edge.
 pub fn dot(algorithm: &str, plans: &[Plan]) -> String {
+    let heading = heading(algorithm, plans.first().map(|plan| (&plan.shape, &plan.buffers)));
+    graph(&heading, |out| {
+        plans.iter().try_for_each(|plan| write_rank(out, plan))?;
+        write_messages(out, plans)
+    })
+}
+
+/// A graph under `heading`, whose nodes and edges `write` adds.
+pub(super) fn graph(heading: &str, write: impl FnOnce(&mut String) -> fmt::Result) -> String {
     render(|out| {
-        let heading = heading(algorithm, plans.first().map(|plan| (&plan.shape, &plan.buffers)));
         writeln!(out, "digraph plans {{")?;
-        writeln!(out, "  label=\"{}\\n{LEGEND}\";", escape(&heading))?;
+        writeln!(out, "  label=\"{}\\n{LEGEND}\";", escape(heading))?;
         // The default ranking lays out each cluster alone, and can fail on edges between them.
         writeln!(out, "  labelloc=t; newrank=true; fontname=Helvetica;")?;
         writeln!(out, "  node [shape=box, style=\"rounded,filled\", fontname=Helvetica];")?;
-        plans.iter().try_for_each(|plan| write_rank(out, plan))?;
-        write_messages(out, plans)?;
+        write(out)?;
         writeln!(out, "}}")
     })
 }
 
 /// Graphviz reads backslash escapes and HTML entities inside quotes.
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }
 

@@ -1,6 +1,7 @@
 //! Schedules as [`text()`] to read, and their plans as a [`dot()`] graph. [`svg()`] draws either, and
 //! [`passes()`] tells how one became the other.
 
+pub mod composition;
 mod dot;
 mod passes;
 mod svg;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rondel_schedule::Basic;
 use rondel_schedule::outline::Bytes;
 
 use crate::device::Rows;
@@ -41,8 +42,8 @@ pub struct Temporary {
 struct Extent {
     number: usize,
     bytes: usize,
-    /// Runs are widened to multiples of this, so that padding does not cut them apart.
-    grain: usize,
+    /// The type of its elements, if that is basic and so may have padding.
+    basic: Option<Basic>,
 }
 
 /// By their addresses.
@@ -56,15 +57,15 @@ pub struct Buffers {
 
 impl Buffers {
     /// Gives its number.
-    pub fn add(&mut self, start: *const u8, bytes: usize, grain: usize) -> usize {
-        let extent = Extent { number: self.count, bytes, grain };
+    pub fn add(&mut self, start: *const u8, bytes: usize, basic: Option<Basic>) -> usize {
+        let extent = Extent { number: self.count, bytes, basic };
         self.extents.extend((bytes > 0).then_some((start.addr(), extent)));
         self.count += 1;
         self.count - 1
     }
 
     pub fn add_temporary(&mut self, start: *const u8, temporary: Temporary) {
-        let number = self.add(start, temporary.bytes, 1);
+        let number = self.add(start, temporary.bytes, None);
         self.temporaries.insert(number, temporary);
     }
 
@@ -87,8 +88,10 @@ impl Buffers {
             let Some((offset, extent)) = found.filter(|(at, it)| at + width <= it.bytes) else {
                 return Err(*Cause::misfit("a region leaves its buffer"));
             };
-            let (buffer, grain) = (extent.number, if is_tracked { 1 } else { extent.grain });
-            let bytes = offset - offset % grain..(offset + width).next_multiple_of(grain);
+            // Padding goes with the data before it, so that it does not cut a run apart.
+            let padding =
+                extent.basic.filter(|_| !is_tracked).map_or(0, |it| padding_at(it, offset + width));
+            let (buffer, bytes) = (extent.number, offset..offset + width + padding);
             let track =
                 is_tracked.then_some(Track { position: packed, offset, stride: 1, unit: 1 });
             let goes_on = |last: &&mut Touch| {
@@ -108,4 +111,11 @@ impl Buffers {
         }
         Ok(touches)
     }
+}
+
+/// How many bytes of padding begin at `offset`, among elements of `basic`.
+fn padding_at(basic: Basic, offset: usize) -> usize {
+    let ((fields, extent), within) = (basic.fields(), offset % basic.fields().1);
+    let next = fields.iter().find(|(start, len)| start + len > within).map_or(extent, |it| it.0);
+    next.saturating_sub(within)
 }

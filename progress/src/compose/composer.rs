@@ -3,8 +3,8 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
-use rondel_schedule::Collective;
 use rondel_schedule::outline::Meets;
+use rondel_schedule::{Basic, Collective, SharedSize};
 
 use super::buffers::{Buffers, Temporary};
 use super::graph::Graph;
@@ -12,7 +12,7 @@ use super::part::{Body, Call, Part, Step};
 use crate::context::Context;
 use crate::description::{Description, Pair};
 use crate::error::Cause;
-use crate::fingerprint::Subject;
+use crate::fingerprint::{Fingerprint, Subject};
 use crate::program::Port;
 use crate::run::{CallPart, Operands, Places, Pool};
 
@@ -35,10 +35,9 @@ impl Composer {
         Self { context, buffers: Buffers::default(), parts: Vec::new() }
     }
 
-    /// Adds a buffer that overlaps no other. If its elements have padding, `grain` is their size, and
-    /// otherwise 1.
-    pub fn add_buffer(&mut self, start: *const u8, bytes: usize, grain: usize) {
-        self.buffers.add(start, bytes, grain);
+    /// Adds a buffer that overlaps no other, and the type of its elements if that is basic.
+    pub fn add_buffer(&mut self, start: *const u8, bytes: usize, basic: Option<Basic>) {
+        self.buffers.add(start, bytes, basic);
     }
 
     /// The same for a temporary, whose elements accept any bytes. A run may use other memory in its place.
@@ -112,17 +111,7 @@ impl Composer {
             }
         }
 
-        let print = program.fingerprint(description);
-        let show = |subject| print.show(subject);
-        let terms = [show(Subject::Collective), ("element type", element)].into_iter();
-        let others =
-            [Subject::Root, Subject::Operator, Subject::Size, Subject::Counts, Subject::Algorithm];
-        let is_of_use = |subject: &Subject| match subject {
-            Subject::Root => description.collective.has_root(),
-            Subject::Counts => !description.collective.has_root(),
-            _ => true,
-        };
-        let terms = terms.chain(others.into_iter().filter(is_of_use).map(show));
+        let terms = terms(program.fingerprint(description), element, description);
         let meets = match description.pair {
             None => Meets::All,
             Some(Pair { peer, tag, is_sender: true }) => Meets::Receiver { peer, tag },
@@ -130,7 +119,7 @@ impl Composer {
         };
         let Description { collective, element_bytes, basic, .. } = *description;
         Ok(Box::new(Call {
-            terms: terms.map(|(name, value)| (name.to_owned(), value)).collect(),
+            terms,
             part: CallPart { operator: operands.operator, element_bytes, basic },
             is_barrier: collective == Collective::Barrier,
             program,
@@ -139,4 +128,20 @@ impl Composer {
             meets,
         }))
     }
+}
+
+/// What the ranks of a call must agree on.
+fn terms(print: Fingerprint, element: String, description: &Description) -> Vec<(String, String)> {
+    let (collective, is_collective) = (description.collective, description.pair.is_none());
+    let (has_data, shared) = (collective != Collective::Barrier, collective.shared_size());
+    let terms = [
+        (is_collective, print.show(Subject::Collective)),
+        (has_data, ("element type", element)),
+        (is_collective && collective.has_root(), print.show(Subject::Root)),
+        (collective.reduces(), print.show(Subject::Operator)),
+        (has_data && shared != SharedSize::Nothing, print.show(Subject::Size)),
+        (shared == SharedSize::Counts, print.show(Subject::Counts)),
+        (is_collective, print.show(Subject::Algorithm)),
+    ];
+    terms.into_iter().filter(|it| it.0).map(|(_, (name, value))| (name.to_owned(), value)).collect()
 }

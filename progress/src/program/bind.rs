@@ -353,9 +353,14 @@ fn may_fall_short(plan: &Plan, step: usize) -> bool {
     let (Step::Recv { to, .. } | Step::Copy { to, .. }) = &plan.steps[step].step else {
         return false;
     };
+    // A step behind a fence waits for it, but takes nothing from it.
+    let only_waits = |edge: &Edge| {
+        let mut read = plan.steps[edge.step as usize].step.reads();
+        edge.wait == Wait::Whole && read.all(|it| it.buffer != Buffer::Output || it.is_empty())
+    };
     plan.shape.collective.shared_size() == SharedSize::Nothing
-        && (to.buffer, to.len()) == (Buffer::Output, 1)
-        && plan.successors(step).is_empty()
+        && (to.buffer, to.len(), plan.buffers.cut) == (Buffer::Output, 1, 1)
+        && plan.successors(step).iter().all(only_waits)
 }
 
 /// The reduce that `recv` is fused with and whether it is its left operand, if the pair is as a run

@@ -60,7 +60,7 @@ impl Steps {
         let context = CONTEXT.clone();
         let (mut composer, mut byte) = (Composer::new(context.clone()), Box::new(0));
         let (start, witness) = (NonNull::from(&mut *byte), Arc::new(Witness::default()));
-        composer.add_buffer(start.as_ptr(), 1, 1);
+        composer.add_buffer(start.as_ptr(), 1, None);
         let add = |(&is_elementwise, earlier): (&bool, usize)| {
             let has_begun = Arc::new(Flag::default());
             let shared = (has_begun.clone(), witness.clone());

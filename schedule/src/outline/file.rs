@@ -1,9 +1,9 @@
 //! Composition files: the outlines of some ranks of one composition, as RON.
 
-use serde::de::IgnoredAny;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Does, Meets, Outline};
+use super::{Does, Meets, Op, Outline, check_meetings, check_races, messages};
 use crate::file::{FileError, Located, Version, options, parse, pretty};
 
 /// File, `outlines`, outline and list: a part or an op then takes one line.
@@ -29,16 +29,6 @@ pub struct OutlineFile {
     pub outlines: Vec<Outline>,
 }
 
-/// Whether `text` means to be a composition file, and not a schedule file.
-pub fn is_outline_file(text: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Probe {
-        #[serde(rename = "outlines", alias = "Outlines", alias = "OUTLINES")]
-        _outlines: IgnoredAny,
-    }
-    parse::<Probe>("", text).is_ok()
-}
-
 impl OutlineFile {
     /// The text of the file.
     pub fn ron(&self) -> String {
@@ -56,7 +46,47 @@ impl OutlineFile {
                 |cause| source.error(&ranks, format_args!("rank {}: {cause}", outline.rank));
             check_numbers(outline, ranks.value).map_err(blame)?;
         }
-        Ok(Self { name: composition, ranks: ranks.value, outlines })
+        let file = |outlines| Self { name: composition.clone(), ranks: ranks.value, outlines };
+        let mut sorted = file(Vec::new());
+        sorted
+            .absorb(file(outlines))
+            .map_err(|cause| source.error(&ranks, cause + " in the file"))?;
+        Ok(sorted)
+    }
+
+    /// Adds the outlines of another file of the same composition, and sorts all by rank. An error goes on
+    /// with where these are from: "in a.ron".
+    pub fn absorb(&mut self, other: Self) -> Result<(), String> {
+        if (&self.name, self.ranks) != (&other.name, other.ranks) {
+            let [ours, theirs] =
+                [&*self, &other].map(|it| format!("{:?} on {} ranks", it.name, it.ranks));
+            return Err(format!("it is of {theirs}, but {ours} is"));
+        }
+        self.outlines.extend(other.outlines);
+        self.outlines.sort_by_key(|it| it.rank);
+        let twice = self.outlines.windows(2).find(|it| it[0].rank == it[1].rank);
+        twice.map_or(Ok(()), |it| Err(format!("rank {} is already", it[0].rank)))
+    }
+
+    /// The first rank that it has no outline of.
+    pub fn missing_rank(&self) -> Option<usize> {
+        (0..self.ranks).find(|&rank| self.outlines.get(rank).is_none_or(|it| it.rank != rank))
+    }
+
+    /// Checks a complete one for races, for parts that do not match or can deadlock, and for messages with
+    /// one end.
+    pub fn check(&self) -> Result<(), String> {
+        self.outlines.iter().try_for_each(check_races)?;
+        check_meetings(&self.outlines).map_err(|it| it.to_string())?;
+        let met = FxHashSet::from_iter(messages(&self.outlines).into_iter().flatten());
+        for Outline { rank, ops, .. } in &self.outlines {
+            let is_message = |op: &Op| matches!(op.does, Does::Send { .. } | Does::Recv { .. });
+            let mut ends = ops.iter().enumerate().filter(|it| is_message(it.1));
+            if let Some((index, op)) = ends.find(|it| !met.contains(&(*rank, it.0))) {
+                return Err(format!("rank {rank}: op {index} ({op}) has no other end"));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -10,9 +10,10 @@ mod races;
 
 use std::fmt;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub use file::{OutlineFile, is_outline_file};
+pub use file::OutlineFile;
 pub use meetings::{Mismatch, check_meetings};
 pub use races::check_races;
 
@@ -101,6 +102,24 @@ pub enum Does {
     Join,
     /// Some elements of the user's step with this name.
     Step(String),
+}
+
+/// The sends among `outlines` that meet a recv among them, with that recv. Each is the place of an outline,
+/// and of one of its ops.
+pub fn messages(outlines: &[Outline]) -> Vec<[(usize, usize); 2]> {
+    let (mut sends, mut recvs) = (Vec::new(), FxHashMap::default());
+    for (lane, Outline { rank, ops, .. }) in outlines.iter().enumerate() {
+        for (index, op) in ops.iter().enumerate() {
+            match op.does {
+                Does::Send { peer, number } => sends.push(((*rank, peer, number), (lane, index))),
+                Does::Recv { peer, number } => {
+                    _ = recvs.insert((peer, *rank, number), (lane, index))
+                }
+                _ => {}
+            }
+        }
+    }
+    sends.into_iter().filter_map(|(key, send)| Some([send, recvs.remove(&key)?])).collect()
 }
 
 /// A buffer's number, and the offsets at which some of its bytes start and end.

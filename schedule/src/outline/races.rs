@@ -1,12 +1,13 @@
-//! Checks that ops of two parts which use the same byte are ordered, if either writes it.
+//! Checks that two ops which use the same byte are ordered, if either writes it.
 //!
-//! Within a part, the verifier has proved that of the plan.
+//! Ops of different parts need an edge of their own, since a path through other bytes may stream. Within a
+//! part any path serves: the verifier proves how the edges of a plan stream.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::{Bytes, Outline};
+use super::{Bytes, Op, Outline};
 
 /// The most times that it looks at some op's use of a stretch: about a second's work.
 const MOST_LOOKS: usize = 1 << 27;
@@ -51,9 +52,12 @@ pub fn check_races(Outline { rank, parts, ops }: &Outline) -> Result<(), String>
                 let earlier =
                     if is_write && !readers.is_empty() { &readers[..] } else { writer.as_slice() };
                 looks += 1 + earlier.len();
-                if let Some(&other) =
-                    earlier.iter().find(|it| is_foreign(it) && !awaited.contains(it))
-                {
+                let mut is_ordered = |other: usize| {
+                    other == index
+                        || awaited.contains(&other)
+                        || (!is_foreign(&other) && leads_to(ops, other, index, &mut looks))
+                };
+                if let Some(&other) = earlier.iter().find(|&&it| !is_ordered(it)) {
                     let [one, two] = [other, index].map(|it| &ops[it]);
                     return Err(format!(
                         "rank {rank}: op {other} ({one}) and op {index} ({two}) race for {bytes}"
@@ -74,4 +78,14 @@ pub fn check_races(Outline { rank, parts, ops }: &Outline) -> Result<(), String>
         }
     }
     Ok(())
+}
+
+/// Whether `later` waits for `earlier` through other ops.
+fn leads_to(ops: &[Op], earlier: usize, later: usize, looks: &mut usize) -> bool {
+    let (mut open, mut seen) = (vec![later], FxHashSet::default());
+    while let Some(op) = open.pop().filter(|_| !seen.contains(&earlier)) {
+        let awaited = ops[op].after.iter().chain(&ops[op].follows).inspect(|_| *looks += 1);
+        open.extend(awaited.filter(|&&it| it >= earlier && seen.insert(it)));
+    }
+    seen.contains(&earlier)
 }

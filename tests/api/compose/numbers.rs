@@ -1,6 +1,6 @@
-//! Means, and sums that travel as `bf16`.
+//! Means, sums that travel as `bf16`, and elements that are not plain numbers.
 
-use rondel::{Comm, Float, Mean, Result, bf16, f16};
+use rondel::{Comm, Float, Indexed, LogicalOr, MaxLoc, Mean, Result, bf16, f16};
 
 use crate::harness::*;
 
@@ -80,4 +80,30 @@ fn a_sum_as_bf16_has_the_same_bits_on_all_ranks_and_keeps_to_its_bound() {
             );
         }
     }
+}
+
+#[test]
+fn elements_with_padding_and_bools_pass_through_algorithms_that_cut_them_anywhere() {
+    job(5, |comm| {
+        let mut c = comm.using("bcast=scatter_allgather")?.compose("odd elements");
+        let of = |rank, i: i32| Indexed { value: (i * rank % 7) as i16, index: rank };
+        let own = c.buffer(Vec::from_iter((0..10_007).map(|i| of(comm.rank() as i32, i))));
+        let (best, are_last) = (c.buffer(vec![of(0, 0); 10_007]), c.buffer(vec![false; 10_007]));
+        c.reduce((own, best), MaxLoc, 3);
+        c.bcast(best, 3);
+        let rank = comm.rank() as i32;
+        c.map("won", (best.read(), are_last.write()), move |(best, won)| {
+            won.iter_mut().zip(best).for_each(|(won, best)| *won = best.index == rank && rank == 4)
+        });
+        c.allreduce(are_last, LogicalOr);
+        let mut request = c.finish()?;
+        request.start()?;
+        let buffers = request.wait()?;
+        for i in 0..10_007 {
+            let expected = (0..5).rev().map(|rank| of(rank, i)).max_by_key(|it| it.value).unwrap();
+            assert_eq!(buffers[best][i as usize], expected);
+            assert_eq!(buffers[are_last][i as usize], expected.index == 4);
+        }
+        Ok(())
+    });
 }

@@ -5,9 +5,7 @@
 use std::collections::BTreeSet;
 use std::fmt::{Arguments, Write};
 
-use rondel_schedule::Step;
-
-use super::diagram::{Link, Mark, Tile};
+use super::diagram::{Kind, Link, Mark, Tile};
 
 pub(super) const MARGIN: usize = 12;
 const LINE: usize = 22;
@@ -24,7 +22,7 @@ text.removed{fill:#cf222e;text-decoration:line-through}
 polyline{fill:none;stroke:#424a53;stroke-width:1.2;marker-end:url(#edge)}
 .message{stroke:#0969da;marker-end:url(#near)}.far{stroke:#bf3989;marker-end:url(#far)}
 .stream{stroke-dasharray:4 3}.fused{stroke-width:3}.folded{stroke:#bc4c00}
-.shared{stroke:#8250df}";
+.shared{stroke:#8250df}.compute{fill:#ecdcff}";
 
 const ARROWHEADS: [(&str, &str); 3] =
     [("edge", "#424a53"), ("near", "#0969da"), ("far", "#bf3989")];
@@ -69,13 +67,14 @@ impl Canvas {
         self.element(format_args!(r#"<path class="divider" d="M{x} {top}V{bottom}"/>"#));
     }
 
-    pub fn step(&mut self, area: Rect, padding: usize, Tile { step, text, mark, .. }: &Tile) {
-        let kind = match step {
-            Some(Step::Send { .. }) => "send",
-            Some(Step::Recv { .. }) => "recv",
-            Some(Step::Reduce { .. }) => "reduce",
-            Some(Step::Copy { .. }) => "copy",
-            None => "fence",
+    pub fn step(&mut self, area: Rect, padding: usize, Tile { kind, text, mark, .. }: &Tile) {
+        let kind = match kind {
+            Kind::Send => "send",
+            Kind::Recv => "recv",
+            Kind::Reduce => "reduce",
+            Kind::Copy => "copy",
+            Kind::Fence => "fence",
+            Kind::Compute => "compute",
         };
         let mark = match mark {
             Mark::Plain => "",

@@ -1,5 +1,6 @@
 //! What a panel shows: the column of each step, and the arrows between steps.
 
+use rondel_schedule::outline::{Does, Outline, messages};
 use rondel_schedule::{Placement, Plan, PlanStep, Schedule, Step, Wait};
 
 use crate::show::passes::Change;
@@ -17,10 +18,20 @@ pub(super) struct Diagram {
 pub(super) struct Tile {
     pub lane: usize,
     pub column: Column,
-    /// `None` for a fence.
-    pub step: Option<Step>,
+    pub kind: Kind,
     pub text: String,
     pub mark: Mark,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Send,
+    Recv,
+    Reduce,
+    Copy,
+    Fence,
+    /// A user's step in a composition.
+    Compute,
 }
 
 /// Columns stand in this order.
@@ -66,9 +77,9 @@ impl Diagram {
     pub fn rounds(plans: &[Plan]) -> Self {
         let mut diagram = Self::unordered(plans, |step| Some(step.round));
         // Local steps stay in the column of what they follow, so that a round is narrow.
-        diagram.deepen(|tile, depth| match tile.step {
-            Some(Step::Send { .. }) => depth.next_multiple_of(2),
-            Some(Step::Recv { .. }) => depth | 1,
+        diagram.deepen(|tile, depth| match tile.kind {
+            Kind::Send => depth.next_multiple_of(2),
+            Kind::Recv => depth | 1,
             _ => depth,
         });
         diagram.arrows.retain(|arrow| arrow.link.is_message());
@@ -81,7 +92,13 @@ impl Diagram {
         for (lane, schedule) in schedules.iter().enumerate() {
             self.tiles.extend(schedule.fences.iter().map(|(&round, &window)| {
                 let column = Column { round: Some(round as u32), depth: 0 };
-                Tile { lane, column, step: None, text: fence_name(window), mark: Mark::Plain }
+                Tile {
+                    lane,
+                    column,
+                    kind: Kind::Fence,
+                    text: fence_name(window),
+                    mark: Mark::Plain,
+                }
             }));
         }
         self
@@ -89,6 +106,41 @@ impl Diagram {
 
     pub fn dag(plans: &[Plan]) -> Self {
         let mut diagram = Self::unordered(plans, |_| None);
+        diagram.deepen(|_, depth| depth + 1);
+        diagram
+    }
+
+    pub fn composition(outlines: &[Outline]) -> Self {
+        let (mut tiles, mut arrows, mut firsts) = (Vec::new(), Vec::new(), Vec::new());
+        for (lane, outline) in outlines.iter().enumerate() {
+            let first = tiles.len();
+            firsts.push(first);
+            for op in &outline.ops {
+                let kind = match op.does {
+                    Does::Send { .. } => Kind::Send,
+                    Does::Recv { .. } => Kind::Recv,
+                    Does::Reduce => Kind::Reduce,
+                    Does::Copy => Kind::Copy,
+                    Does::Join => Kind::Fence,
+                    Does::Step(_) => Kind::Compute,
+                };
+                for (earlier, link) in [(&op.after, Link::Whole), (&op.follows, Link::Stream)] {
+                    arrows.extend(earlier.iter().map(|it| Arrow {
+                        from: first + it,
+                        to: tiles.len(),
+                        link,
+                    }));
+                }
+                let column = Column { round: None, depth: 0 };
+                tiles.push(Tile { lane, column, kind, text: op.to_string(), mark: Mark::Plain });
+            }
+        }
+        arrows.extend(messages(outlines).into_iter().map(|ends| {
+            let [from, to] = ends.map(|(lane, op)| firsts[lane] + op);
+            Arrow { from, to, link: Link::Message }
+        }));
+        let lanes = outlines.iter().map(|it| vec![format!("rank {}", it.rank)]).collect();
+        let mut diagram = Self { lanes, tiles, arrows };
         diagram.deepen(|_, depth| depth + 1);
         diagram
     }
@@ -116,8 +168,14 @@ impl Diagram {
             let rank = plan.shape.rank;
             for (index, planned) in plan.steps.iter().enumerate() {
                 let (from, column) = (tiles.len(), Column { round: round(planned), depth: 0 });
-                let (step, text) = (Some(planned.step), spelled(plan, &planned.step));
-                tiles.push(Tile { lane, column, step, text, mark: Mark::Plain });
+                let kind = match planned.step {
+                    Step::Send { .. } => Kind::Send,
+                    Step::Recv { .. } => Kind::Recv,
+                    Step::Reduce { .. } => Kind::Reduce,
+                    Step::Copy { .. } => Kind::Copy,
+                };
+                let text = spelled(plan, &planned.step);
+                tiles.push(Tile { lane, column, kind, text, mark: Mark::Plain });
                 for edge in plan.successors(index) {
                     let link = match edge.wait {
                         Wait::Whole => Link::Whole,

@@ -6,6 +6,7 @@ mod canvas;
 mod diagram;
 mod panel;
 
+use rondel_schedule::outline::Outline;
 use rondel_schedule::{CompileError, PASSES, Placement, Schedule};
 
 pub(crate) use self::canvas::escape;
@@ -57,4 +58,11 @@ pub fn svg(algorithm: &str, schedules: &[Schedule], view: View) -> Result<String
         }
     }
     Ok(canvas.finish())
+}
+
+/// Draws the ops of some ranks of a composition, each as early as its edges and messages allow.
+pub(super) fn composition(title: String, outlines: &[Outline]) -> String {
+    let mut canvas = Canvas::new(title);
+    panel::draw(&mut canvas, &Diagram::composition(outlines));
+    canvas.finish()
 }
