@@ -36,6 +36,8 @@
 //! | --- | --- |
 //! | starting ranks | [`init`], [`spawn`], [`init_or_spawn`], [`join`], [`Settings`] |
 //! | all 22 of MPI's collectives, and [`send`](Comm::send) and [`recv`](Comm::recv) | [`Comm`] |
+//! | vectors whose lengths the receivers do not know | [`Comm::exchange`], [`Comm::sparse_exchange`], [`Comm::allgather_vec`] |
+//! | calls and steps of your own as one request | [`Comm::compose`] |
 //! | groups and topologies | [`Comm::split`], [`Comm::cartesian`], [`Comm::graph`] |
 //! | buffers that save a copy within a node | [`Comm::alloc`] |
 //! | a list of buffers in one call | [`Several`] |
@@ -47,7 +49,7 @@
 //! | measuring which algorithms are fastest | [`Tuner`] |
 //!
 //! With the feature `ndarray`, that crate's arrays and views are buffers, whatever their strides. With
-//! `cuda`, so is memory on a GPU.
+//! `cuda`, so is memory on a GPU. With `serde`, calls exchange and reduce values of any type.
 //!
 //! # Stability
 //!
@@ -89,7 +91,9 @@ pub use calls::request::{Owned, Request, wait_all, wait_any};
 pub use calls::scope::{Scope, Scoped};
 pub use calls::value::{Described, Value, ValueError};
 pub use comm::Comm;
-pub use compose::*;
+pub use compose::{
+    Composed, Composition, LaidSpan, Operands, Reads, ReadsWhole, Span, SpanArgument, Spans, Writes,
+};
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
 pub use job::{init, init_or_spawn, join, spawn};
@@ -107,7 +111,6 @@ pub use rondel_schedule::{
     Builder, Collective, Grid, Neighbors, Nodes, Order, Region, UnknownCollective, doublings,
 };
 pub use settings::Settings;
-pub use sizing::*;
 pub use tune::{Rival, RivalError, Trial, Tuner, Tuning};
 
 type Channel = rondel_progress::Channel<rondel_transport::Router>;

@@ -3,7 +3,8 @@
 /// Defines the forms of a collective.
 ///
 /// Each takes `buffers: B` and then the listed parameters, and `$arguments` makes its
-/// [`Arguments`](super::arguments::Arguments) from those.
+/// [`Arguments`](super::arguments::Arguments) from those. A call's checks fold away only once it is inlined
+/// into its caller.
 macro_rules! forms {
     ($(
         $(#[$doc:meta])*
@@ -13,7 +14,7 @@ macro_rules! forms {
     )*) => {$(
         impl crate::Comm {
             $(#[$doc])*
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             pub fn $blocking<B: $bound + crate::Borrowed $(, $generic: $generic_bound)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> crate::Result<()> {
@@ -21,7 +22,7 @@ macro_rules! forms {
             }
 
             #[doc = concat!("Starts [`", stringify!($blocking), "`](Self::", stringify!($blocking), ") on buffers that it owns until it ends.")]
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             pub fn $nonblocking<B: $bound + 'static $(, $generic: $generic_bound + 'static)*>(
                 &self, buffers: B $(, $parameter: $type)*
             ) -> Result<crate::Request<B>, crate::Failed<B>> {

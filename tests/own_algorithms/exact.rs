@@ -59,7 +59,6 @@ fn a_call_that_may_round_never_gets_an_algorithm_for_exact_operators() {
 }
 
 #[test]
-#[ignore = "`Context::facts` does not set `is_exact` yet"]
 fn an_algorithm_for_exact_operators_runs_with_those() {
     job_with(settings("whole"), 3, |comm| {
         for name in ["whole", "whole_file"] {

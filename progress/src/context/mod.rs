@@ -191,8 +191,9 @@ impl Context {
         Facts {
             bytes: shared_bytes,
             commutes: operator.commutes(),
-            is_sum_of_halves: operator.builtin() == Some(Builtin::Sum)
+            is_sum_of_halves: operator.builtin().is_some_and(Builtin::adds)
                 && matches!(description.basic, Some(Basic::F16 | Basic::Bf16)),
+            is_exact: Facts::is_exact(operator.builtin(), description.basic),
             root: root as usize,
             ..self.usual_facts(collective, 0)
         }

@@ -15,10 +15,10 @@ pub enum ErrorKind {
     Algorithm,
     /// Two ranks made different calls: this one, or an earlier one that had already finished here.
     Disagreement,
-    /// An operator or a `Value::unpack` panicked, or a rank of
-    /// `spawn` did, or rondel itself.
+    /// A user's code panicked: an operator, a step, or what unpacks, decodes or combines a value. Or a rank
+    /// of `spawn` did, or rondel itself.
     Panicked,
-    /// `Value::unpack` refused the bytes that had come.
+    /// `Value::unpack` or a serde type refused the bytes that had come.
     Unpack,
     /// The call failed on another rank first, for a reason of that rank's own.
     PeerFailed,

@@ -59,8 +59,8 @@ pub enum Cause {
         /// What was tried, and what to set.
         cause: String,
     },
-    /// Scratch of this size could not be had.
-    #[error("out of memory for {0} bytes of scratch")]
+    /// Memory of this size could not be had: for scratch, a temporary, or what a peer sends.
+    #[error("out of memory for {0} bytes")]
     OutOfMemory(usize),
     /// A device refused something.
     #[error("the device failed: {0}")]
