@@ -1,11 +1,13 @@
 //! What the ranks of a composition tell each other of it, to check it or to show it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use rondel_inspect::show::composition;
 use rondel_progress::compose::{Composer, Graph, Linked};
 use rondel_progress::{CallKind, Cause};
 use rondel_schedule::outline::{Meets, Outline, OutlineFile, check_meetings, check_races};
 
-use crate::{Comm, DumpFormat, Error, ErrorKind, Result};
+use crate::{Comm, DumpFormat, Error, ErrorKind, Max, Result};
 
 /// Links this rank's parts, or fails the collective that the other ranks are about to make.
 fn graph_of(comm: &Comm, name: &'static str, composer: &Result<Composer, Cause>) -> Result<Graph> {
@@ -23,7 +25,8 @@ fn file_of(comm: &Comm, name: &str, outlines: Vec<Outline>) -> OutlineFile {
 
 /// Those of all ranks.
 fn gather(comm: &Comm, name: &str, own: Outline) -> Result<Vec<Outline>> {
-    let texts = comm.allgather_vec(file_of(comm, name, vec![own]).ron().into_bytes())?;
+    let text = file_of(comm, name, vec![own]).ron().into_bytes();
+    let texts = comm.allgather_vec(text).map_err(|it| while_comparing(name, it.error))?;
     let read = |(rank, text): (usize, Vec<u8>)| {
         let file = OutlineFile::read("its outline", &String::from_utf8_lossy(&text));
         let own = file.map_err(|cause| cause.to_string()).and_then(|mut file| {
@@ -42,19 +45,31 @@ fn gather(comm: &Comm, name: &str, own: Outline) -> Result<Vec<Outline>> {
     texts.into_iter().enumerate().map(read).collect()
 }
 
-/// Links this rank's parts, and gives them with the outlines of all ranks' parts.
+fn while_comparing(name: &str, error: Error) -> Error {
+    let text = format_args!("{name}, as its ranks compare their parts: {error}");
+    Error::new(error.kind(), text).about(error.ranks().iter().copied())
+}
+
+/// Links this rank's parts. Also gives them as the other ranks need them, unless all ranks have the same
+/// collectives and no messages. Then they match, and the written order is one in which all can run.
 fn meet(
     comm: &Comm,
     name: &'static str,
     composer: &Result<Composer, Cause>,
-) -> Result<(Graph, Vec<Outline>)> {
+) -> Result<(Graph, Option<Outline>)> {
     let mut graph = graph_of(comm, name, composer)?;
     let own = Outline { rank: comm.rank(), parts: graph.parts().to_vec(), ops: Vec::new() };
-    let outlines = gather(comm, name, own)?;
-    if outlines.iter().flat_map(|it| &it.parts).any(|part| part.meets == Meets::Nobody) {
+    let has = |wanted: fn(Meets) -> bool| u64::from(own.parts.iter().any(|it| wanted(it.meets)));
+    let collectives = own.parts.iter().filter(|it| it.meets == Meets::All).map(|it| &it.terms);
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(Vec::from_iter(collectives));
+    let steps = has(|it| it == Meets::Nobody);
+    let mut most = [digest, !digest, steps, has(|it| !matches!(it, Meets::All | Meets::Nobody))];
+    comm.allreduce(&mut most[..], Max).map_err(|error| while_comparing(name, error))?;
+    let [highest, not_lowest, steps, messages] = most;
+    if steps > 0 {
         graph.close();
     }
-    Ok((graph, outlines))
+    Ok((graph, (highest != !not_lowest || messages > 0).then_some(own)))
 }
 
 /// Links the composition that has the stream `id`, once all ranks have found that their parts go together.
@@ -64,7 +79,7 @@ pub fn link(
     composer: &Result<Composer, Cause>,
     id: u64,
 ) -> Result<Linked> {
-    let (graph, outlines) = meet(comm, name, composer)?;
+    let (graph, to_compare) = meet(comm, name, composer)?;
     if let Some(folder) = &comm.job.dump_folder {
         let path = folder.join(format!("composition-{id:016x}.rank-{}.ron", comm.rank()));
         let text = file_of(comm, name, vec![graph.outline(comm.rank())]).ron();
@@ -72,10 +87,12 @@ pub fn link(
             tracing::warn!("RONDEL_DUMP: cannot write {}: {cause}", path.display());
         }
     }
-    check_meetings(&outlines).map_err(|mismatch| {
-        let text = format_args!("rank {}, {name}: {mismatch}", comm.rank());
-        Error::new(ErrorKind::Disagreement, text).about(mismatch.ranks.clone())
-    })?;
+    if let Some(own) = to_compare {
+        check_meetings(&gather(comm, name, own)?).map_err(|mismatch| {
+            let text = format_args!("rank {}, {name}: {mismatch}", comm.rank());
+            Error::new(ErrorKind::Disagreement, text).about(mismatch.ranks.clone())
+        })?;
+    }
     Ok(graph.finish(name, comm.group()))
 }
 

@@ -92,6 +92,21 @@ impl Composed {
         }
     }
 
+    /// The elements of two spans at once, for example to copy from one to the other.
+    ///
+    /// # Panics
+    /// If they overlap, and where indexing does.
+    #[track_caller]
+    pub fn both_mut<A: Element, B: Element>(
+        &mut self,
+        first: Span<A>,
+        second: Span<B>,
+    ) -> (&mut [A], &mut [B]) {
+        assert!(!first.overlaps(&second), "{first:?} and {second:?} overlap");
+        // SAFETY: as for indexing, and they are apart.
+        unsafe { (self.slice(first).as_mut(), self.slice(second).as_mut()) }
+    }
+
     /// Gives back the whole buffer that `span` lies in, after which the composition cannot be started. `None`
     /// if it is not a `B`, has been taken, or is of another composition.
     pub fn take<B: Slice + 'static>(&mut self, span: Span<B::Element>) -> Option<B> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::Pod;
 use rondel_progress::compose::{Composer, Extent, Step};
-use rondel_progress::kernels::{Builtin, mean_rule};
+use rondel_progress::kernels::{Builtin, mean_rule, round_to_bf16, widen_from_bf16};
 use rondel_progress::{Cause, Description, Invalid, OperatorKind, Pair};
 
 use super::composed::Composed;
@@ -112,7 +112,7 @@ impl Composition {
     }
 
     /// Adds a buffer for `len` elements that only pass from one part to another, and cannot be seen between
-    /// runs. A part must write them before any reads them.
+    /// runs. A part must write them before any reads them; a step that is the first to do so finds zeros.
     ///
     /// If all parts stream through it, only the pieces that are under way take memory, and they stay in the
     /// cache.
@@ -326,12 +326,10 @@ impl Composition {
     #[track_caller]
     pub fn allreduce_as_bf16(&mut self, values: Span<f32>) {
         let narrow = self.temporary::<bf16>(values.len());
-        self.map("to bf16", (values.read(), narrow.write()), |(from, to)| {
-            to.iter_mut().zip(from).for_each(|(to, &from)| *to = bf16::from_f32(from));
-        });
+        self.map("to bf16", (values.read(), narrow.write()), |(from, to)| round_to_bf16(from, to));
         self.allreduce(narrow, Sum);
         self.map("from bf16", (narrow.read(), values.write()), |(from, to)| {
-            to.iter_mut().zip(from).for_each(|(to, from)| *to = from.to_f32());
+            widen_from_bf16(from, to)
         });
     }
 

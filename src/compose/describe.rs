@@ -3,8 +3,7 @@
 use std::ptr::NonNull;
 
 use rondel_progress::{
-    Access, Description, Invalid, Memory, Operands, Pair, View, accesses, check_shape,
-    describe_transfer,
+    Description, Invalid, Memory, Operands, Pair, View, check_shape, describe_transfer,
 };
 use rondel_schedule::Shape;
 
@@ -66,14 +65,7 @@ pub fn collective<T: Element, O: Operator<T>>(
     (input, output): &Sides<T>,
     operator: Option<&O>,
 ) -> Result<(Description, Operands), Invalid> {
-    let ((second, memory), output) = (side(buffers, output)?, output.span());
-    // A rank ignores a buffer that it has no use for.
-    if input.as_ref().is_some_and(|it| it.span().overlaps(&output))
-        && !accesses(shape, false).0.contains(&Access::None)
-    {
-        return Err("its input and its output overlap; to work in place, pass one span".into());
-    }
-    let output = memory;
+    let (second, output) = side(buffers, output)?;
     let (description, input) =
         match (input.as_ref().map(|it| side(buffers, it)).transpose()?, operator) {
             (Some((first, input)), None) => (describe(shape, &(first, second), None), input),

@@ -26,7 +26,8 @@ pub(super) mod sealed {
 }
 
 /// What a step uses: a [`Reads`], a [`Writes`], a [`ReadsWhole`], or a tuple of up to eight operands. Its
-/// closure gets a slice in the place of each.
+/// closure gets a slice in the place of each. For more than eight, nest tuples.
+#[diagnostic::on_unimplemented(note = "write `span.read()` or `span.write()`, or a tuple of those")]
 pub trait Operands: sealed::Operands {}
 
 macro_rules! operands {

@@ -33,7 +33,7 @@ impl<T> Span<T> {
         self.start..self.start + self.len
     }
 
-    pub(super) fn overlaps(&self, other: &Self) -> bool {
+    pub(super) fn overlaps<U>(&self, other: &Span<U>) -> bool {
         let [own, others] = [self.elements(), other.elements()];
         (self.composition, self.buffer) == (other.composition, other.buffer)
             && own.start.max(others.start) < own.end.min(others.end)

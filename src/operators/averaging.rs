@@ -95,6 +95,10 @@ impl Averaging {
         if description.staged != Staged::NONE {
             return Err("Mean does not work on a device's memory; use Sum, and divide there".into());
         }
+        let mut blocks = description.layouts.iter().flatten().flat_map(Layout::blocks);
+        if blocks.any(|it| it.packed.len() % description.element_bytes != 0) {
+            return Err("Mean needs a layout whose blocks each hold whole floats".into());
+        }
         let scatters =
             matches!(shape.collective, Collective::ReduceScatter | Collective::ReduceScatterBlock);
         let [source, side] = match description.placement {

@@ -211,3 +211,14 @@ fn a_mean_on_a_device_is_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn a_mean_on_blocks_that_cut_through_a_float_is_refused() {
+    job(2, |comm| {
+        let odd = Datatype::of::<[u8; 3]>();
+        let layout = Layout::<[f32; 3]>::blocks((0..4).map(|block| (1, 3 * block, &odd)));
+        let refused = comm.allreduce(layout.over(&mut [[2.0_f32; 3]][..]), Mean);
+        assert_fails(refused, ErrorKind::Argument, "blocks each hold whole floats");
+        Ok(())
+    });
+}

@@ -4,9 +4,9 @@ use std::alloc::Layout;
 use std::sync::Arc;
 
 use rondel_schedule::outline::Meets;
-use rondel_schedule::{Basic, Collective, SharedSize};
+use rondel_schedule::{Basic, Collective, Placement, SharedSize};
 
-use super::buffers::{Buffers, Temporary};
+use super::buffers::{Buffers, Temporary, Touch};
 use super::graph::Graph;
 use super::part::{Body, Call, Part, Step};
 use crate::context::Context;
@@ -111,6 +111,12 @@ impl Composer {
             }
         }
 
+        let sides = touches.iter().zip(ports.all().iter().map(Port::side));
+        if description.placement == Placement::Apart && sides_overlap(sides) {
+            let why = "its input and its output overlap; to work in place, pass one span";
+            return Err(Cause::Invalid(why.to_owned()));
+        }
+
         let terms = terms(program.fingerprint(description), element, description);
         let meets = match description.pair {
             None => Meets::All,
@@ -128,6 +134,17 @@ impl Composer {
             meets,
         }))
     }
+}
+
+/// Whether a byte is used through both the input (0) and the output (1).
+fn sides_overlap<'a>(ports: impl Iterator<Item = (&'a Vec<Touch>, usize)>) -> bool {
+    let sided = ports.flat_map(|(touches, side)| touches.iter().map(move |touch| (touch, side)));
+    let (mut all, mut ends) = (Vec::from_iter(sided), [(0, 0); 2]);
+    all.sort_unstable_by_key(|(touch, _)| (touch.buffer, touch.bytes.start));
+    all.into_iter().any(|(Touch { buffer, bytes, .. }, side)| {
+        ends[side] = ends[side].max((*buffer, bytes.end));
+        ends[1 - side] > (*buffer, bytes.start)
+    })
 }
 
 /// What the ranks of a call must agree on.

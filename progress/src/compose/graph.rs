@@ -68,6 +68,7 @@ impl Graph {
         graph.paging = Paging::new(&graph.temporaries, parts, &mut graph.places);
         let of_joins = CallPart { operator: Operator::Builtin, element_bytes: 1, basic: None };
         graph.parts.calls.push(of_joins);
+        graph.parts.texts.push(String::new());
         let ordinals = graph.number_pairs(parts);
         for ((index, Part { text, body }), slices) in parts.iter().enumerate().zip(slices(parts)) {
             match body {
@@ -119,6 +120,7 @@ impl Graph {
     fn add_call(&mut self, call: &Call, ordinal: Option<u32>) -> Result<(), Cause> {
         let (first_port, part) = (self.places.append(&call.places), self.parts.calls.len() as u32);
         self.parts.calls.push(call.part);
+        self.parts.texts.extend(self.outlined.last().map(|it| it.text.clone()));
         for (touches, port) in call.touches.iter().zip(first_port..) {
             touches.iter().for_each(|touch| self.paging.place(&mut self.places, port, touch));
         }
@@ -151,9 +153,12 @@ impl Graph {
             let used = share.clone().unwrap_or(0..operand.elements.len());
             let start = operand.start.as_ptr().wrapping_add(used.start * element_bytes);
             let port = self.places.add(start, used.len() * element_bytes);
-            step.touch(operand, &elements)
-                .inspect(|it| self.paging.place(&mut self.places, port, it));
-            SliceOperand { port, element_bytes, whole: share.is_none().then_some(used.len()) }
+            let touch = step.touch(operand, &elements);
+            touch.iter().for_each(|it| self.paging.place(&mut self.places, port, it));
+            let touch = touch.filter(|it| self.temporaries.contains_key(&it.buffer));
+            let blanks = touch.map_or(Vec::new(), |it| self.history.unwritten(&it));
+            let whole = share.is_none().then_some(used.len());
+            SliceOperand { port, element_bytes, whole, blanks }
         };
         let (name, work, operands) =
             (step.name, step.work.clone(), step.operands.iter().map(place).collect());
@@ -196,14 +201,15 @@ impl Graph {
         numbered.sort_by_key(|(_, touch)| touch.is_write);
         for (number, touch) in numbered {
             let mut conflicts = Vec::new();
-            let was_written = self.history.record((op, number), touch, &mut conflicts);
-            if !(was_written || touch.is_write) && self.temporaries.contains_key(&touch.buffer) {
+            let is_temporary = self.temporaries.contains_key(&touch.buffer);
+            if is_temporary && !touch.is_write && !self.history.unwritten(touch).is_empty() {
                 let (text, buffer) = (&self.outlined[part].text, touch.buffer);
                 let why = format!(
                     "{text}: it reads elements of the temporary b{buffer} that no earlier part writes"
                 );
                 return Err(Cause::Invalid(why));
             }
+            self.history.record((op, number), touch, &mut conflicts);
             self.paging.note(op, touch);
             for (earlier, number) in conflicts.into_iter().filter(|it| it.0 != op) {
                 let node = &self.nodes[earlier as usize];

@@ -319,18 +319,23 @@ impl<T: Sleep> Entered<'_, T> {
         self.guard = Some(self.shared.try_lock().unwrap_or_else(|| self.shared.contend(false)));
     }
 
+    /// Keeps rules 3, 4 and 6, for when the helper will not look in soon.
+    #[inline(always)]
+    fn do_what_is_owed(&mut self) {
+        if self.state().bell.helper() != Helper::Looking || self.state().sleeper.is_none() {
+            self.transport().flush();
+            self.interrupt_outdated_sleep();
+            if self.state().bell.helper() == Helper::Parked && self.is_unattended() {
+                self.bell().unpark();
+            }
+        }
+    }
+
     /// Does what is owed, lets go of the lock, and sees to the notices.
     #[cold]
     fn release(&mut self) {
         loop {
-            // Rules 3, 4 and 6, for when the helper will not look in soon.
-            if self.state().bell.helper() != Helper::Looking || self.state().sleeper.is_none() {
-                self.transport().flush();
-                self.interrupt_outdated_sleep();
-                if self.state().bell.helper() == Helper::Parked && self.is_unattended() {
-                    self.bell().unpark();
-                }
-            }
+            self.do_what_is_owed();
             if !self.has_notices() {
                 return self.guard = None;
             }
@@ -354,6 +359,16 @@ impl<T: Sleep> Entered<'_, T> {
     #[inline(never)]
     pub fn step_out<R>(&mut self, meanwhile: impl FnOnce() -> R) -> R {
         self.release();
+        let result = meanwhile();
+        self.relock();
+        result
+    }
+
+    /// The same for a thread that holds a piece of a step. It sees to no notice, since a waker or a
+    /// destructor may wait for that piece.
+    pub fn step_out_with_piece<R>(&mut self, meanwhile: impl FnOnce() -> R) -> R {
+        self.do_what_is_owed();
+        self.guard = None;
         let result = meanwhile();
         self.relock();
         result

@@ -9,8 +9,8 @@ use rondel_transport::{Sleep, process};
 
 use super::lock::Entered;
 use super::pace::Progress;
-use crate::run::Ticket;
 use crate::run::steps::{self, Piece};
+use crate::run::{Due, Ticket};
 use crate::user_code::{STEP_THREAD, catching};
 
 /// Sees to all that is due outside the lock.
@@ -18,7 +18,7 @@ use crate::user_code::{STEP_THREAD, catching};
 pub fn attend<T: Sleep>(engine: &mut Entered<'_, T>) {
     // Other threads may make more due meanwhile, and this one has its own call to look after.
     for _ in 0..engine.calls().resources().notices.steps().len() {
-        let Some(piece) = steps::take(engine.calls_mut(), |_| true) else { break };
+        let Some(piece) = take(engine, |_| true) else { break };
         let is_for_another = piece.is_whole() && engine.progress() != Progress::Poll;
         if !(is_for_another && spawn(engine, piece.clone())) {
             compute(engine, piece);
@@ -42,13 +42,21 @@ pub fn has_whole_step<T: Sleep>(engine: &Entered<'_, T>, ticket: Ticket) -> bool
 
 /// Runs that step on this thread.
 pub fn run_whole_step<T: Sleep>(engine: &mut Entered<'_, T>, ticket: Ticket) {
-    let piece = steps::take(engine.calls_mut(), |due| due.is_whole_step_of(ticket.serial()));
+    let piece = take(engine, |due| due.is_whole_step_of(ticket.serial()));
     piece.into_iter().for_each(|piece| compute(engine, piece));
+}
+
+/// The other notices come first, since none is seen to while this thread holds the piece.
+fn take<T: Sleep>(engine: &mut Entered<'_, T>, is_wanted: impl Fn(&Due) -> bool) -> Option<Piece> {
+    while engine.calls().resources().notices.has_more_than_steps() {
+        engine.step_out(|| ());
+    }
+    steps::take(engine.calls_mut(), is_wanted)
 }
 
 fn compute<T: Sleep>(engine: &mut Entered<'_, T>, piece: Piece) {
     // SAFETY: it has just been taken.
-    let computed = engine.step_out(|| unsafe { piece.compute() });
+    let computed = engine.step_out_with_piece(|| unsafe { piece.compute() });
     steps::give_back(engine.calls_mut(), piece, computed);
 }
 
@@ -66,7 +74,7 @@ fn spawn<T: Sleep>(engine: &mut Entered<'_, T>, piece: Piece) -> bool {
         // A panic has halted the engine, which is how callers hear of it.
         drop(catching(give_back));
     };
-    engine.step_out(|| {
+    engine.step_out_with_piece(|| {
         let builder = thread::Builder::new().name(STEP_THREAD.to_owned());
         #[cfg(not(loom))]
         let builder = builder.stack_size(process::program_stack_bytes());

@@ -17,6 +17,8 @@ pub struct Stall {
     pub(crate) ahead: Option<String>,
     /// The ranks that have not made the call, that do not answer, and that are gone.
     pub(crate) culprits: [Vec<usize>; 3],
+    /// This rank, and a step of the call that has yet to return there.
+    pub(crate) step: Option<(usize, &'static str)>,
     pub(crate) awaited: Option<Awaited>,
     /// How many ranks were not asked.
     pub(crate) unasked: usize,
@@ -29,6 +31,8 @@ pub struct Stall {
 pub struct Awaited {
     pub ranks: [usize; 2],
     pub round: u32,
+    /// The part of a composition that it belongs to.
+    pub part: Option<String>,
     pub is_recv: bool,
     pub is_lent: bool,
     /// How many bytes are done, and of how many.
@@ -36,11 +40,12 @@ pub struct Awaited {
 }
 
 impl Stall {
-    /// The culprits or, if all ranks are in the call, the one that is waited for.
+    /// The culprits or, if all ranks are in the call, the one that is busy or waited for.
     pub(super) fn ranks(&self) -> Vec<usize> {
         let culprits = self.culprits.concat();
         if culprits.is_empty() {
-            self.awaited.iter().map(|it| it.ranks[1]).collect()
+            let awaited = self.awaited.as_ref().map(|it| it.ranks[1]);
+            self.step.map(|it| it.0).or(awaited).into_iter().collect()
         } else {
             culprits
         }
@@ -75,6 +80,7 @@ impl fmt::Display for Stall {
                 format!("{} {}", ranks_in_words(ranks), verbs[usize::from(ranks.len() > 1)])
             })
             .collect();
+        parts.extend(self.step.map(|(rank, name)| format!("rank {rank} is in the step {name:?}")));
         parts.extend(self.awaited.as_ref().map(Awaited::to_string));
         parts.extend((self.unasked > 0).then(|| format!("{} ranks were not asked", self.unasked)));
         let last_calls = self.last_calls.iter();
@@ -97,10 +103,9 @@ impl fmt::Display for Awaited {
             (_, true) => "a send that is read by",
             _ => "a send to",
         };
-        write!(
-            f,
-            "rank {rank} waits in round {round} for {what} rank {peer} ({done} of {size} bytes)"
-        )
+        write!(f, "rank {rank} waits in round {round} ")?;
+        self.part.iter().try_for_each(|part| write!(f, "of {part} "))?;
+        write!(f, "for {what} rank {peer} ({done} of {size} bytes)")
     }
 }
 

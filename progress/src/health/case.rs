@@ -127,6 +127,7 @@ impl Case {
                 _ => {}
             }
         }
+        stall.step = run.busy_step().map(|name| (group.rank(), name));
         stall.awaited = run.awaited();
         stall.unasked = run.others().filter(|peer| !self.peers.contains_key(peer)).count();
         let own = history.last_calls(run.key().stream, calls.matcher().streams());

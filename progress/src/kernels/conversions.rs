@@ -1,4 +1,4 @@
-//! The loops of a mean that take one operand: they divide, widen or narrow, a cache line at a time.
+//! The loops that take one operand: they divide, widen or narrow, a cache line at a time.
 
 use std::marker::PhantomData;
 use std::sync::atomic::{Ordering, compiler_fence};
@@ -6,7 +6,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
-use super::folds::{Accumulator, LINE_BYTES};
+use super::folds::{Accumulator, LINE_BYTES, WideBf16};
 use super::operators::{narrow_to_bf16, widen_bf16};
 
 /// What a conversion does to one cache line of elements. Each side has one or two lines of bytes.
@@ -68,6 +68,25 @@ impl<A: Accumulator<Line = Wide>> LineRule for DivideAndNarrow<A> {
         unsafe { A::round(line) }
     }
 }
+
+/// Rounds any `f32`s to the nearest `bf16`s.
+pub(super) struct ToBf16;
+
+impl LineRule for ToBf16 {
+    type From = Wide;
+    type To = Bytes;
+
+    #[inline(always)]
+    unsafe fn apply(mut line: Wide, _terms: usize) -> Bytes {
+        line.iter_mut()
+            .for_each(|it| *it = if it.is_nan() { f32::from_bits(0x7fc0_0000) } else { *it });
+        // SAFETY: it needs no instructions.
+        unsafe { WideBf16::round(line) }
+    }
+}
+
+/// Converts as many elements as take `bytes` in the narrower type.
+pub(super) type Conversion = unsafe fn(to: *mut u8, from: *const u8, bytes: usize, terms: usize);
 
 impl LineRule for Divide<bf16> {
     type From = [bf16; LINE_BYTES / 2];

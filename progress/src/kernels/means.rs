@@ -6,12 +6,9 @@
 use half::bf16;
 
 use super::Basic;
-use super::conversions::{Divide, DivideAndNarrow, Widen};
+use super::conversions::{Conversion, Divide, DivideAndNarrow, Widen};
 use super::folds::WideF16;
 use super::loops::Compiled;
-
-/// Converts as many elements as take `bytes` in the call's own type.
-type Conversion = unsafe fn(to: *mut u8, from: *const u8, bytes: usize, terms: usize);
 
 /// How a mean of one type is found. Its results do not depend on the CPU or the floating-point mode.
 #[derive(Clone, Copy, Debug)]

@@ -21,6 +21,7 @@ use std::sync::LazyLock;
 
 pub use exact_sum::ExactSum;
 pub use folds::{FoldKernel, MOST_WIDENING, Pass};
+use half::bf16;
 pub use level::Level;
 pub use loads::tolerates_change;
 pub use means::MeanRule;
@@ -51,6 +52,29 @@ pub fn kernel(op: Builtin, basic: Basic) -> Option<Kernel> {
 #[inline]
 pub fn mean_rule(basic: Basic) -> Option<MeanRule> {
     BEST.mean(basic)
+}
+
+/// Rounds each of `from` to the nearest `bf16`. They are equally long.
+pub fn round_to_bf16(from: &[f32], to: &mut [bf16]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: that was just checked.
+    unsafe {
+        BEST.bf16_conversions()[0](to.as_mut_ptr().cast(), from.as_ptr().cast(), size_of_val(to), 1)
+    }
+}
+
+/// The reverse, which is exact.
+pub fn widen_from_bf16(from: &[bf16], to: &mut [f32]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: that was just checked.
+    unsafe {
+        BEST.bf16_conversions()[1](
+            to.as_mut_ptr().cast(),
+            from.as_ptr().cast(),
+            size_of_val(from),
+            1,
+        )
+    }
 }
 
 /// The kernel at `level`, or `None` if this CPU lacks the level or `op` is not defined on `basic`.

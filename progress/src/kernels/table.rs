@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use super::conversions::{Conversion, ToBf16, Widen};
 use super::folds::{Plain, WideBf16, WideF16};
 use super::loads::suits_vectors;
 use super::loops::Compiled;
@@ -25,6 +26,8 @@ pub(super) struct Table {
     /// The sums of `f16` and of `bf16` that widen.
     wide_sums: [FoldKernel; 2],
     means: [Option<MeanRule>; BASICS],
+    /// From `f32` to `bf16`, and back.
+    bf16_conversions: [Conversion; 2],
 }
 
 impl Table {
@@ -42,7 +45,12 @@ impl Table {
             means[basic] = MeanRule::new::<C>(Basic::ALL[basic]);
             basic += 1;
         }
-        Self { entries: kernels, wide_sums, means }
+        let bf16_conversions = [C::convert::<ToBf16>, C::convert::<Widen<WideBf16>>];
+        Self { entries: kernels, wide_sums, means, bf16_conversions }
+    }
+
+    pub(super) fn bf16_conversions(&self) -> [Conversion; 2] {
+        self.bf16_conversions
     }
 
     #[inline]

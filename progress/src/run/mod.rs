@@ -41,7 +41,7 @@ pub use cargo::Cargo;
 pub use dispatch::{dispatch, dispatch_expected, prepare_landing, take_early, take_leftovers};
 pub use launch::{Start, launch, refuse, resume};
 pub use links::Links;
-pub use notice::{Event, Notice};
+pub use notice::{Due, Event, Notice};
 pub use operands::{
     CallPart, Closure, Extent, Memory, Operands, Operator, Parts, Sequel, Slice, SliceOperand,
     Stage, Work,

@@ -33,6 +33,8 @@ pub enum Notice {
 #[derive(Clone)]
 pub struct Due {
     pub op: OpRef,
+    /// The number of its first element among those of the op.
+    pub first: usize,
     /// Where the op's cursor will be.
     pub end: usize,
     pub extents: SmallVec<[Extent; 8]>,

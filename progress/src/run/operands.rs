@@ -1,5 +1,6 @@
 //! Where a call's buffers lie, and the caller's code that it runs.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -36,6 +37,8 @@ pub enum Operator {
 #[derive(Default)]
 pub struct Parts {
     pub(crate) calls: Vec<CallPart>,
+    /// For each call, what it is and where it was written.
+    pub(crate) texts: Vec<String>,
     pub(crate) slices: Vec<Slice>,
     /// By the port of each page of its temporaries: the ops that use it, and how far each has come when it
     /// is done with it.
@@ -70,6 +73,8 @@ pub struct SliceOperand {
     pub element_bytes: usize,
     /// Its number of elements, if each piece gets all of them.
     pub whole: Option<usize>,
+    /// The bytes of a temporary that no earlier op writes, in order. The step finds zeros there.
+    pub blanks: Vec<Range<usize>>,
 }
 
 /// Where one of a call's two buffers lies.

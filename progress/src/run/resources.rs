@@ -213,6 +213,10 @@ impl Notices {
         !self.is_any_due
     }
 
+    pub fn has_more_than_steps(&self) -> bool {
+        !(self.due.is_empty() && self.sequels.is_empty())
+    }
+
     pub fn take(&mut self) -> smallvec::SmallVec<[Notice; 2]> {
         self.is_any_due = !self.sequels.is_empty() || !self.steps.is_empty();
         std::mem::take(&mut self.due)

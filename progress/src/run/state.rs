@@ -185,10 +185,17 @@ impl Run {
         Some(Awaited {
             ranks: [self.rank(), op.peer_in_group as usize],
             round: op.round,
+            part: self.parts().map(|parts| parts.texts[op.part as usize].clone()),
             is_recv: op.action == Action::Recv,
             is_lent: self.cursor(op).flow == Flow::Lent,
             bytes: [self.cursor(op).done, self.size(op)],
         })
+    }
+
+    /// The name of a step that is due or being computed. The call is in flight.
+    pub fn busy_step(&self) -> Option<&'static str> {
+        let op = self.program.ops().iter().find(|op| self.cursor(op).flow == Flow::Computing)?;
+        Some(self.parts()?.slices[op.part as usize].name)
     }
 
     /// When the watchdog first saw this call, if it has.

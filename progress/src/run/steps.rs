@@ -39,7 +39,17 @@ impl Piece {
     /// It has yet to be given back, and is computed only once.
     pub unsafe fn compute(&self) -> Result<(), Cause> {
         // SAFETY: the call has not ended, so its parts are there.
-        let Slice { name, work, .. } = unsafe { self.slice.as_ref() };
+        let Slice { name, work, operands, .. } = unsafe { self.slice.as_ref() };
+        for (operand, &(start, count)) in operands.iter().zip(&self.due.extents) {
+            let first = self.due.first * operand.element_bytes;
+            let end = first + count * operand.element_bytes;
+            let blanks = &operand.blanks[operand.blanks.partition_point(|it| it.end <= first)..];
+            for blank in blanks.iter().take_while(|it| it.start < end) {
+                let bytes = blank.start.max(first)..blank.end.min(end);
+                // SAFETY: they lie in the extent, which the step may write and whose type takes zeros.
+                unsafe { start.add(bytes.start - first).write_bytes(0, bytes.len()) };
+            }
+        }
         let computed = self.mode.run(|| in_call_unlocked(|| work(&self.due.extents)));
         computed.map_err(|message| Cause::StepPanicked(name, message))
     }

@@ -83,6 +83,25 @@ fn a_sum_as_bf16_has_the_same_bits_on_all_ranks_and_keeps_to_its_bound() {
 }
 
 #[test]
+fn one_rank_alone_rounds_to_the_nearest_bf16_and_keeps_a_nan_a_nan() {
+    job(1, |comm| {
+        let tails = [0, 1, 0x7fff, 0x8000, 0x8001, 0xffff];
+        let all =
+            (0..=0xffff_u32).flat_map(|head| tails.map(|tail| f32::from_bits(head << 16 | tail)));
+        let (mut c, inputs) = (comm.compose("rounding"), Vec::from_iter(all.skip(1)));
+        let values = c.buffer(inputs.clone());
+        c.allreduce_as_bf16(values);
+        let mut request = c.finish()?;
+        request.start()?;
+        for (input, result) in inputs.into_iter().zip(&request.wait()?[values]) {
+            let is_nearest = result.to_bits() == bf16::from_f32(input).to_f32().to_bits();
+            assert!(is_nearest || (input.is_nan() && result.is_nan()), "{:x}", input.to_bits());
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn elements_with_padding_and_bools_pass_through_algorithms_that_cut_them_anywhere() {
     job(5, |comm| {
         let mut c = comm.using("bcast=scatter_allgather")?.compose("odd elements");

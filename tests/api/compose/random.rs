@@ -110,7 +110,8 @@ impl Twins<'_> {
                 };
                 let [from, to] = self.places([all, block]);
                 self.c.compute("mirror", (self.span(&from).read(), self.span(&to).write()), work);
-                work((&self.copy(&from).to_vec(), self.copy(&to)));
+                let input = self.copy(&from).to_vec();
+                work((&input, self.copy(&to)));
             }
             _ => self.add_map(),
         }
@@ -151,7 +152,8 @@ impl Twins<'_> {
                         .for_each(|it| *it = it.wrapping_mul(3) ^ table[*it as usize % 5])
                 };
                 self.c.map("look up", (self.span(&table).read_whole(), wide.write()), work);
-                work((&self.copy(&table).to_vec(), &mut self.wide[place.0].1[copy]));
+                let input = self.copy(&table).to_vec();
+                work((&input, &mut self.wide[place.0].1[copy]));
             }
             _ => {}
         }

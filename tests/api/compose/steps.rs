@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
-use rondel::{Comm, Datatype, ErrorKind, Layout, Progress, Sum};
+use rondel::{Comm, Composed, Datatype, ErrorKind, Layout, Persistent, Progress, Settings, Sum};
 
 use crate::harness::*;
 
@@ -195,7 +196,7 @@ fn a_failed_run_keeps_its_buffers_until_its_step_has_returned() {
                 panic!("too soon");
             }
             HAS_BEGUN.store(true, SeqCst);
-            thread::sleep(std::time::Duration::from_millis(100));
+            thread::sleep(Duration::from_millis(100));
             value[0] = 1;
         });
         let mut request = c.finish()?;
@@ -292,4 +293,99 @@ fn columns_of_one_grid_are_sent_and_received_side_by_side() {
     for ranks in 1..=3 {
         job(ranks, halo);
     }
+}
+
+#[test]
+fn a_neighbour_call_may_read_and_write_different_cells_of_one_span() {
+    job(3, |comm| {
+        let (ring, rank) = (comm.cartesian(&[3], &[true])?, comm.rank());
+        let [edges, ghosts] = [[1, 2], [0, 3]].map(|starts| Layout::displaced(&[1, 1], &starts));
+        let mut c = ring.compose("halo");
+        let row = c.buffer(vec![rank; 4]);
+        c.neighbor_alltoallv((row.laid(&edges), row.laid(&ghosts)));
+        let mut request = c.finish()?;
+        request.start()?;
+        assert_eq!(request.wait()?[row], [(rank + 2) % 3, rank, rank, (rank + 1) % 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_step_finds_zeros_where_it_is_the_first_to_write_a_temporary() {
+    for (len, is_map) in [(30, true), (HUGE, true), (HUGE, false)] {
+        job(1, move |comm| {
+            let mut c = comm.compose("tally");
+            let (tally, seen) = (c.temporary::<u32>(len), c.buffer(vec![0; len]));
+            let (middle, add) =
+                (len / 3..len / 2, |all: &mut [u32]| all.iter_mut().for_each(|it| *it += 1));
+            c.map("middle", tally.slice(middle.clone()).write(), add);
+            if is_map {
+                c.map("all", tally.write(), add)
+            } else {
+                c.compute("all", tally.write(), add)
+            }
+            c.map("show", (tally.read(), seen.write()), |(from, to)| to.copy_from_slice(from));
+            let mut request = c.finish()?;
+            for _ in 0..3 {
+                request.start()?;
+                let (before, after) =
+                    request.wait()?.both_mut(seen.slice(..len / 2), seen.slice(len / 2..));
+                let mut all = before.iter().chain(&*after).enumerate();
+                assert!(all.all(|(at, &count)| count == 1 + u32::from(middle.contains(&at))));
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_destructor_that_the_engine_runs_may_wait_for_a_composition() {
+    struct WaitsOnDrop(Mutex<Persistent<Composed>>, Arc<AtomicBool>);
+
+    impl Drop for WaitsOnDrop {
+        fn drop(&mut self) {
+            self.1.store(self.0.get_mut().unwrap().wait().is_ok(), SeqCst);
+        }
+    }
+
+    job_with(Settings::default().progress(Progress::Poll), 1, |comm| {
+        let (slot, has_waited) = (Arc::new(Mutex::new(None)), Arc::new(AtomicBool::new(false)));
+        let [mut long, mut short] = [(8, None), (1, Some(slot.clone()))].map(|(steps, held)| {
+            let mut c = comm.compose("steps");
+            let values = c.buffer(vec![0; 4]);
+            for held in vec![held; steps] {
+                c.map("hold", values.write(), move |_| _ = held.is_some());
+            }
+            c.finish().unwrap()
+        });
+        long.start()?;
+        short.start()?;
+        *slot.lock().unwrap() = Some(WaitsOnDrop(long.into(), has_waited.clone()));
+        drop((slot, short));
+        while comm.progress() {}
+        assert!(has_waited.load(SeqCst));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_timeout_names_the_slow_step_and_the_part_that_waits_for_it() {
+    static HAVE_FAILED: AtomicBool = AtomicBool::new(false);
+    job(2, |comm| {
+        let (limit, rank) = (Duration::from_millis(100), comm.rank());
+        let mut c = comm.with_timeout(if rank == 1 { limit } else { 20 * limit }).compose("late");
+        let value = c.buffer(vec![0]);
+        if rank == 1 {
+            c.compute("dawdle", value.write(), |_| sleep_until(|| HAVE_FAILED.load(SeqCst)));
+        }
+        c.allreduce(value, Sum);
+        let mut request = c.finish()?;
+        request.start()?;
+        let error = request.wait().unwrap_err();
+        HAVE_FAILED.store(true, SeqCst);
+        assert!(error.to_string().contains("rank 1 is in the step \"dawdle\""), "{error}");
+        assert!(error.to_string().contains(" of allreduce of b0[0..1] (tests/"), "{error}");
+        assert_eq!(error.ranks(), [1]);
+        Ok(())
+    });
 }

@@ -34,7 +34,7 @@ pub fn work<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<Step
         count = together.map_or(count, |bytes| count.min(bytes / element_bytes));
     }
     let mut extents = SmallVec::new();
-    for &SliceOperand { port, element_bytes, whole } in operands {
+    for &SliceOperand { port, element_bytes, whole, .. } in operands {
         let (first, count) = whole.map_or((first, count), |all| (0, all));
         let bytes = first * element_bytes..(first + count) * element_bytes;
         let start = run.places_mut().address(port, bytes, &mut with.pool)?;
@@ -42,7 +42,8 @@ pub fn work<T>(run: &mut Run, with: &mut Resources<T>, op: &Op) -> Fallible<Step
     }
     run.cursor_mut(op.index).flow = Flow::Computing;
     let end = stride.map_or(size, |stride| done + count * stride);
-    with.notices.push_step(Due { op: run.refer_to(op), end, extents, is_whole: stride.is_none() });
+    let (op, is_whole) = (run.refer_to(op), stride.is_none());
+    with.notices.push_step(Due { op, first, end, extents, is_whole });
     Ok(Stepped::Rests)
 }
 
