@@ -55,7 +55,7 @@ fn short(comm: &Comm) -> Result<()> {
     };
     let [in_turn, mapped, computed] =
         time(comm, 2000, [&mut in_turn, &mut || run(&mut mapped), &mut || run(&mut computed)])?;
-    let [making] = time(comm, 20, [&mut || Ok(drop(compose(false)?))])?;
+    let [making] = time(comm, 20, [&mut || Ok(compose(false).map(drop)?)])?;
     if comm.rank() == 0 {
         println!("allreduce, step, allreduce of 8 bytes: {in_turn:.2} µs in turn");
         println!(
