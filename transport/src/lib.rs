@@ -32,7 +32,7 @@ pub use router::Router;
 pub use seating::Seating;
 
 /// Changes with the layout of shared memory or the meaning of a frame.
-pub const WIRE_VERSION: u32 = 5;
+pub const WIRE_VERSION: u32 = 6;
 
 /// One rank's connection to every rank of its job.
 pub trait Transport: Frames + RemoteMemory + Liveness + Send + 'static {}

@@ -281,13 +281,18 @@ impl Liveness for Router {
     }
 
     fn has_died(&self, peer: usize) -> bool {
-        let near =
-            self.far.as_ref().map_or(Ok(peer), |it| it.near_ranks.binary_search(&(peer as u32)));
-        near.is_ok_and(|peer| self.near.has_died(peer))
+        let Some(far) = &self.far else { return self.near.has_died(peer) };
+        match far.near_ranks.binary_search(&(peer as u32)) {
+            Ok(local) => self.near.has_died(local),
+            Err(_) => far.network.has_died(peer),
+        }
     }
 
     fn announce_death(&mut self) {
         self.near.announce_death();
+        if let Some(far) = &mut self.far {
+            far.network.announce_death();
+        }
     }
 
     fn leave(&mut self) {

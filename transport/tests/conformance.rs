@@ -1,6 +1,8 @@
 //! What every transport must do. A new one adds a line at the end.
 #![cfg(not(loom))]
 
+#[path = "conformance/fates.rs"]
+mod fates;
 #[path = "doubles/simulated.rs"]
 mod simulated;
 
@@ -56,6 +58,33 @@ fn try_hear(end: &mut impl Transport) -> Option<Heard> {
     };
     end.flush();
     Some(heard)
+}
+
+#[derive(Debug, PartialEq)]
+enum Fate {
+    Left,
+    Died,
+    Unreachable,
+}
+
+fn known_fate(end: &impl Transport, peer: usize) -> Fate {
+    match (end.has_died(peer), end.why_unreachable(peer)) {
+        (false, None) => Fate::Left,
+        (true, None) => Fate::Died,
+        (false, Some(_)) => Fate::Unreachable,
+        (true, Some(why)) => panic!("a dead rank is unreachable too: {why}"),
+    }
+}
+
+/// Waits for the departure of `peer`, past any frames.
+fn fate_of(end: &mut impl Transport, peer: usize) -> Fate {
+    while eventually(|| try_hear(end).or_else(nap)) != Heard::Departure(peer) {}
+    known_fate(end, peer)
+}
+
+fn nap<T>() -> Option<T> {
+    std::thread::sleep(Duration::from_micros(200));
+    None
 }
 
 /// Lets a network go on with what it has begun. Nothing may arrive.
@@ -136,13 +165,33 @@ fn departs<T: Transport>(mut ends: Vec<T>) {
     assert_eq!(eventually(&mut hear), Heard::Frame(1, [9; 5], b"farewell".into()));
     assert_eq!(eventually(&mut hear), Heard::Departure(1));
     assert!((0..100).all(|_| hear().is_none()));
+    assert_eq!(known_fate(stayer, 1), Fate::Left);
+}
+
+/// Rank 0 goes at once, with input unread or its output jammed, while rank 1 looks away.
+fn goes<T: Transport>(ends: impl Fn() -> Vec<T>, fate: Fate) {
+    for (has_unread_input, is_jammed) in
+        [(false, false), (true, false), (false, true), (true, true)]
+    {
+        let [mut goer, mut stayer] = ends().try_into().ok().unwrap();
+        introduce(&mut goer, &mut stayer);
+        is_jammed.then(|| jam(&mut goer));
+        has_unread_input.then(|| eventually(|| try_send(&mut stayer, 0, [0; 5], &[])));
+        (fate == Fate::Died).then(|| goer.announce_death());
+        goer.leave();
+        goer.abandon();
+        drop(goer);
+        // A kernel answers this with a reset, and drops what it had yet to deliver.
+        try_send(&mut stayer, 0, [0; 5], &[]);
+        assert_eq!(fate_of(&mut stayer, 0), fate, "unread {has_unread_input}, jammed {is_jammed}");
+    }
 }
 
 fn departs_unheard<T: Transport>(mut ends: Vec<T>) {
     ends.pop();
     ends[0].expect(1);
     assert_eq!(eventually(|| try_hear(&mut ends[0])), Heard::Departure(1));
-    assert_eq!(ends[0].why_unreachable(1), None);
+    assert_eq!(known_fate(&ends[0], 1), Fate::Left);
 }
 
 /// Each large frame lands if it can, and every other one is recalled on its way.
@@ -281,6 +330,18 @@ macro_rules! conformance {
             $(#[$mark])?
             fn a_departure_is_reported_once_after_the_last_frame() {
                 departs($ends(2));
+            }
+
+            #[test]
+            $(#[$mark])?
+            fn a_rank_that_leaves_has_not_died_whatever_it_abandons() {
+                goes(|| $ends(2), Fate::Left);
+            }
+
+            #[test]
+            $(#[$mark])?
+            fn a_rank_that_announces_its_death_has_died() {
+                goes(|| $ends(2), Fate::Died);
             }
 
             #[test]

@@ -92,7 +92,7 @@ pub struct Connected {
 /// The most descriptors that a rank holds at once. A peer takes two while a node's first rank shares out
 /// its memory, or two connections that cross, or those and one of libfabric's.
 fn descriptors_of_a_rank(ranks: usize) -> usize {
-    3 * ranks + 32
+    3 * ranks + 40
 }
 
 /// The ranks of a job that is all threads of this process, in one shared memory.

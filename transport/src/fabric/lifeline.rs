@@ -24,10 +24,15 @@ impl Fabric {
                 }
                 Arrival::Departure(rank) => {
                     let why = self.lifeline.why_unreachable(rank);
+                    let has_died = self.lifeline.has_died(rank);
                     let peer = self.peer(rank);
                     // A peer that the fabric could not reach may have quit for that very reason.
-                    let why = why.or(peer.why_unreachable.take().filter(|_| peer.has_given_up));
-                    peer.lose(why);
+                    let why = why.or(peer.why_unreachable.clone().filter(|_| peer.has_given_up));
+                    if has_died && why.is_none() {
+                        peer.note_death();
+                    } else {
+                        peer.lose(why);
+                    }
                     peer.has_lifeline = false;
                 }
                 Arrival::Heading(_) | Arrival::Movement => {}

@@ -65,6 +65,8 @@ pub struct Fabric {
     site: Site,
     token: u64,
     stage: Stage,
+    /// Whether it leaves at once, with no goodbye.
+    is_dying: bool,
     endpoint: Held,
     lifeline: Tcp,
     directory: Directory,
@@ -98,6 +100,7 @@ impl Fabric {
             site,
             token: wire::token(&site.secret),
             stage: Stage::Running,
+            is_dying: false,
             endpoint,
             lifeline,
             directory,
@@ -245,8 +248,22 @@ impl Liveness for Fabric {
         self.peers.get(&peer)?.why_unreachable.clone()
     }
 
-    fn leave(&mut self) {
+    fn has_died(&self, peer: usize) -> bool {
+        self.peers.get(&peer).is_some_and(|peer| peer.has_died)
+    }
+
+    fn announce_death(&mut self) {
         if self.stage == Stage::Running {
+            self.is_dying = true;
+            self.lifeline.announce_death();
+        }
+    }
+
+    fn leave(&mut self) {
+        if self.is_dying {
+            self.stage = Stage::Gone;
+            self.lifeline.leave();
+        } else if self.stage == Stage::Running {
             self.stage = Stage::Leaving;
             for peer in self.peers.values_mut() {
                 peer.notes.push_back(Note::Goodbye(peer.sent));

@@ -9,6 +9,9 @@ use super::wire::Note;
 /// How long a lost peer's last frames may trail the news, or the news of its death a failed send.
 const GRACE: Duration = Duration::from_millis(50);
 
+/// The same after a death. Recovery waits for it, and a rank that dies is not promised delivery.
+const GRACE_AFTER_DEATH: Duration = Duration::from_millis(2);
+
 /// A message that overtook an earlier one. It is copied, so that it holds up no receive.
 pub(super) struct Early {
     pub words: Vec<u64>,
@@ -32,6 +35,7 @@ pub(super) struct Peer {
     pub why_unreachable: Option<String>,
     /// Whether that reason stands even if the peer then leaves or dies.
     pub has_given_up: bool,
+    pub has_died: bool,
     /// Its place in the address vector.
     pub handle: u64,
     /// The most that a message to it may hold.
@@ -67,15 +71,25 @@ impl Peer {
     /// Stops sending to it, and starts the wait for its last frames.
     pub fn lose(&mut self, why_unreachable: Option<String>) {
         if !matches!(self.life, Life::Departed) {
-            self.life = Life::Lost(Instant::now() + GRACE);
+            self.life = Life::Lost(self.end_of_grace());
             self.why_unreachable = why_unreachable;
         }
     }
 
+    /// Loses it as one that has died.
+    pub fn note_death(&mut self) {
+        self.has_died = !matches!(self.life, Life::Departed);
+        self.lose(None);
+    }
+
+    fn end_of_grace(&self) -> Instant {
+        Instant::now() + if self.has_died { GRACE_AFTER_DEATH } else { GRACE }
+    }
+
     pub fn count_arrival(&mut self) {
         self.arrived += 1;
-        if let Life::Lost(until) = &mut self.life {
-            *until = Instant::now() + GRACE;
+        if matches!(self.life, Life::Lost(_)) {
+            self.life = Life::Lost(self.end_of_grace());
         }
     }
 }

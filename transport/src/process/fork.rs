@@ -127,7 +127,8 @@ macro_rules! descriptors {
     )*};
 }
 
-descriptors!(std::os::fd::OwnedFd, socket2::Socket, mio::net::TcpStream, mio::net::TcpListener);
+descriptors!(std::os::fd::OwnedFd, socket2::Socket);
+descriptors!(mio::net::TcpStream, mio::net::TcpListener, mio::net::UdpSocket);
 
 /// A descriptor or a mapping that a forked child loses at once. The child must not use its copy of
 /// this value, but may drop it.

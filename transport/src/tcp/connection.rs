@@ -1,6 +1,7 @@
 //! An open connection to one peer, and what its socket's events have said of it.
 
 use std::io;
+use std::net::SocketAddr;
 
 use mio::event::Event;
 
@@ -11,6 +12,8 @@ use crate::Arrival;
 
 pub struct Connection {
     pub stream: Stream,
+    /// Where the peer listens, at that end of this link.
+    pub address: SocketAddr,
     pub inbox: Inbox,
     pub outbox: Outbox,
     /// Whether it is in [`Tcp::ready`](super::Tcp::ready).
@@ -23,9 +26,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Stream, address: SocketAddr) -> Self {
         Self {
             stream,
+            address,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             is_ready: false,

@@ -14,6 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
+use super::fate::Fate;
 use super::greeting::{Greeting, Word};
 use super::{Listener, Stream, health};
 use crate::network::Site;
@@ -29,8 +30,12 @@ const MOST_VISITORS: usize = 64;
 /// How often an address may hang up on a greeting, as a rank does when this one was slow to give it.
 const MOST_HANG_UPS: u8 = 3;
 
-/// A connection to a peer, or why there will be none, unless that is because it has ended.
-pub type Outcome = Result<Stream, Option<String>>;
+/// A connection to a peer, or why there will be none.
+pub type Outcome = Result<Stream, Fate>;
+
+/// A connection that this end has asked for and no longer wants, with its peer and where that
+/// listens. The peer may have accepted it.
+pub type Unwanted = (usize, SocketAddr, Stream);
 
 enum Try {
     Due,
@@ -62,9 +67,10 @@ pub struct Doors {
     turned_away: Option<(Instant, io::Error)>,
     handshakes: Slab<Handshake>,
     dials: FxHashMap<usize, Vec<Route>>,
-    /// The peers that have had an outcome.
+    /// The peers that have had an outcome. A dial to one of them is an [inquiry](Self::inquire).
     settled: FxHashSet<usize>,
     pub outcomes: VecDeque<(usize, Outcome)>,
+    pub unwanted: Vec<Unwanted>,
 }
 
 impl Doors {
@@ -81,16 +87,53 @@ impl Doors {
             dials: FxHashMap::default(),
             settled: FxHashSet::default(),
             outcomes: VecDeque::new(),
+            unwanted: Vec::new(),
         })
     }
 
     /// Begins to dial `peer`, unless that has been done.
     pub fn dial(&mut self, peer: usize, addresses: impl FnOnce() -> Vec<SocketAddr>) {
         if !self.settled.contains(&peer) && !self.dials.contains_key(&peer) {
-            let route = |address| Route { address, hang_ups: 0, state: Try::Due };
-            self.dials.insert(peer, addresses().into_iter().map(route).collect());
-            self.try_next_route(peer);
+            self.try_routes(peer, addresses());
         }
+    }
+
+    /// Finds out whether `peer`, whose connection has been reset, has died. It has if nothing
+    /// listens at `address` any more. One that lives hangs up on a second connection.
+    pub fn inquire(&mut self, peer: usize, address: SocketAddr) {
+        self.try_routes(peer, vec![address]);
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.outcomes.is_empty() || !self.unwanted.is_empty()
+    }
+
+    /// Stops listening, and gives up all dials.
+    pub fn close(mut self) -> Vec<Unwanted> {
+        Vec::from_iter(self.dials.keys().copied()).into_iter().for_each(|it| self.withdraw(it));
+        self.unwanted
+    }
+
+    fn try_routes(&mut self, peer: usize, addresses: Vec<SocketAddr>) {
+        let route = |address| Route { address, hang_ups: 0, state: Try::Due };
+        self.dials.insert(peer, addresses.into_iter().map(route).collect());
+        self.try_next_route(peer);
+    }
+
+    /// Ends the handshakes of the dial to `peer`.
+    fn withdraw(&mut self, peer: usize) {
+        let own = self.handshakes.iter().filter(|it| it.1.dialled.is_some_and(|it| it.0 == peer));
+        Vec::from_iter(own.map(|it| it.0)).into_iter().for_each(|key| _ = self.give_up(key));
+    }
+
+    /// Ends a handshake. Gives its peer and its route, if this end dialled.
+    fn give_up(&mut self, key: usize) -> Option<(usize, usize)> {
+        let Handshake { stream, dialled, has_asked, .. } = self.handshakes.remove(key);
+        if let Some((peer, route)) = dialled.filter(|_| has_asked) {
+            let address = self.route(peer, route).address;
+            self.unwanted.push((peer, address, stream));
+        }
+        dialled
     }
 
     /// Starts on one more address of `peer`, or gives up on it if all have failed.
@@ -104,8 +147,8 @@ impl Doors {
                 Err(error) => self.fail_route(peer, route, error),
             }
         } else if routes.iter().all(|it| matches!(it.state, Try::Failed(_))) {
-            let outcome = Err(explain(routes));
-            self.settle(peer, outcome);
+            let fate = if self.settled.contains(&peer) { judge(routes) } else { explain(routes) };
+            self.settle(peer, Err(fate));
         }
     }
 
@@ -183,7 +226,8 @@ impl Doors {
         {
             let cause = format!("cannot accept a connection: {}", naming_descriptor_limit(error));
             for peer in Vec::from_iter(self.dials.keys().copied()) {
-                self.settle(peer, Err(Some(cause.clone())));
+                self.withdraw(peer);
+                self.settle(peer, Err(Fate::Unreachable(cause.clone())));
             }
         }
     }
@@ -200,8 +244,8 @@ impl Doors {
             (None, Ok((peer, Word::Ask))) => self.admit(peer, stream),
             // A stranger. If it is a rank of another job, its own error says where it dialled.
             (None, _) => {}
-            (Some((peer, _)), Ok((from, Word::Accept))) if from == peer => {
-                self.settle(peer, Ok(stream))
+            (Some((peer, route)), Ok((from, Word::Accept))) if from == peer => {
+                self.take_up(peer, route, stream)
             }
             // Its own connection is on the way. If that fails, the next patrol dials again.
             (Some((peer, route)), Ok((from, Word::Decline))) if from == peer => {
@@ -219,6 +263,16 @@ impl Doors {
                 self.fail_route(peer, route, error);
             }
         }
+    }
+
+    fn take_up(&mut self, peer: usize, route: usize, stream: Stream) {
+        if !self.settled.contains(&peer) {
+            return self.settle(peer, Ok(stream));
+        }
+        // Frames may have been lost with the first connection.
+        let address = self.route(peer, route).address;
+        self.unwanted.push((peer, address, stream));
+        self.fail_route(peer, route, io::Error::other("it still runs"));
     }
 
     fn admit(&mut self, peer: usize, mut stream: Stream) {
@@ -249,7 +303,7 @@ impl Doors {
             // It may be this rank that was away.
             self.step(key);
             if self.handshakes.get(key).is_some_and(is_overdue)
-                && let Some((peer, route)) = self.handshakes.remove(key).dialled
+                && let Some((peer, route)) = self.give_up(key)
             {
                 self.fail_route(peer, route, io::Error::other(format!("no answer in {limit:?}")));
             }
@@ -280,21 +334,32 @@ impl Handshake {
     }
 }
 
-/// Nothing if the peer has surely ended: on loopback, no firewall stands between.
-fn explain(routes: &[Route]) -> Option<String> {
+fn is_refused(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ConnectionRefused
+}
+
+/// What the failure of an inquiry shows.
+fn judge(routes: &[Route]) -> Fate {
+    match &routes[0] {
+        Route { state: Try::Failed(error), .. } if is_refused(error) => Fate::Died,
+        route => Fate::of_failed_link(route.address, "it was reset, but the rank may still run"),
+    }
+}
+
+/// What the failure of a first dial shows. Only on loopback can no firewall have refused it.
+fn explain(routes: &[Route]) -> Fate {
     let failures = routes.iter().filter_map(|route| match &route.state {
         Try::Failed(error) => Some((route.address, error)),
         _ => None,
     });
-    let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
     if failures.clone().any(|(address, error)| address.ip().is_loopback() && is_refused(error)) {
-        return None;
+        return Fate::Ended;
     }
     if let Some((_, error)) = failures.clone().find(|it| is_out_of_descriptors(it.1)) {
-        return Some(naming_descriptor_limit(error));
+        return Fate::Unreachable(naming_descriptor_limit(error));
     }
     let failures: Vec<_> = failures.map(|(address, error)| format!("{address}: {error}")).collect();
-    Some(format!(
+    Fate::Unreachable(format!(
         "{}; unless it has ended, set RONDEL_IFACE to an interface that leads there, or raise \
          RONDEL_LINK_TIMEOUT",
         failures.join(", ")

@@ -1,4 +1,5 @@
-//! What each end of a new connection says first. It proves the job's secret without showing it.
+//! What each end of a new connection says first, and what a postcard says. It proves the job's
+//! secret without showing it.
 
 use bytemuck::{Pod, Zeroable};
 use siphasher::sip128::SipHasher24;
@@ -13,6 +14,10 @@ pub enum Word {
     Accept,
     /// The other end is dialling too, and its connection is the one to keep.
     Decline,
+    /// On a postcard: the sender has left in good order.
+    Leave,
+    /// On a postcard: the sender counts this rank as unreachable.
+    GiveUp,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -45,7 +50,8 @@ impl Greeting {
 
     /// Who says what, or why it is no rank of this job.
     pub fn check(&self, site: &Site) -> Result<(usize, Word), &'static str> {
-        let word = [Word::Ask, Word::Accept, Word::Decline].get(self.word as usize).copied();
+        let words = [Word::Ask, Word::Accept, Word::Decline, Word::Leave, Word::GiveUp];
+        let word = words.get(self.word as usize).copied();
         let from = self.from as usize;
         match word {
             _ if self.magic != MAGIC => Err("it is not rondel"),

@@ -9,10 +9,14 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use socket2::{SockRef, TcpKeepalive};
 
+/// How long a link is idle before each probe. The kernel counts whole seconds, up to about nine hours.
+fn probe_period(timeout: Duration) -> Duration {
+    Duration::from_secs((timeout / 4).as_secs().clamp(1, 3600))
+}
+
 /// Has the kernel probe the link whenever it is idle.
 pub fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
-    // The kernel counts in whole seconds, up to about nine hours.
-    let period = (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    let period = probe_period(timeout);
     let probes = TcpKeepalive::new().with_time(period).with_interval(period).with_retries(4);
     SockRef::from(stream).set_tcp_keepalive(&probes)
 }
@@ -24,7 +28,21 @@ pub fn is_hang_up(error: &io::Error) -> bool {
 }
 
 /// Whether data or probes have gone unanswered, and nothing has been heard for `timeout`.
+///
+/// The peer must [notice](was_silent) too. A cut begins within a period of the last thing heard,
+/// the peer probes within a period of that, and timers may be an eighth late.
 pub fn is_cut(stream: &TcpStream, timeout: Duration) -> bool {
+    // The second probe shows that the first is not just on its way.
+    is_unanswered(stream, 2, timeout.max(probe_period(timeout) * 5 / 2))
+}
+
+/// Whether a link that has been reset may have been cut before. A reset leaves the counts as they were.
+pub fn was_silent(stream: &TcpStream, timeout: Duration) -> bool {
+    is_unanswered(stream, 1, probe_period(timeout))
+}
+
+/// Whether data or so many `probes` have gone unanswered, and nothing has been heard for `time`.
+fn is_unanswered(stream: &TcpStream, probes: u8, time: Duration) -> bool {
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: it is all integers, and the kernel writes at most `len` bytes of it.
     let info = unsafe {
@@ -35,7 +53,7 @@ pub fn is_cut(stream: &TcpStream, timeout: Duration) -> bool {
     };
     let silence =
         Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
-    (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) && silence >= timeout
+    (info.tcpi_retransmits > 0 || info.tcpi_probes >= probes) && silence >= time
 }
 
 /// Whether the peer's kernel has all that was written, so that closing can lose none of it.

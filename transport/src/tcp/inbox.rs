@@ -15,6 +15,9 @@ pub struct Head {
     pub header: Header,
 }
 
+/// The last thing that a rank which leaves writes. No frame has its length.
+pub const GOODBYE: Head = Head { len: 1 << 63, header: [0; 5] };
+
 pub const HEAD_BYTES: usize = size_of::<Head>();
 
 /// How much is read before it is known what comes. Longer payloads are announced.
@@ -45,7 +48,7 @@ impl Inbox {
         self.buffer[self.start..self.end].get(..HEAD_BYTES).map(bytemuck::pod_read_unaligned)
     }
 
-    /// The next frame if it is whole, or its heading.
+    /// The next frame if it is whole, or its heading. A goodbye is a departure.
     pub fn next(&mut self, peer: usize) -> io::Result<Option<Arrival>> {
         let frame =
             |Head { len, header }, payload| Frame { peer, header, payload, len: len as usize };
@@ -54,7 +57,10 @@ impl Inbox {
         }
         let Some(head) = self.head() else { return Ok(None) };
         if head.len > PIECE_BYTES as u64 {
-            return Err(io::Error::other(format!("it sent a frame of {} bytes", head.len)));
+            return match head.len {
+                len if len == GOODBYE.len => Ok(Some(Arrival::Departure(peer))),
+                len => Err(io::Error::other(format!("it sent a frame of {len} bytes"))),
+            };
         }
         let payload = &self.buffer[self.start + HEAD_BYTES..self.end];
         Ok(if payload.len() as u64 >= head.len {

@@ -7,17 +7,22 @@ use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
 use super::interfaces::{self, Interface, MOST_ADDRESSES};
+use super::mailbox::Mailbox;
 use super::{Listener, Tcp};
 use crate::filter::Filter;
 use crate::network::{Directory, Site};
 use crate::process::is_out_of_descriptors;
 use crate::{ConnectError, failed_to};
 
+/// How many ports to try, of which the kernel knows only that TCP does not use them.
+const MOST_PORTS: usize = 32;
+
 /// The first half of opening [`Tcp`].
 pub struct Listening {
     pub(super) site: Site,
     pub(super) interfaces: Vec<Interface>,
     pub(super) listeners: Vec<Listener>,
+    pub(super) mailbox: Mailbox,
 }
 
 fn listen(address: IpAddr) -> io::Result<TcpListener> {
@@ -32,15 +37,15 @@ fn listen(address: IpAddr) -> io::Result<TcpListener> {
 impl Listening {
     /// Listens on a port of the kernel's choosing, at each address that `filter` admits.
     pub fn open(site: Site, filter: &Filter) -> Result<Self, ConnectError> {
-        let mut listening = Self { site, interfaces: Vec::new(), listeners: Vec::new() };
+        let mailbox = Mailbox::new(site);
+        let mut listening = Self { site, interfaces: Vec::new(), listeners: Vec::new(), mailbox };
         let mut failures = Vec::new();
         for interface in interfaces::usable(filter, site.spans_hosts)? {
-            match Listener::open(|| listen(interface.address.addr())) {
-                Ok(listener) if listening.listeners.len() < MOST_ADDRESSES => {
-                    listening.listeners.push(listener);
-                    listening.interfaces.push(interface);
-                }
-                Ok(_) => break,
+            if listening.listeners.len() == MOST_ADDRESSES {
+                break;
+            }
+            match listening.listen_at(interface.address.addr()) {
+                Ok(()) => listening.interfaces.push(interface),
                 Err(error) if is_out_of_descriptors(&error) => {
                     return Err(failed_to("listen for other ranks")(error));
                 }
@@ -54,6 +59,18 @@ impl Listening {
             )));
         }
         Ok(listening)
+    }
+
+    /// Opens a listener, and the mailbox at the same port.
+    fn listen_at(&mut self, address: IpAddr) -> io::Result<()> {
+        for _ in 0..MOST_PORTS {
+            let listener = Listener::open(|| listen(address))?;
+            match self.mailbox.open_at(listener.local_addr()?) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                opened => return opened.map(|()| self.listeners.push(listener)),
+            }
+        }
+        Err(io::ErrorKind::AddrInUse.into())
     }
 
     /// Where it listens.

@@ -6,16 +6,18 @@
 
 mod connection;
 mod doors;
+mod fate;
 mod greeting;
 mod health;
 mod inbox;
 pub mod interfaces;
 mod listening;
+mod mailbox;
 mod outbox;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{IpAddr, Shutdown};
+use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
@@ -27,10 +29,13 @@ use crate::process::Uninherited;
 use crate::{Arrival, Frames, Header, Liveness, RemoteMemory};
 use connection::Connection;
 use doors::Doors;
+use fate::Fate;
+use greeting::Word;
 pub use inbox::Inbox;
 use interfaces::Interface;
 pub use listening::Listening;
 use listening::addresses_in;
+use mailbox::Mailbox;
 
 /// A forked child that kept these open would hide its parent's death.
 type Stream = Uninherited<mio::net::TcpStream>;
@@ -57,12 +62,15 @@ pub struct Tcp {
     events: Events,
     /// Gone once this rank is leaving.
     doors: Option<Doors>,
+    mailbox: Mailbox,
+    /// Whether it leaves with no goodbye.
+    is_dying: bool,
     open: FxHashMap<usize, Box<Connection>>,
     /// The peers that may have something to read, in turn.
     ready: VecDeque<usize>,
     /// The peers whose outbox is not empty.
     unwritten: Vec<usize>,
-    unreachable: FxHashMap<usize, String>,
+    fates: FxHashMap<usize, Fate>,
     departures: VecDeque<usize>,
     reads: u32,
     last_patrol: Instant,
@@ -72,9 +80,11 @@ pub struct Tcp {
 
 impl Tcp {
     fn new(listening: Listening, directory: Directory) -> io::Result<Self> {
-        let (Listening { site, interfaces, listeners }, poll) = (listening, Poll::new()?);
+        let (Listening { site, interfaces, listeners, mailbox }, poll) = (listening, Poll::new()?);
         Ok(Self {
             doors: Some(Doors::new(site, poll.registry().try_clone()?, listeners)?),
+            mailbox,
+            is_dying: false,
             site,
             directory,
             interfaces,
@@ -83,7 +93,7 @@ impl Tcp {
             open: FxHashMap::default(),
             ready: VecDeque::new(),
             unwritten: Vec::new(),
-            unreachable: FxHashMap::default(),
+            fates: FxHashMap::default(),
             departures: VecDeque::new(),
             reads: 0,
             last_patrol: Instant::now(),
@@ -119,35 +129,62 @@ impl Tcp {
         self.open.get_mut(&peer).expect("a connection closes only in `receive`")
     }
 
-    fn adopt(&mut self, peer: usize, mut stream: Stream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
-        health::watch(&stream, self.site.link_timeout)?;
+    fn adopt(&mut self, peer: usize, mut stream: Stream) {
+        let address = self.listener_of(peer, &stream);
         // This also reports what has come since the greeting.
         let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().reregister(&mut *stream, Token(peer), interest)?;
+        let prepared = (stream.set_nodelay(true))
+            .and_then(|()| health::watch(&stream, self.site.link_timeout))
+            .and_then(|()| self.poll.registry().reregister(&mut *stream, Token(peer), interest));
         if let Ok(address) = stream.peer_addr() {
             self.log(format!("connected to rank {peer} at {address}"));
         }
-        self.open.insert(peer, Box::new(Connection::new(stream)));
-        Ok(())
+        self.open.insert(peer, Box::new(Connection::new(stream, address)));
+        prepared.unwrap_or_else(|error| self.close_for(peer, error));
     }
 
-    /// Drops the connection to `peer`, if there is one, and has its departure reported.
-    fn close(&mut self, peer: usize, why_unreachable: Option<String>) {
-        self.open.remove(&peer);
+    /// Where `peer` listens: at the far end of `stream`, if it does there.
+    fn listener_of(&self, peer: usize, stream: &Stream) -> SocketAddr {
+        let theirs = addresses_in(self.directory.entry(peer));
+        let far_end = stream.peer_addr().ok().map(|it| it.ip());
+        let there = theirs.iter().copied().find(|it| Some(it.ip()) == far_end);
+        let likeliest =
+            || interfaces::worth_trying(theirs.clone(), &self.interfaces).first().copied();
+        there.or_else(likeliest).unwrap_or(theirs[0])
+    }
+
+    fn detach(&mut self, peer: usize) -> Box<Connection> {
         self.ready.retain(|&it| it != peer);
         self.unwritten.retain(|&it| it != peer);
-        self.unreachable.extend(why_unreachable.map(|cause| (peer, cause)));
+        self.open.remove(&peer).expect("a connection closes once")
+    }
+
+    /// Has the departure of `peer` reported.
+    fn depart(&mut self, peer: usize, fate: Fate) {
+        let excuse = matches!(fate, Fate::Died).then(|| self.mailbox.fate_of(peer)).flatten();
+        self.fates.insert(peer, excuse.unwrap_or(fate));
         self.departures.push_back(peer);
     }
 
+    /// Drops a connection that has had no goodbye, and finds out what has become of its peer.
     fn close_for(&mut self, peer: usize, error: io::Error) {
-        let connection = self.connection(peer);
-        let error = connection.write_error.take().unwrap_or(error);
-        let addresses = addresses_in(self.directory.entry(peer));
-        let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-        let cause = format!("the link to {} has failed: {error}", addresses.join(" or "));
-        self.close(peer, (!health::is_hang_up(&error)).then_some(cause));
+        let Connection { stream, address, write_error, .. } = *self.detach(peer);
+        let error = write_error.unwrap_or(error);
+        let shown = Fate::shown_by(&error, &stream, address, self.site.link_timeout);
+        match (shown.or_else(|| self.mailbox.fate_of(peer)), &mut self.doors) {
+            (Some(fate @ Fate::Unreachable(_)), _) => {
+                self.mailbox.dismiss(Word::GiveUp, peer, address, &stream);
+                self.depart(peer, fate);
+            }
+            // A peer that has heard this rank's goodbye says none of its own.
+            (_, None) => self.depart(peer, Fate::Ended),
+            (Some(fate), _) => self.depart(peer, fate),
+            (None, Some(doors)) => {
+                drop(stream);
+                doors.inquire(peer, address);
+                self.take_outcomes();
+            }
+        }
     }
 
     /// The next arrival among what has been read, or can be without asking for events.
@@ -158,6 +195,10 @@ impl Tcp {
                 Ok(Some(Arrival::Movement)) => {
                     self.ready.rotate_left(1);
                     return Some(Arrival::Movement);
+                }
+                Ok(Some(Arrival::Departure(_))) => {
+                    self.detach(peer);
+                    self.depart(peer, Fate::Ended);
                 }
                 Ok(Some(arrival)) => return Some(arrival),
                 Ok(None) => {
@@ -196,13 +237,22 @@ impl Tcp {
         if self.last_patrol.elapsed() >= TICK || self.doors.is_none() {
             self.patrol();
         }
-        while let Some((peer, outcome)) = self.doors.as_mut().and_then(|it| it.outcomes.pop_front())
-        {
-            has_moved = true;
-            let adopt = |stream| self.adopt(peer, stream).map_err(|error| Some(error.to_string()));
-            outcome.and_then(adopt).unwrap_or_else(|cause| self.close(peer, cause));
+        self.take_outcomes() || has_moved
+    }
+
+    /// Takes over what has come of the doors' handshakes, and says whether anything had.
+    fn take_outcomes(&mut self) -> bool {
+        let Some(doors) = self.doors.as_mut().filter(|it| it.has_news()) else { return false };
+        for (peer, address, stream) in doors.unwanted.drain(..) {
+            self.mailbox.dismiss(Word::GiveUp, peer, address, &stream);
         }
-        has_moved
+        for (peer, outcome) in std::mem::take(&mut doors.outcomes) {
+            match outcome {
+                Ok(stream) => self.adopt(peer, stream),
+                Err(fate) => self.depart(peer, fate),
+            }
+        }
+        true
     }
 
     #[cold]
@@ -215,6 +265,7 @@ impl Tcp {
         }
         if now - self.last_checkup >= timeout / 10 {
             self.last_checkup = now;
+            self.mailbox.empty();
             let cut = self
                 .open
                 .iter()
@@ -337,19 +388,54 @@ impl Liveness for Tcp {
     }
 
     fn why_unreachable(&self, peer: usize) -> Option<String> {
-        self.unreachable.get(&peer).cloned()
+        match self.fates.get(&peer)? {
+            Fate::Unreachable(cause) => Some(cause.clone()),
+            Fate::Ended | Fate::Died => None,
+        }
+    }
+
+    fn has_died(&self, peer: usize) -> bool {
+        matches!(self.fates.get(&peer), Some(Fate::Died))
+    }
+
+    fn announce_death(&mut self) {
+        self.is_dying |= self.doors.is_some();
     }
 
     fn leave(&mut self) {
-        self.doors = None;
+        self.take_outcomes();
+        // The listeners close first, since a peer may ask them whether this rank has died.
+        if let Some(unwanted) = self.doors.take().map(Doors::close).filter(|_| !self.is_dying) {
+            for (peer, address, stream) in unwanted {
+                self.mailbox.dismiss(Word::Leave, peer, address, &stream);
+            }
+            for (&peer, connection) in self.open.iter_mut().filter(|it| it.1.write_error.is_none())
+            {
+                self.unwritten.extend(connection.outbox.is_empty().then_some(peer));
+                connection.outbox.add_goodbye();
+            }
+        }
         self.flush();
         self.hang_up();
     }
 
     fn abandon(&mut self) {
-        self.open.clear();
+        for (peer, it) in self.open.drain().filter(|_| !self.is_dying) {
+            // The kernel goes on with a goodbye that it has, unless the peer writes first.
+            let tell = if it.outbox.is_empty() { Mailbox::send } else { Mailbox::dismiss };
+            tell(&self.mailbox, Word::Leave, peer, it.address, &it.stream);
+        }
         self.ready.clear();
         self.unwritten.clear();
+    }
+}
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        if !self.mailbox.is_inherited() {
+            self.leave();
+            self.abandon();
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 
-use super::inbox::{HEAD_BYTES, Head};
+use super::inbox::{GOODBYE, HEAD_BYTES, Head};
 use crate::Header;
 
 /// From this size on, a payload is worth a system call of its own.
@@ -65,6 +65,10 @@ impl Outbox {
             return Ok(());
         }
         self.write(socket, payload)
+    }
+
+    pub fn add_goodbye(&mut self) {
+        self.bytes.extend(bytemuck::bytes_of(&GOODBYE).iter().copied().map(MaybeUninit::new));
     }
 
     pub fn flush(&mut self, socket: RawFd) -> io::Result<()> {
