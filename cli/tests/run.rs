@@ -4,6 +4,7 @@
 mod run {
     mod ending;
     mod harness;
+    mod keep_going;
     mod output;
     mod signals;
     mod starting;

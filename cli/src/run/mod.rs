@@ -5,6 +5,7 @@
 
 mod binding;
 mod children;
+mod endings;
 mod input;
 mod lines;
 mod output;
@@ -16,7 +17,6 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rondel_transport::process::naming_descriptor_limit;
@@ -27,6 +27,7 @@ use rustix::thread::CpuSet;
 
 use output::Outputs;
 use processes::Processes;
+use supervisor::Policy;
 
 pub enum Event {
     ChildChanged,
@@ -55,10 +56,8 @@ pub struct Args {
     #[arg(long)]
     no_bind: bool,
 
-    /// How long ranks have between a signal that ends the job and being killed, such as 30s
-    /// [default: 10s, or 2s if the job ends because of a rank]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    grace: Option<Duration>,
+    #[command(flatten)]
+    policy: Policy,
 
     /// The program that each rank runs, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"])]
@@ -75,7 +74,7 @@ fn read_ranks(text: &str) -> Result<usize> {
 pub fn main(args: Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no program to run")?;
     let cpus = if args.no_bind { None } else { binding::cpus_by_rank(args.ranks) };
-    run(args.ranks, program, arguments, cpus.as_deref(), args.grace)
+    run(args.ranks, program, arguments, cpus.as_deref(), args.policy)
 }
 
 // The flags of a subcommand that can start its own ranks. A doc comment would become its help.
@@ -103,7 +102,13 @@ pub fn relaunch(ranks: usize, flag: Option<&str>) -> Result<ExitCode> {
     let program = std::env::current_exe().context("cannot find this program")?;
     let mut words: Vec<_> = std::env::args_os().skip(1).collect();
     words.splice(1..1, ["--as-rank"].into_iter().chain(flag).map(OsString::from));
-    run(ranks, program.as_os_str(), &words, binding::cpus_by_rank(ranks).as_deref(), None)
+    run(
+        ranks,
+        program.as_os_str(),
+        &words,
+        binding::cpus_by_rank(ranks).as_deref(),
+        Policy::default(),
+    )
 }
 
 fn run(
@@ -111,7 +116,7 @@ fn run(
     program: &OsStr,
     args: &[OsString],
     cpus: Option<&[CpuSet]>,
-    grace: Option<Duration>,
+    policy: Policy,
 ) -> Result<ExitCode> {
     ensure!(
         (1..=MOST_RANKS).contains(&ranks),
@@ -144,7 +149,7 @@ fn run(
     }
     let forwarding =
         outputs.forward(&sender).map_err(explained).context("cannot forward the ranks' output")?;
-    Ok(supervisor::supervise(processes, forwarding, &events, grace).into())
+    Ok(supervisor::supervise(processes, forwarding, &events, policy).into())
 }
 
 /// 32 hex digits that no other job has, and nobody can guess.

@@ -1,6 +1,7 @@
 //! Decides when a job ends, and with what status.
 //!
-//! The first cause sets the status. From then on the job only moves forward through its phases, each
+//! The first cause sets the status; if the job keeps going, a rank's end is no cause until the last
+//! rank's. From then on the job only moves forward through its phases, each
 //! of which has a deadline, so no rank can keep it alive.
 
 use std::io;
@@ -8,9 +9,10 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Signal, WaitStatus};
+use rustix::process::Signal;
 use signal_hook::low_level::emulate_default_handler;
 
+use super::endings::{Ending, status_of_survivors};
 use super::output::Forwarding;
 use super::processes::Processes;
 use super::{Event, signals};
@@ -39,12 +41,26 @@ enum Phase {
     },
 }
 
+// What the user has said of how a job ends. A doc comment would become the help.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Policy {
+    /// Let the other ranks run on when one dies or fails. The exit status is then that of the first
+    /// rank to exit with an error, or 0; ranks that a signal kills count only if all are killed
+    #[arg(long)]
+    keep_going: bool,
+
+    /// How long ranks have between a signal that ends the job and being killed, such as 30s
+    /// [default: 10s, or 2s if the job ends because of a rank]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    grace: Option<Duration>,
+}
+
 /// Returns the job's exit status, once its processes are gone and their output is written.
 pub fn supervise(
     processes: Processes,
     forwarding: Forwarding,
     events: &Receiver<Event>,
-    grace: Option<Duration>,
+    policy: Policy,
 ) -> u8 {
     let mut supervisor = Supervisor {
         processes,
@@ -52,7 +68,8 @@ pub fn supervise(
         phase: Phase::Running,
         status: None,
         interrupted: None,
-        grace,
+        policy,
+        endings: Vec::new(),
     };
     supervisor.watch(events);
     supervisor.finish(events)
@@ -65,8 +82,9 @@ struct Supervisor {
     status: Option<u8>,
     /// When the first signal came that asked the job to end.
     interrupted: Option<Instant>,
-    /// What `--grace` says.
-    grace: Option<Duration>,
+    policy: Policy,
+    /// Those of the ranks, in order, until there is a status.
+    endings: Vec<Ending>,
 }
 
 impl Supervisor {
@@ -125,14 +143,27 @@ impl Supervisor {
 
     fn reap(&mut self) {
         for (rank, status) in self.processes.reap() {
-            if let (None, Some((status, how))) = (self.status, failure(status)) {
-                self.forwarding.say(format_args!("rank {rank} {how}"));
-                self.status = Some(status);
+            if let (None, Some(ending)) = (self.status, Ending::of(status)) {
+                self.note_ending(rank, ending);
             }
+        }
+        if !self.processes.any_rank_left() && self.policy.keep_going {
+            self.status.get_or_insert(status_of_survivors(&self.endings));
         }
         let over = self.status.is_some() || !self.processes.any_rank_left();
         if over && matches!(self.phase, Phase::Running) {
             self.phase = Phase::Lingering { until: Instant::now() + REPORT_GRACE };
+        }
+    }
+
+    fn note_ending(&mut self, rank: usize, ending: Ending) {
+        self.endings.push(ending);
+        if let Some(how) = ending.failure() {
+            self.forwarding.say(format_args!("rank {rank} {how}"));
+            // The others would wait for a stopped rank for ever.
+            if !self.policy.keep_going || matches!(ending, Ending::StoppedForTerminal(_)) {
+                self.status = Some(ending.status());
+            }
         }
     }
 
@@ -142,7 +173,7 @@ impl Supervisor {
             // A stopped process would not act on it.
             self.processes.signal(Signal::CONT);
             let default = if self.interrupted.is_some() { SIGNAL_GRACE } else { EXIT_GRACE };
-            let until = Instant::now().checked_add(self.grace.unwrap_or(default));
+            let until = Instant::now().checked_add(self.policy.grace.unwrap_or(default));
             self.phase = Phase::Ending { until };
         }
     }
@@ -182,21 +213,4 @@ fn next(events: &Receiver<Event>, deadline: Option<Instant>) -> Option<Event> {
 fn suspend_launcher() {
     // This fails only for a signal that it does not know.
     let _ = emulate_default_handler(Signal::TSTP.as_raw());
-}
-
-/// The job's exit status and what happened to the rank, if `status` is a failure.
-fn failure(status: WaitStatus) -> Option<(u8, String)> {
-    if let Some(signal) = status.terminating_signal() {
-        let how = format!("was killed by {}", signals::describe(signal));
-        return Some((signals::exit_status(signal), how));
-    }
-    if let Some(signal) = status.stopping_signal() {
-        // Nothing would ever continue such a rank, unlike one that a person has stopped.
-        let for_terminal = [Signal::TTIN, Signal::TTOU].map(Signal::as_raw).contains(&signal);
-        let how =
-            "tried to use the terminal, which ranks reach only through their standard streams";
-        return for_terminal.then(|| (signals::exit_status(signal), how.into()));
-    }
-    let code = status.exit_status().filter(|&code| code != 0)?;
-    Some((code as u8, format!("exited with status {code}")))
 }
