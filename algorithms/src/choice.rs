@@ -8,7 +8,7 @@ use rondel_schedule::{Builder, Collective, Nodes, Schedule, Shape, Stage};
 
 use crate::algorithm::Writer;
 use crate::custom::{Body, Custom, tidy};
-use crate::registry::algorithms_of;
+use crate::registry::{algorithms_of, inter_algorithms_of};
 use crate::{Algorithm, Interleaving, Parameter, Requirements};
 
 /// An id holds the parameter in its low bits, and the algorithm's index in the four above.
@@ -17,13 +17,17 @@ const PARAMETER_BITS: u32 = 12;
 /// Marks the id of a user's algorithm, whose lower bits are the sum of its digest and its parameter.
 const CUSTOM_ID: u32 = 1 << 16;
 
+/// Stands for the index in the id of an algorithm for inter-communicators. Those have no parameter, so
+/// their own index takes its place.
+const INTER_INDEX: u8 = 15;
+
 /// An algorithm, and a value for its parameter.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Choice {
     collective: Collective,
     /// The algorithm's place in its collective's table.
     index: u8,
-    /// 0 where the algorithm has no parameter.
+    /// 0 where the algorithm has no parameter, but see [`INTER_INDEX`].
     value: u16,
     /// A user's algorithm, which has no place in the table.
     custom: Option<&'static Custom>,
@@ -41,6 +45,21 @@ impl Choice {
             let values = first.algorithm().parameter.as_ref().map_or(&[0][..], |p| p.verified);
             values.iter().filter_map(move |&value| first.with(value))
         })
+    }
+
+    /// Every algorithm for inter-communicators. No rule or setting names those.
+    pub fn all_inter() -> impl Iterator<Item = Self> {
+        Collective::ALL.iter().flat_map(|&collective| Self::inter_listed(collective))
+    }
+
+    pub(crate) fn inter_listed(collective: Collective) -> impl Iterator<Item = Self> {
+        let values = 0..inter_algorithms_of(collective).len() as u16;
+        values.map(move |value| Self { collective, index: INTER_INDEX, value, custom: None })
+    }
+
+    /// Whether it is for inter-communicators, and for no others.
+    pub const fn is_inter(&self) -> bool {
+        self.index == INTER_INDEX
     }
 
     /// What is [listed](Self::listed), collective by collective.
@@ -122,6 +141,7 @@ impl Choice {
     pub const fn algorithm(&self) -> &'static Algorithm {
         match self.custom {
             Some(custom) => &custom.algorithm,
+            None if self.is_inter() => &inter_algorithms_of(self.collective)[self.value as usize],
             None => &algorithms_of(self.collective)[self.index as usize],
         }
     }
@@ -145,6 +165,9 @@ impl Choice {
             return Self::listed(collective).chain(host).filter_map(with_id).min_by_key(values);
         }
         let index = (id >> PARAMETER_BITS) as usize;
+        if index == usize::from(INTER_INDEX) {
+            return Self::inter_listed(collective).find(|it| it.id() == id);
+        }
         algorithms_of(collective).get(index)?;
         Self::at(collective, index).with((id % (1 << PARAMETER_BITS)) as u16)
     }
@@ -154,6 +177,7 @@ impl Choice {
     pub fn serves(&self, ranks: usize) -> bool {
         match self.custom {
             Some(custom) => custom.serves(ranks, None),
+            None if self.is_inter() => ranks > 1,
             None => !self.algorithm().requirements.even_ranks || ranks.is_multiple_of(2),
         }
     }
@@ -186,11 +210,12 @@ impl Choice {
     /// Builds one rank's part.
     ///
     /// # Panics
-    /// If `shape` is of another collective, its rank is not among its ranks, or the algorithm does
+    /// If `shape` is of another collective or kind of communicator, its rank is not among its ranks, or the algorithm does
     /// not [serve](Self::serves) that many, [run on](Self::serves_nodes) its nodes or
     /// [have](Self::stages) its stage.
     pub fn schedule(&self, shape: Shape) -> Schedule {
         assert_eq!(shape.collective, self.collective, "{self} is for another collective");
+        assert_eq!(shape.boundary != 0, self.is_inter(), "{self} is for other communicators");
         assert!(shape.rank < shape.ranks, "no rank {} among {}", shape.rank, shape.ranks);
         let Shape { ranks, root, .. } = shape;
         assert!(self.serves_root(ranks, root), "{self} cannot run on {ranks} ranks");

@@ -22,6 +22,7 @@ mod explain;
 mod exscan;
 mod facts;
 mod gather;
+mod inter;
 mod neighbor;
 mod patterns;
 mod proof;

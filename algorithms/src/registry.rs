@@ -28,3 +28,23 @@ pub(crate) const fn algorithms_of(collective: Collective) -> &'static [Algorithm
         _ => &[],
     }
 }
+
+/// The same for inter-communicators.
+pub(crate) const fn inter_algorithms_of(collective: Collective) -> &'static [Algorithm] {
+    use crate::inter::*;
+    match collective {
+        Barrier => BARRIERS,
+        Bcast => BCASTS,
+        Reduce => REDUCES,
+        Allreduce => ALLREDUCES,
+        Gather => GATHERS,
+        Gatherv => GATHERS.split_at(1).0,
+        Scatter => SCATTERS,
+        Scatterv => SCATTERS.split_at(1).0,
+        Allgather => ALLGATHERS,
+        Allgatherv => ALLGATHERS.split_at(2).0,
+        Alltoall | Alltoallv | Alltoallw => ALLTOALLS,
+        ReduceScatter | ReduceScatterBlock => REDUCE_SCATTERS,
+        _ => &[],
+    }
+}

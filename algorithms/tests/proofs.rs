@@ -72,3 +72,14 @@ fn no_algorithm_asks_for_a_commutative_operator_without_need() {
         assert!(prove(&schedules, Operands::InRankOrder).is_err(), "{choice}");
     }
 }
+
+#[test]
+fn every_algorithm_of_an_inter_communicator_is_right_for_all_small_groups_and_roots() {
+    for choice in Choice::all_inter() {
+        for ranks in (2..=12).chain([21, 28, 75]) {
+            if let Err(error) = choice.prove(ranks) {
+                panic!("{} {choice} on {ranks} ranks: {error}", choice.collective());
+            }
+        }
+    }
+}

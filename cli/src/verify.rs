@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(value_name = "FILE.ron", required_unless_present = "all")]
     #[arg(conflicts_with_all = ["all", "max_ranks"])]
     files: Vec<PathBuf>,
-    /// Prove every algorithm of `rondel list` instead
+    /// Prove every algorithm of `rondel list` instead, and those of inter-communicators
     #[arg(long)]
     all: bool,
     /// With --all: for every number of ranks from 1 to N
@@ -55,8 +55,11 @@ fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     if let Err(error) = prove(&schedules, operands) {
         return reject(name, error);
     }
-    let Shape { collective, ranks, stage, .. } = schedules[0].shape;
-    let ranks = counted(ranks, "rank");
+    let Shape { collective, ranks, stage, boundary, .. } = schedules[0].shape;
+    let ranks = match boundary {
+        0 => counted(ranks, "rank"),
+        _ => format!("groups of {boundary} and {} ranks", ranks - boundary),
+    };
     let condition = match operands {
         Operands::InRankOrder => "",
         Operands::AnyOrder => ", if the operator commutes",
@@ -90,8 +93,9 @@ fn verify_composition(name: &str, file: &OutlineFile) -> anyhow::Result<ExitCode
 
 fn verify_all(max_ranks: usize) -> anyhow::Result<ExitCode> {
     schedule_files::load_folder()?;
-    for choice in Choice::all() {
-        let name = format!("{} {choice}", choice.collective());
+    for choice in Choice::all().chain(Choice::all_inter().filter(|it| it.serves(max_ranks))) {
+        let (kind, least) = if choice.is_inter() { ("inter-communicator ", 2) } else { ("", 1) };
+        let name = format!("{kind}{} {choice}", choice.collective());
         if let Some((ranks, error)) = smallest_failure(choice, max_ranks) {
             return reject(format_args!("{name} on {}", counted(ranks, "rank")), error);
         }
@@ -102,7 +106,7 @@ fn verify_all(max_ranks: usize) -> anyhow::Result<ExitCode> {
         } else {
             String::new()
         };
-        writeln!(io::stdout(), "{name} is right on 1 to {max_ranks} ranks{condition}")?;
+        writeln!(io::stdout(), "{name} is right on {least} to {max_ranks} ranks{condition}")?;
     }
     Ok(ExitCode::SUCCESS)
 }

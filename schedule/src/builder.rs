@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::region::Chunks;
 use crate::schedule::blocks_at;
-use crate::{Blocks, Buffer, Groups, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step};
+use crate::{Blocks, Buffer, Groups, Inter, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step};
 
 /// 1, 2, 4, … for as long as they are below `limit`.
 pub fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
@@ -75,6 +75,12 @@ impl Builder {
     #[doc(hidden)]
     pub fn groups(&self) -> Option<Arc<Groups>> {
         self.schedule.shape.groups.clone()
+    }
+
+    /// The two groups, on an inter-communicator.
+    #[doc(hidden)]
+    pub fn inter(&self) -> Option<Inter> {
+        self.schedule.shape.inter()
     }
 
     /// Which plan of the call is being written.

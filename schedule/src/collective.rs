@@ -86,6 +86,12 @@ impl Collective {
         self as u8 >= NeighborAllgather as u8
     }
 
+    /// Whether MPI defines it on an inter-communicator.
+    #[doc(hidden)]
+    pub const fn works_between_groups(self) -> bool {
+        !matches!(self, Scan | Exscan) && !self.has_neighbors()
+    }
+
     /// Whether the blocks of its input, and of its output, each have a size of their own.
     #[doc(hidden)]
     #[inline]

@@ -17,6 +17,7 @@ pub mod dump;
 pub mod file;
 mod grid;
 mod groups;
+mod inter;
 mod layout;
 mod names;
 mod neighbors;
@@ -36,6 +37,7 @@ pub use compile::{CompileError, Flaw, Location, PASSES, Pass, compile, compile_s
 pub use datatype::{Datatype, DatatypeError, Member, Nested, Order, Parts, Pattern};
 pub use grid::{Grid, GridError};
 pub use groups::Groups;
+pub use inter::Inter;
 pub use layout::{Layout, LayoutBlock, LayoutBuilder};
 pub use names::{Basic, Builtin};
 pub use neighbors::Neighbors;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Collective::{self, *};
-use crate::{Groups, Neighbors, Nodes, SharedSize};
+use crate::{Groups, Inter, Neighbors, Nodes, SharedSize};
 
 /// How the two buffers of an in-place call overlap, in whole blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,14 +60,28 @@ pub struct Shape {
     pub groups: Option<Arc<Groups>>,
     /// Which plan of the call this is.
     pub stage: Stage,
+    /// On an [inter-communicator](Inter), the first rank of the second group; else 0.
+    pub boundary: usize,
 }
 
 impl Shape {
     /// The part of `rank` in a call on one node, with root 0 and no topology.
     #[inline]
     pub fn new(collective: Collective, ranks: usize, rank: usize) -> Self {
-        let (neighbors, nodes, groups) = Default::default();
-        Self { collective, ranks, rank, root: 0, neighbors, nodes, groups, stage: Stage::Only }
+        let (root, neighbors, nodes, groups, stage, boundary) = Default::default();
+        Self { collective, ranks, rank, root, neighbors, nodes, groups, stage, boundary }
+    }
+
+    /// The two groups, on an inter-communicator.
+    #[inline(always)]
+    pub fn inter(&self) -> Option<Inter> {
+        Inter::new(self.boundary, self.ranks, self.rank)
+    }
+
+    /// This rank's number within its group.
+    #[inline(always)]
+    pub fn local_rank(&self) -> usize {
+        self.inter().map_or(self.rank, Inter::local_rank)
     }
 
     /// Whether `peer` is on this rank's node.
@@ -81,14 +95,21 @@ impl Shape {
             || self.groups.as_deref().is_some_and(Groups::is_interleaved)
     }
 
-    /// What is wrong with its nodes or its stage, if anything.
+    /// What is wrong with its nodes, its boundary or its stage, if anything.
     pub(crate) fn misfit(&self) -> Option<String> {
-        let Self { collective, ranks, stage, .. } = *self;
+        let Self { collective, ranks, stage, boundary, .. } = *self;
         let placed = self.nodes.as_ref().map_or(ranks, |nodes| nodes.ranks());
         if placed != ranks {
             return Some(format!("there are {ranks} ranks, but nodes are given for {placed}"));
         }
-        let has_stage = stage == Stage::Only || matches!(collective, Gatherv | Scatterv);
+        if boundary >= ranks.max(1) {
+            return Some(format!("a second group cannot start at rank {boundary} of {ranks}"));
+        }
+        if boundary != 0 && !collective.works_between_groups() {
+            return Some(format!("{collective} has no meaning on an inter-communicator"));
+        }
+        let has_stage =
+            stage == Stage::Only || (matches!(collective, Gatherv | Scatterv) && boundary == 0);
         (!has_stage).then(|| format!("{collective} has no stages"))
     }
 
@@ -104,6 +125,9 @@ impl Shape {
     /// A rank that has no such buffer still has its blocks, as sizes for scratch.
     #[inline]
     pub fn input_blocks(&self, cut: usize) -> usize {
+        if let Some(inter) = self.inter() {
+            return cut.saturating_mul(inter.blocks(self.collective, self.root)[0]);
+        }
         cut.saturating_mul(match self.collective {
             Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => 1,
             Gather | Gatherv | Allgather | Allgatherv => 1,
@@ -119,6 +143,9 @@ impl Shape {
     /// The number of output blocks; see [`input_blocks`](Self::input_blocks).
     #[inline]
     pub fn output_blocks(&self, cut: usize) -> usize {
+        if let Some(inter) = self.inter() {
+            return cut.saturating_mul(inter.blocks(self.collective, self.root)[1]);
+        }
         cut.saturating_mul(match self.collective {
             Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => 1,
             Scatterv if self.stage == Stage::Sizes => self.ranks,
@@ -133,6 +160,9 @@ impl Shape {
     /// brings filled.
     #[inline]
     pub fn has_input(&self) -> bool {
+        if let Some(inter) = self.inter() {
+            return inter.buffers(self.collective, self.root)[0];
+        }
         match self.collective {
             Barrier | Bcast => false,
             Scatter | Scatterv => self.rank == self.root,
@@ -143,6 +173,9 @@ impl Shape {
     /// Whether this rank has an output that steps may write.
     #[inline]
     pub fn writes_output(&self) -> bool {
+        if let Some(inter) = self.inter() {
+            return inter.buffers(self.collective, self.root)[1];
+        }
         match self.collective {
             Barrier => false,
             Bcast => self.rank != self.root,
@@ -158,6 +191,7 @@ impl Shape {
     pub fn aliasing(&self) -> Option<Aliasing> {
         let is_root = self.rank == self.root;
         match self.collective {
+            _ if self.boundary != 0 => None,
             Allreduce | Scan | Exscan | Alltoall | Alltoallv | Alltoallw => {
                 Some(Aliasing::InputInOutput { first: 0 })
             }

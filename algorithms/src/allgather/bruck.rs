@@ -13,6 +13,7 @@
 use rondel_schedule::{Builder, Region, doublings};
 
 use super::first_round;
+use crate::patterns::shift;
 
 pub(super) fn write(s: &mut Builder) {
     let output = s.output();
@@ -24,14 +25,12 @@ pub(super) fn write(s: &mut Builder) {
 
 /// The round for ranks that hold `held` shares each. `shares` gives the region of so many from a
 /// first one on, going round the end.
-pub(super) fn double(
+pub(crate) fn double(
     s: &mut Builder,
     held: usize,
     shares: impl Fn(&mut Builder, usize, usize) -> Region,
 ) {
     let moved = held.min(s.ranks() - held);
     let [mine, theirs] = [s.rank(), s.rank_ahead(held)].map(|first| shares(s, first, moved));
-    s.round();
-    s.send(s.rank_behind(held), mine);
-    s.recv(s.rank_ahead(held), theirs);
+    shift(s, (s.rank_behind(held), mine), (s.rank_ahead(held), theirs));
 }

@@ -2,7 +2,7 @@
 //!
 //! All ranks know all counts, so the two share their algorithms. None needs scratch.
 
-mod bruck;
+pub(crate) mod bruck;
 mod grouped;
 mod linear;
 mod neighbor_exchange;

@@ -4,7 +4,7 @@ mod dissemination;
 mod recursive_doubling;
 mod shallow;
 mod tree;
-mod two_level;
+pub(crate) mod two_level;
 
 use crate::{Algorithm, Parameter};
 

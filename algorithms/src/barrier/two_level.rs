@@ -17,7 +17,7 @@ use super::tree::arrive;
 use crate::patterns::levels::{Levels, WIDE};
 use crate::patterns::tree;
 
-pub(super) fn write(s: &mut Builder) {
+pub(crate) fn write(s: &mut Builder) {
     let levels = Levels::of(s);
     let local = levels.tree(s, WIDE);
     arrive(s, &local);

@@ -16,9 +16,7 @@ use crate::patterns::levels::{Levels, SHALLOW, WIDE};
 use crate::patterns::tree;
 
 pub(super) fn write(s: &mut Builder) {
-    let (levels, output) = (Levels::of(s), s.output());
-    levels.between(s, |s| tree::bcast(s, &SHALLOW(s, levels.root_node()), output));
-    tree::bcast(s, &levels.tree(s, WIDE), output);
+    Levels::of(s).bcast(s, SHALLOW, s.output());
 }
 
 pub(super) fn pipelined(s: &mut Builder) {

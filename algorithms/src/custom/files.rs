@@ -16,9 +16,12 @@ pub(crate) struct Files {
 
 impl Files {
     pub fn add(&mut self, path: &str, file: ScheduleFile) -> Result<(), String> {
-        let Shape { collective, ranks, root, stage, .. } = file.schedules[0].shape;
+        let Shape { collective, ranks, root, stage, boundary, .. } = file.schedules[0].shape;
         if collective.has_neighbors() {
             return Err(format!("a file holds one topology, so it cannot serve {collective}"));
+        }
+        if boundary != 0 {
+            return Err("a call on an inter-communicator cannot be loaded".to_owned());
         }
         if stage != Stage::Only {
             return Err("a call of two plans cannot be loaded".to_owned());

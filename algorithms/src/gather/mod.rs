@@ -1,6 +1,6 @@
 //! Gather and gatherv: the root gets every rank's block, in rank order.
 
-mod knomial;
+pub(crate) mod knomial;
 mod linear;
 mod two_level;
 

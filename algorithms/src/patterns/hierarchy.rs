@@ -91,9 +91,18 @@ impl Hierarchy {
 
     /// That of the ranks of this rank's node.
     pub(crate) fn of_node(s: &Builder) -> Self {
-        let node =
-            |nodes: &Nodes| nodes.positions(nodes.node_of(s.rank())..nodes.node_of(s.rank()) + 1);
-        Self { span: s.nodes().as_deref().map_or(0..s.ranks(), node), ..Self::of(s) }
+        Self::of_node_in(s, s.nodes(), s.groups())
+    }
+
+    /// The same where the ranks that are being written for lie on `nodes` and in `groups`.
+    pub(crate) fn of_node_in(
+        s: &Builder,
+        nodes: Option<Arc<Nodes>>,
+        groups: Option<Arc<Groups>>,
+    ) -> Self {
+        let rank = s.rank();
+        let node = |nodes: &Nodes| nodes.positions(nodes.node_of(rank)..nodes.node_of(rank) + 1);
+        Self { span: nodes.as_deref().map_or(0..s.ranks(), node), nodes, groups, rank }
     }
 
     fn position(&self, rank: usize) -> usize {

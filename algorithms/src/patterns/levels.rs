@@ -12,11 +12,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rondel_schedule::{Builder, Nodes, Region};
+use rondel_schedule::{Builder, Groups, Nodes, Region};
 
 use super::hierarchy::Hierarchy;
 use super::in_order::InOrder;
-use super::tree::Tree;
+use super::tree::{self, Tree};
 
 /// Makes this rank's place in a tree with the given root.
 pub(crate) type Planting = fn(&Builder, usize) -> Tree;
@@ -37,6 +37,7 @@ pub(crate) const SHARED_OUT: usize = 3;
 pub(crate) struct Levels {
     /// `None` on one node, which needs no tables.
     table: Option<Arc<Nodes>>,
+    groups: Option<Arc<Groups>>,
     rank: usize,
     ranks: usize,
     /// It leads its node. Any other node is led by its first rank.
@@ -46,7 +47,13 @@ pub(crate) struct Levels {
 impl Levels {
     /// The levels of the whole communicator.
     pub(crate) fn of(s: &Builder) -> Self {
-        Self { table: s.nodes(), rank: s.rank(), ranks: s.ranks(), root: s.root() }
+        Self { groups: s.groups(), root: s.root(), ..Self::on(s, s.nodes()) }
+    }
+
+    /// Those of the ranks that are being [written for](Builder::among), which lie on `table`. The first
+    /// is the root.
+    pub(crate) fn on(s: &Builder, table: Option<Arc<Nodes>>) -> Self {
+        Self { table, groups: None, rank: s.rank(), ranks: s.ranks(), root: 0 }
     }
 
     /// The number of nodes.
@@ -106,7 +113,29 @@ impl Levels {
 
     /// This rank's place in a tree of its node, under the leader, that follows the groups there.
     pub(crate) fn tree(&self, s: &Builder, radix: usize) -> Tree {
-        Hierarchy::of_node(s).tree(self.leader_of(self.node()), radix)
+        let node = Hierarchy::of_node_in(s, self.table.clone(), self.groups.clone());
+        node.tree(self.leader_of(self.node()), radix)
+    }
+
+    /// Fills `data` with the root's: down a tree of the leaders, and then down one on each node.
+    pub(crate) fn bcast(&self, s: &mut Builder, plant: Planting, data: Region) {
+        self.between(s, |s| tree::bcast(s, &plant(s, self.root_node()), data));
+        tree::bcast(s, &self.tree(s, WIDE), data);
+    }
+
+    /// Reduces `input` the opposite way, and returns the total at the root. It is built in `work`, or in
+    /// scratch on a rank that has none.
+    pub(crate) fn reduce(
+        &self,
+        s: &mut Builder,
+        (radix, plant): (usize, Planting),
+        input: Region,
+        work: Option<Region>,
+    ) -> Option<Region> {
+        let share = tree::reduce(s, &self.tree(s, radix), input, work);
+        let work = work.or((share != input).then_some(share));
+        let total = self.between(s, |s| tree::reduce(s, &plant(s, self.root_node()), share, work));
+        total.filter(|_| self.rank == self.root)
     }
 
     /// Writes `algorithm` among the ranks of this node.

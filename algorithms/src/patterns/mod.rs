@@ -24,6 +24,17 @@ pub(crate) fn recv_like(s: &mut Builder, peer: usize, model: Region) -> Region {
     s.recv(peer, theirs)
 }
 
+/// A round that sends a region to one rank and receives one from another. One with no blocks is left out.
+pub(crate) fn shift(s: &mut Builder, (to, sent): (usize, Region), (from, room): (usize, Region)) {
+    s.round();
+    if !sent.is_empty() {
+        s.send(to, sent);
+    }
+    if !room.is_empty() {
+        s.recv(from, room);
+    }
+}
+
 /// Receives from `peer`, reduces that with `mine` into `to`, the lower rank's on the left, and
 /// returns `to`.
 pub(crate) fn recv_reduce(s: &mut Builder, peer: usize, to: Region, mine: Region) -> Region {

@@ -5,7 +5,7 @@
 
 use rondel_schedule::{Builder, Region};
 
-use super::recv_reduce;
+use super::{recv_reduce, shift};
 
 /// Reduces all ranks' `input`, and returns this rank's block. `place` says where to build the
 /// partial result of a block. Its reduction starts just after its owner, so the operator must
@@ -30,11 +30,13 @@ pub(crate) fn reduce_scatter(
 /// Fills `all` on every rank, each of which brings its own block there and those of the `behind`
 /// ranks before it.
 pub(crate) fn allgather(s: &mut Builder, all: Region, behind: usize) {
-    let (next, previous) = (s.rank_ahead(1), s.rank_behind(1));
-    let mut newest = all.block(s.rank_behind(behind));
+    pass_round(s, |rank| all.block(rank), behind);
+}
+
+/// The same where each rank owns a `share` of any number of blocks.
+pub(crate) fn pass_round(s: &mut Builder, share: impl Fn(usize) -> Region, behind: usize) {
     for distance in behind + 1..s.ranks() {
-        s.round();
-        s.send(next, newest);
-        newest = s.recv(previous, all.block(s.rank_behind(distance)));
+        let [newest, next] = [distance - 1, distance].map(|it| share(s.rank_behind(it)));
+        shift(s, (s.rank_ahead(1), newest), (s.rank_behind(1), next));
     }
 }

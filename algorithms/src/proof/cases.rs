@@ -15,6 +15,9 @@ const GRAPHS: u64 = 4;
 /// Random layouts of nodes for each number of ranks.
 const LAYOUTS: usize = 8;
 
+/// Up to this many ranks, an inter-communicator is proved with every boundary and every root.
+const FEW_RANKS: usize = 20;
+
 /// One call of all ranks.
 pub(super) struct Case {
     /// The start of a message about it.
@@ -31,7 +34,8 @@ impl Case {
         let nodes = call.nodes.as_ref().map(|nodes| format!("on nodes {nodes}"));
         let root = call.collective.has_root().then(|| format!("with root {}", call.root));
         let groups = call.groups.as_ref().map(|groups| format!("in {groups:?}"));
-        let name = nodes.into_iter().chain(groups).chain(root).collect::<Vec<_>>().join(" ");
+        let sides = (call.boundary != 0).then(|| format!("divided at rank {}", call.boundary));
+        let name = Vec::from_iter([sides, nodes, groups, root].into_iter().flatten()).join(" ");
         let stage = if call.stage == Stage::Sizes { ", passing the sizes" } else { "" };
         let name = if name.is_empty() { name } else { format!("{name}{stage}: ") };
         Self { name, call, topology: Vec::new() }
@@ -55,6 +59,9 @@ pub(super) fn all(
     if plain.collective.has_neighbors() {
         return on_topologies(&plain);
     }
+    if choice.is_inter() {
+        return between_groups(choice, ranks);
+    }
     if choice.algorithm().is_two_level {
         return on_nodes(choice, ranks);
     }
@@ -64,6 +71,23 @@ pub(super) fn all(
     // A user's function may look at the nodes without saying so.
     if choice.is_written_by_user() || choice.algorithm().follows_groups {
         cases.extend(on_nodes(choice, ranks));
+    }
+    cases
+}
+
+/// Pairs of groups with their roots on one node, and the sample of nodes, each with a random boundary.
+fn between_groups(choice: Choice, ranks: usize) -> Vec<Case> {
+    let (plain, mut cases) = (Shape::new(choice.collective(), ranks, 0), Vec::new());
+    let is_tried = |rank: &usize, sample: [usize; 4]| ranks <= FEW_RANKS || sample.contains(rank);
+    for boundary in (1..ranks).filter(|it| is_tried(it, [1, ranks / 3, ranks / 2, ranks - 2])) {
+        let roots = 0..if plain.collective.has_root() { ranks } else { 1 };
+        let roots = roots.filter(|it| is_tried(it, [0, boundary - 1, boundary, ranks - 1]));
+        cases.extend(roots.map(|root| Case::of(Shape { boundary, root, ..plain.clone() })));
+    }
+    if choice.algorithm().is_two_level {
+        let mut random = fastrand::Rng::with_seed(ranks as u64);
+        let divided = |it: Case| Case::of(Shape { boundary: random.usize(1..ranks), ..it.call });
+        cases.extend(on_nodes(choice, ranks).into_iter().map(divided));
     }
     cases
 }

@@ -60,7 +60,8 @@ impl Requirements {
 
 impl Choice {
     /// Builds every rank's part for `ranks` ranks and [proves](prove) them, once for each root, or
-    /// on each of a sample of grids and graphs, or of layouts of nodes. There is nothing to prove
+    /// on each of a sample of grids and graphs, or of layouts of nodes. On an inter-communicator it
+    /// tries every pair of groups of up to 20 ranks in all, and four pairs beyond. There is nothing to prove
     /// for a number of ranks that the algorithm does not [serve](Self::serves).
     pub fn prove(&self, ranks: usize) -> Result<(), ProofError> {
         self.prove_for_roots(ranks, 0..ranks)

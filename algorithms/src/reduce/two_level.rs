@@ -10,18 +10,12 @@
 
 use rondel_schedule::Builder;
 
+use crate::patterns::deliver;
 use crate::patterns::levels::{Levels, Planting};
-use crate::patterns::{deliver, tree};
 
 pub(super) fn write(s: &mut Builder, radix: usize, plant: Planting) {
-    let (levels, input) = (Levels::of(s), s.input());
     let output = (s.rank() == s.root()).then(|| s.output());
-    let share = tree::reduce(s, &levels.tree(s, radix), input, output);
-    levels.between(s, |s| {
-        let work = output.or((share != input).then_some(share));
-        let total = tree::reduce(s, &plant(s, levels.root_node()), share, work);
-        if let Some(output) = output {
-            deliver(s, output, total);
-        }
-    });
+    if let Some(total) = Levels::of(s).reduce(s, (radix, plant), s.input(), output) {
+        deliver(s, s.output(), total);
+    }
 }

@@ -1,6 +1,6 @@
 //! Scatter and scatterv: rank r gets block r of the root's input.
 
-mod knomial;
+pub(crate) mod knomial;
 mod linear;
 mod two_level;
 

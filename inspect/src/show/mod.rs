@@ -24,8 +24,11 @@ pub use text::text;
 fn heading(algorithm: &str, call: Option<(&Shape, &Buffers)>) -> String {
     let algorithm = algorithm.replace(char::is_control, " ");
     let Some((shape, Buffers { cut, .. })) = call else { return algorithm };
-    let Shape { collective, ranks, root, nodes, stage, .. } = shape;
-    let ranks = counted(*ranks, "rank");
+    let Shape { collective, ranks, root, nodes, stage, boundary, .. } = shape;
+    let ranks = match boundary {
+        0 => counted(*ranks, "rank"),
+        _ => format!("groups of {boundary} and {} ranks", ranks.saturating_sub(*boundary)),
+    };
     let root = if collective.has_root() { format!(", root {root}") } else { String::new() };
     let parts = if shape.chunks(*cut) > 1 { "chunks to a block" } else { "blocks" };
     let cut = if *cut > 1 { format!(", {cut} {parts}") } else { String::new() };

@@ -16,12 +16,14 @@ fn present<T: Serialize, S: Serializer>(field: &Option<T>, to: S) -> Result<S::O
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
-    /// 2 if it has fences or chunks, or is for exact operators. Reading takes these in either.
+    /// 2 if it has fences, chunks or a boundary, or is for exact operators. Reading takes these in either.
     #[serde(deserialize_with = "version_up_to::<2, _>")]
     pub version: u64,
     pub collective: Located<String>,
     pub algorithm: Located<String>,
     pub ranks: Located<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "present")]
+    pub boundary: Option<Located<usize>>,
     #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "present")]
     pub root: Option<Located<usize>>,
     #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "present")]

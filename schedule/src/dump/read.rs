@@ -70,6 +70,10 @@ impl Reader<'_> {
         if let (Some(cause), Some(stage)) = (shape.misfit(), &file.stage) {
             return Err(self.source.error(stage, cause));
         }
+        if let Some(boundary) = &file.boundary {
+            shape.boundary = boundary.value;
+            shape.misfit().map_or(Ok(()), |cause| Err(self.source.error(boundary, cause)))?;
+        }
         if let Some(nodes @ Located { value: labels, .. }) = &file.nodes {
             if labels.len() != ranks {
                 let cause =

@@ -40,7 +40,8 @@ impl ScheduleFile {
     fn call(&self) -> impl PartialEq + use<> {
         let Schedule { shape, buffers, .. } = &self.schedules[0];
         let algorithm = (self.algorithm.to_lowercase(), self.operands(), buffers.cut);
-        (algorithm, shape.collective, shape.ranks, shape.root, shape.stage, shape.nodes.clone())
+        let ranks = (shape.ranks, shape.boundary);
+        (algorithm, shape.collective, ranks, shape.root, shape.stage, shape.nodes.clone())
     }
 
     /// Checks that no rank is missing.

@@ -30,21 +30,22 @@ pub fn ron_for(
     schedules: &[Schedule],
 ) -> Result<String, NotOneCall> {
     let call = |Schedule { shape, buffers, .. }: &Schedule| {
-        (shape.collective, shape.ranks, shape.root, shape.stage, buffers.cut)
+        (shape.collective, shape.ranks, shape.boundary, shape.root, shape.stage, buffers.cut)
     };
-    let first @ (collective, ranks, root, stage, cut) =
+    let first @ (collective, ranks, boundary, root, stage, cut) =
         schedules.first().map(call).ok_or(NotOneCall)?;
     let nodes = &schedules[0].shape.nodes;
     if schedules.iter().any(|schedule| call(schedule) != first || schedule.shape.nodes != *nodes) {
         return Err(NotOneCall);
     }
     let exact_only = operands == Operands::Exact;
-    let is_beyond_version_1 = |it: &Schedule| !it.fences.is_empty() || it.shape.chunks(cut) > 1;
+    let is_beyond_version_1 = |it: &Schedule| !it.fences.is_empty() || it.shape.chunks(cut) > 1 || boundary != 0;
     let file = File {
         version: 1 + u64::from(exact_only || schedules.iter().any(is_beyond_version_1)),
         collective: collective.name().to_owned().into(),
         algorithm: algorithm.to_owned().into(),
         ranks: ranks.into(),
+        boundary: (boundary != 0).then(|| boundary.into()),
         root: (collective.has_root() || root != 0).then(|| root.into()),
         nodes: nodes.as_ref().map(|nodes| nodes.by_rank().to_vec().into()),
         stage: (stage != Stage::Only).then(|| stage.into()),

@@ -1,4 +1,4 @@
-//! Proves that no rank leaves a barrier before all have entered it.
+//! Proves that no rank leaves a barrier before all have entered it, or all of the other group.
 //!
 //! A send may be buffered, so news travels only from a send to its recv. An empty send behind a
 //! [`Wait::Stream`] edge has no byte to wait for, so it passes on nothing from that edge.
@@ -6,11 +6,13 @@
 use super::limits::Budget;
 use super::messages::Messages;
 use super::part::Part;
+use super::spec::Spec;
 use super::{Defect, StepId, VerifyError};
 use crate::{Step, Wait};
 
 pub(super) fn check(
     parts: &[Part],
+    spec: &Spec,
     messages: &Messages,
     order: &[StepId],
     budget: &mut Budget,
@@ -45,8 +47,9 @@ pub(super) fn check(
 
         for (rank, finished) in finished.iter().enumerate() {
             let entered = finished.iter().fold(only(rank), |entered, step| entered | step);
-            let absent = lowest + entered.trailing_ones() as usize;
-            if ranks.contains(&absent) {
+            let awaited = spec.sources_of(rank);
+            let mut awaited = awaited.start.max(ranks.start)..awaited.end.min(ranks.end);
+            if let Some(absent) = awaited.find(|&it| entered & only(it) == 0) {
                 let reason = format!("it can leave the barrier before rank {absent} has entered");
                 return Err(VerifyError::of_rank(Defect::EarlyExit, rank, reason).advising(
                     "news travels only from a send to its recv, and on through the sends of later rounds"));

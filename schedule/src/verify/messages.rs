@@ -4,6 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use super::part::Part;
+use super::spec::Spec;
 use super::{Defect, StepId, VerifyError};
 use crate::Step;
 use crate::words::counted;
@@ -14,11 +15,14 @@ const PAIRING: &str = "each send needs one recv that names its sender; a send to
 const SAME_SIZES: &str = "the kth send to a peer meets its kth recv from this rank, and both must \
     name parts of the same sizes for every count; take scratch like the very part that it receives";
 
+const WHOLE_VECTORS: &str = "the two groups cut the vector differently, so a message between them \
+    has all blocks of the input at both ends";
+
 /// For each step of each rank, the step at the other end of its message.
 pub(super) struct Messages(Vec<Vec<Option<StepId>>>);
 
 impl Messages {
-    pub(super) fn pair(parts: &[Part]) -> Result<Self, VerifyError> {
+    pub(super) fn pair(parts: &[Part], spec: &Spec) -> Result<Self, VerifyError> {
         let mut recvs = FxHashMap::default();
         for part in parts {
             number_recvs(part, &mut recvs)?;
@@ -40,12 +44,18 @@ impl Messages {
                 };
                 let recv = recv as usize;
                 let (sent, room) = (part.footprint(send).from, receiver.footprint(recv).to);
-                if let Some(difference) = part.size_difference(sent, receiver, room) {
+                let (difference, advice) = if spec.recuts(part.rank, peer) {
+                    let own = part.difference_from_input(sent);
+                    (own.or_else(|| receiver.difference_from_input(room)), WHOLE_VECTORS)
+                } else {
+                    (part.size_difference(sent, receiver, room), SAME_SIZES)
+                };
+                if let Some(difference) = difference {
                     let recv = receiver.locate(recv);
                     let reason = format!("it meets {recv}, of another size: {difference}");
                     return Err(part
                         .blame(Defect::SizeMismatch, send, reason)
-                        .advising(SAME_SIZES));
+                        .advising(advice));
                 }
                 partners[part.rank][send] = Some(StepId::new(peer, recv));
                 partners[peer][recv] = Some(StepId::new(part.rank, send));

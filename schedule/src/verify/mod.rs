@@ -11,6 +11,7 @@ mod edges;
 mod error;
 mod fences;
 mod fusion;
+mod inter;
 mod limits;
 mod merging;
 mod messages;
@@ -18,6 +19,7 @@ mod order;
 mod part;
 mod races;
 mod rounds;
+mod sizes;
 mod spec;
 mod steps;
 mod topology;
@@ -108,7 +110,7 @@ pub fn verify_as_written(schedules: &[Schedule], operands: Operands) -> Result<(
         steps::check(&part, &spec, Sameness::Blocks)?;
         parts.push(part);
     }
-    let messages = Messages::pair(&parts)?;
+    let messages = Messages::pair(&parts, &spec)?;
     let order = rounds::in_turn(&parts, &messages)?;
     values::check(&parts, &spec, &messages, &order, operands, &mut budget).map(drop)
 }
@@ -136,7 +138,7 @@ fn prove(plans: &[Plan], sources: &[Schedule], operands: Operands) -> Result<Res
         edges::check(&part, &mut budget)?;
         parts.push(part);
     }
-    let messages = Messages::pair(&parts)?;
+    let messages = Messages::pair(&parts, &spec)?;
     let order = order::without_buffering(&parts, &messages)?;
     for part in &parts {
         races::check(part)?;
@@ -146,7 +148,7 @@ fn prove(plans: &[Plan], sources: &[Schedule], operands: Operands) -> Result<Res
     }
     let results = values::check(&parts, &spec, &messages, &order, operands, &mut budget)?;
     if spec.collective == Collective::Barrier {
-        barrier::check(&parts, &messages, &order, &mut budget)?;
+        barrier::check(&parts, &spec, &messages, &order, &mut budget)?;
     }
     Ok(results)
 }

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use super::error::quote;
 use super::limits::Budget;
-use super::spec::{Inputs, Size, Spec};
+use super::sizes::{Inputs, Size};
+use super::spec::Spec;
 use super::{Defect, VerifyError, written};
 use crate::words::counted;
 use crate::{Aliasing, Blocks, Buffer, Notation, Plan, Region, Schedule, Step};
@@ -231,6 +232,11 @@ impl<'a> Part<'a> {
             }
         }
         None
+    }
+
+    /// How the sizes of `cells` differ from those of the whole input.
+    pub(super) fn difference_from_input(&self, cells: &[Cell]) -> Option<String> {
+        self.size_difference(cells, self, &Vec::from_iter(self.cells(Buffer::Input)))
     }
 
     /// A cell as a dump shows it.

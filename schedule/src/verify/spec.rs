@@ -1,60 +1,15 @@
 //! What each collective means: the size of every block, what it starts with and what it ends with.
-//!
-//! Sizes are symbols, and two are equal only if they are equal for every count, so one proof
-//! covers all counts.
 
-use std::fmt;
 use std::ops::Range;
 
+use super::inter::Between;
 use super::limits::Budget;
+use super::sizes::{BlockSize, Inputs, Size};
 use super::topology::{self, Origin};
 use super::{Defect, VerifyError};
 use crate::Collective::{self, *};
 use crate::words::hinted;
 use crate::{Aliasing, Buffer, Nodes, Placement, Plan, SharedSize, Stage};
-
-/// The size of a block or, where blocks are cut, of one chunk of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Size {
-    of_block: BlockSize,
-    chunk: Option<u32>,
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.chunk {
-            Some(chunk) if self.of_block == BlockSize::Uniform => {
-                write!(f, "the size of chunk {chunk}")
-            }
-            Some(chunk) => write!(f, "chunk {chunk}'s share of {}", self.of_block),
-            None => self.of_block.fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
-enum BlockSize {
-    #[display("the size of block {_0} of the vector")]
-    Piece(u32),
-    #[display("the size that all blocks share")]
-    Uniform,
-    #[display("rank {_0}'s count")]
-    Count(u32),
-    #[display("the count from rank {from} to rank {to}")]
-    Pair { from: u32, to: u32 },
-    #[display("rank {rank}'s count for its destination {place}")]
-    Destination { rank: u32, place: u32 },
-    /// No other block shares it.
-    #[display("rank {rank}'s count for its missing source {place}")]
-    Missing { rank: u32, place: u32 },
-}
-
-/// Block `block`, where each chunk is one, of what each of `ranks` contributes, combined. There is at least one rank.
-#[derive(Clone, Debug)]
-pub(super) struct Inputs {
-    pub(super) block: usize,
-    pub(super) ranks: Range<usize>,
-}
 
 /// A call on which all ranks agree.
 pub(super) struct Spec<'a> {
@@ -62,6 +17,8 @@ pub(super) struct Spec<'a> {
     pub(super) ranks: usize,
     /// How many chunks each block has. Where it says so, a `part` counts those.
     pub(super) chunks: usize,
+    /// The two groups, on an inter-communicator.
+    pub(super) between: Option<Between>,
     root: usize,
     nodes: Option<&'a Nodes>,
     stage: Stage,
@@ -85,7 +42,31 @@ impl<'a> Spec<'a> {
             if collective.has_neighbors() { topology::origins(plans, budget)? } else { Vec::new() };
         let (nodes, stage) = (first.shape.nodes.as_deref(), first.shape.stage);
         let chunks = first.shape.chunks(first.buffers.cut);
-        Ok(Self { collective, ranks: plans.len(), chunks, root, nodes, stage, plans, origins })
+        let (ranks, boundary) = (plans.len(), first.shape.boundary);
+        let between = (boundary != 0).then_some(Between { collective, root, boundary, ranks });
+        let is_meddling = |&rank: &usize| {
+            between.is_some_and(|it| it.is_bystander(rank)) && !plans[rank].steps.is_empty()
+        };
+        if let Some(rank) = (0..ranks).find(is_meddling) {
+            let reason = "it has steps, but the other ranks of the root's group know nothing of the call";
+            return Err(VerifyError::of_rank(Defect::Malformed, rank, reason));
+        }
+        Ok(Self { collective, ranks, chunks, between, root, nodes, stage, plans, origins })
+    }
+
+    /// The ranks whose inputs an allreduce gives to `rank`, and that it waits for in a barrier.
+    pub(super) fn sources_of(&self, rank: usize) -> Range<usize> {
+        self.between.map_or(0..self.ranks, |it| it.other_group(rank))
+    }
+
+    /// The first of the ranks that get the same result from an allreduce as `rank`.
+    pub(super) fn first_like(&self, rank: usize) -> usize {
+        self.between.map_or(0, |it| it.group_of(rank).start)
+    }
+
+    /// Whether a message between these ranks is cut into other blocks as it arrives.
+    pub(super) fn recuts(&self, sender: usize, receiver: usize) -> bool {
+        self.between.is_some_and(|it| it.cuts_differ() && !it.group_of(sender).contains(&receiver))
     }
 
     /// How the buffers of `rank` overlap, unless they are apart.
@@ -108,6 +89,9 @@ impl<'a> Spec<'a> {
     }
 
     fn input_block_size(&self, rank: usize, block: usize) -> BlockSize {
+        if let Some(between) = self.between {
+            return between.input_size(rank, block);
+        }
         match self.collective {
             _ if self.stage == Stage::Sizes => BlockSize::Uniform,
             Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => BlockSize::Piece(block as u32),
@@ -132,6 +116,9 @@ impl<'a> Spec<'a> {
 
     /// An output block is as large as the inputs that belong there.
     fn output_block_size(&self, rank: usize, block: usize) -> BlockSize {
+        if let Some(between) = self.between {
+            return between.output_size(rank, block);
+        }
         match self.inputs_for(rank, block) {
             Some(inputs) => self.input_block_size(inputs.ranks.start, inputs.block),
             None if self.collective.has_neighbors() => {
@@ -175,7 +162,12 @@ impl<'a> Spec<'a> {
     pub(super) fn result(&self, rank: usize, part: usize) -> Option<Inputs> {
         let Inputs { block, ranks } = self.inputs_for(rank, part / self.chunks)?;
         let block = block * self.chunks + part % self.chunks;
-        self.plans[rank].shape.writes_output().then_some(Inputs { block, ranks })
+        self.has_result(rank).then_some(Inputs { block, ranks })
+    }
+
+    fn has_result(&self, rank: usize) -> bool {
+        let within_group = || self.plans[rank].shape.writes_output();
+        self.between.map_or_else(within_group, |it| it.has_result(rank))
     }
 
     /// Why `rank` must leave a part alone, if it must.
@@ -190,7 +182,7 @@ impl<'a> Spec<'a> {
                 }
                 Some(_) => None,
             },
-            Buffer::Output if !self.plans[rank].shape.writes_output() => {
+            Buffer::Output if !self.has_result(rank) => {
                 Some("this rank has no output to write")
             }
             Buffer::Output if self.stage == Stage::Sizes => {
@@ -204,6 +196,9 @@ impl<'a> Spec<'a> {
 
     /// What belongs in an output block, whether or not the rank has an output.
     fn inputs_for(&self, rank: usize, block: usize) -> Option<Inputs> {
+        if let Some(between) = self.between {
+            return between.inputs_for(rank, block);
+        }
         let only = |rank: usize| rank..rank + 1;
         let (block, ranks) = match self.collective {
             _ if self.stage == Stage::Sizes && !self.learns(rank, block) => return None,
@@ -243,6 +238,9 @@ fn disagreement(plan: &Plan, rank: usize, first: &Plan, ranks: usize) -> Option<
         format!("{collective} on {ranks} ranks cannot have root {root}")
     } else if (&shape.nodes, shape.stage) != (&first.shape.nodes, first.shape.stage) {
         "its plan is for other nodes, or another stage, than rank 0's".to_owned()
+    } else if shape.boundary != first.shape.boundary {
+        let (own, first) = (shape.boundary, first.shape.boundary);
+        format!("its second group starts at rank {own}, but rank 0's at {first}")
     } else if let Some(cause) = shape.misfit() {
         cause
     } else if cut != first.buffers.cut {

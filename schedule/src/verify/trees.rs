@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::limits::Budget;
-use super::spec::Inputs;
+use super::sizes::Inputs;
 use super::{Operands, StepId, VerifyError};
 
 /// A node takes about as much memory as this many blocks.
@@ -131,6 +131,20 @@ impl Forest {
         Ok(tree)
     }
 
+    /// Block `block` of another cut of a vector, all of whose blocks combine the ranks that `tree` does.
+    pub(super) fn recut(
+        &mut self,
+        tree: Tree,
+        block: usize,
+        budget: &mut Budget,
+    ) -> Result<Tree, VerifyError> {
+        budget.spend(NODE_COST + self.width)?;
+        let set = tree.0 as usize * self.width;
+        self.sets.extend_from_within(set..set + self.width);
+        self.nodes.push(Node { block: block as u32, ..*self.node(tree) });
+        Ok(Tree(self.nodes.len() as u32 - 1))
+    }
+
     /// Whether `tree` holds each of `inputs` once, in an allowed order, and nothing else.
     pub(super) fn holds(&self, tree: Tree, inputs: &Inputs) -> bool {
         let node = self.node(tree);
@@ -169,11 +183,13 @@ impl Forest {
     pub(super) fn describe(&self, tree: Tree) -> String {
         let mut runs: Vec<Inputs> = Vec::new();
         let mut pending = vec![tree];
+        // The leaves of one that has been recut are blocks of the other cut.
+        let whole = Some(self.node(tree)).filter(|it| it.spoilt.is_none());
         while runs.len() <= RUNS_SHOWN
             && let Some(tree) = pending.pop()
         {
             let node = self.node(tree);
-            let (block, rank) = (node.block as usize, node.lowest_rank as usize);
+            let (block, rank) = (whole.unwrap_or(node).block as usize, node.lowest_rank as usize);
             match (node.making, runs.last_mut()) {
                 (Some(making), _) => pending.extend([making.right, making.left]),
                 (None, Some(run)) if run.block == block && run.ranks.end == rank => {

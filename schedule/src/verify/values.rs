@@ -10,7 +10,8 @@ use super::error::mention;
 use super::limits::Budget;
 use super::messages::Messages;
 use super::part::{Cell, Part};
-use super::spec::{Inputs, Spec};
+use super::sizes::Inputs;
+use super::spec::Spec;
 use super::trees::{Forest, Making, Misfit, Tree, describe_runs};
 use super::{Defect, Operands, StepId, VerifyError};
 use crate::{Buffer, Collective, Step};
@@ -30,10 +31,10 @@ pub(super) fn check(
     for part in parts {
         run.load(part, spec, budget)?;
     }
-    run.execute(budget)?;
+    run.execute(spec, budget)?;
     run.check_results(spec)?;
     if spec.collective == Collective::Allreduce && operands != Operands::Exact {
-        run.check_same_trees()?;
+        run.check_same_trees(spec)?;
     }
     let trees_of = |(part, memory): (&Part, Vec<Content>)| {
         part.results(spec).filter_map(|(cell, _)| memory[cell].tree).collect()
@@ -84,7 +85,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn execute(&mut self, budget: &mut Budget) -> Result<(), VerifyError> {
+    fn execute(&mut self, spec: &Spec, budget: &mut Budget) -> Result<(), VerifyError> {
         // The blocks of the messages that have been sent, and for each recv where its own start.
         let mut sent = Vec::new();
         let mut starts: Vec<_> = self.parts.iter().map(|it| vec![0; it.plan.steps.len()]).collect();
@@ -107,6 +108,9 @@ impl Run<'_> {
             if let Step::Recv { .. } = part.plan.steps[index].step {
                 carried.extend(&sent[starts[rank][index] as usize..][..footprint.to.len()]);
             } else if let Some(recv) = self.messages.partner(step) {
+                if spec.recuts(rank, recv.rank as usize) {
+                    carried = self.recut(&carried, [step, recv], spec, budget)?;
+                }
                 starts[recv.rank as usize][recv.index as usize] = sent.len() as u32;
                 sent.extend_from_slice(&carried);
             }
@@ -124,6 +128,30 @@ impl Run<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The blocks that `recv` gets of a whole vector, which the sender's group has cut in its own way.
+    /// Any of the `sent` blocks may end in any of those, so all must be finished.
+    fn recut(
+        &mut self,
+        sent: &[Tree],
+        [send, recv]: [StepId; 2],
+        spec: &Spec,
+        budget: &mut Budget,
+    ) -> Result<Vec<Tree>, VerifyError> {
+        let (receiver, index) = recv.split();
+        for (block, &tree) in sent.iter().enumerate() {
+            let wanted = Inputs { block, ranks: spec.sources_of(receiver) };
+            if !self.forest.holds(tree, &wanted) {
+                let (held, wanted) = (self.forest.describe(tree), describe_runs(&[wanted], spec.chunks));
+                let reason = format!("it sends {held} to the other group, in place of {wanted}");
+                return Err(self.blame(Defect::WrongResult, send, reason).advising(
+                    "the groups cut the vector differently, so reduce all of it before it crosses",
+                ));
+            }
+        }
+        let blocks = 0..self.parts[receiver].footprint(index).to.len();
+        blocks.map(|block| self.forest.recut(sent[0], block, budget)).collect()
     }
 
     #[inline]
@@ -146,14 +174,16 @@ impl Run<'_> {
         }
     }
 
-    fn check_same_trees(&self) -> Result<(), VerifyError> {
-        for part in &self.parts[1..] {
+    fn check_same_trees(&self, spec: &Spec) -> Result<(), VerifyError> {
+        for part in self.parts {
+            let first = spec.first_like(part.rank);
             for cell in part.cells(Buffer::Output) {
                 if let (Some(ours), Some(theirs)) =
-                    (self.memory[part.rank][cell].tree, self.memory[0][cell].tree)
+                    (self.memory[part.rank][cell].tree, self.memory[first][cell].tree)
                     && ours != theirs
                 {
-                    return Err(self.different_trees(part, cell, self.forest.fork(ours, theirs)));
+                    let fork = self.forest.fork(ours, theirs);
+                    return Err(self.different_trees(part, first, cell, fork));
                 }
             }
         }
@@ -257,12 +287,13 @@ impl Run<'_> {
     fn different_trees(
         &self,
         part: &Part,
+        first: usize,
         cell: Cell,
         fork: Option<(Making, Making)>,
     ) -> VerifyError {
         let (ours, theirs) = fork.expect("different trees of the same inputs differ in a reduce");
         let reason = format!(
-            "ranks {} and 0 may end with different bits in {}: it combines {}\n  \
+            "ranks {} and {first} may end with different bits in {}: it combines {}\n  \
              while {} combines {}",
             part.rank,
             part.name(cell),
