@@ -39,6 +39,7 @@
 //! | vectors whose lengths the receivers do not know | [`Comm::exchange`], [`Comm::sparse_exchange`], [`Comm::allgather_vec`] |
 //! | calls and steps of your own as one request | [`Comm::compose`] |
 //! | groups and topologies | [`Comm::split`], [`Comm::cartesian`], [`Comm::graph`] |
+//! | calls between two groups | [`InterComm`] |
 //! | buffers that save a copy within a node | [`Comm::alloc`] |
 //! | a list of buffers in one call | [`Several`] |
 //! | strided data, and the counts of v-calls | [`Datatype`], [`Layout`] |
@@ -65,6 +66,7 @@ mod compose;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
+mod inter;
 mod job;
 #[cfg(doctest)]
 mod misuse;
@@ -96,6 +98,7 @@ pub use compose::{
 };
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};
+pub use inter::{InterComm, Root};
 pub use job::{init, init_or_spawn, join, spawn};
 pub use num_complex::Complex;
 #[doc(hidden)]
@@ -130,6 +133,7 @@ struct Inference;
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/compose.md")]
 #[doc = include_str!("../docs/exchange.md")]
+#[doc = include_str!("../docs/inter-communicators.md")]
 #[doc = include_str!("../docs/from-mpi.md")]
 #[doc = include_str!("../docs/datatypes.md")]
 #[doc = include_str!("../docs/settings.md")]

@@ -59,6 +59,15 @@ pub unsafe fn child(comm: &Comm, id: u64, group: Group, neighbors: Option<Arc<Ne
     comm.child(id, group, neighbors, None)
 }
 
+/// The same for an inter-communicator, whose second group starts at the rank `boundary` of `group`.
+///
+/// # Safety
+/// As for [`child`]. Collectives on it and its copies are described with [`Context::inter_shape`], as
+/// those of `Comm` are not.
+pub unsafe fn inter_child(comm: &Comm, id: u64, group: Group, boundary: usize) -> Comm {
+    comm.divided_child(id, group, boundary)
+}
+
 /// A communicator of `members`, which are distinct ranks of `comm` and include this one. They alone make
 /// it, with no message, and all give it an `id` that no other communicator of theirs ever has.
 pub fn among(comm: &Comm, members: &[usize], id: u64) -> Comm {

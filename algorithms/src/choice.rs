@@ -62,6 +62,12 @@ impl Choice {
         self.index == INTER_INDEX
     }
 
+    /// Whether that holds of the choice with this [`id`](Self::id).
+    #[inline]
+    pub const fn is_inter_id(id: u32) -> bool {
+        id >> PARAMETER_BITS == INTER_INDEX as u32
+    }
+
     /// What is [listed](Self::listed), collective by collective.
     pub fn all_listed() -> impl Iterator<Item = Self> {
         Collective::ALL.iter().flat_map(|&collective| Self::listed(collective))
@@ -165,7 +171,7 @@ impl Choice {
             return Self::listed(collective).chain(host).filter_map(with_id).min_by_key(values);
         }
         let index = (id >> PARAMETER_BITS) as usize;
-        if index == usize::from(INTER_INDEX) {
+        if Self::is_inter_id(id) {
             return Self::inter_listed(collective).find(|it| it.id() == id);
         }
         algorithms_of(collective).get(index)?;

@@ -15,7 +15,7 @@ pub struct Description {
     pub placement: Placement,
     /// Which of them are on a device. In place, both or neither is.
     pub staged: Staged,
-    /// The root; 0 where the collective has none.
+    /// The root; 0 where the collective has none. See also [`standing_by`](Self::standing_by).
     pub root: u32,
     /// The operator, as far as ranks can compare it.
     pub operator: OperatorKind,
@@ -33,7 +33,7 @@ pub struct Description {
     pub input_bytes: usize,
     /// The packed size of the output.
     pub output_bytes: usize,
-    /// The size that all ranks must agree on.
+    /// The size that all ranks must agree on, and that chooses the algorithm.
     pub shared_bytes: usize,
     /// How the packed bytes of the input and the output lie, unless together from the base on.
     ///
@@ -41,6 +41,9 @@ pub struct Description {
     /// and its layout is cut.
     pub layouts: [Option<Layout>; 2],
 }
+
+/// The root of a rank that is not told the root. It is the largest that a fingerprint holds.
+pub(crate) const UNKNOWN_ROOT: u32 = (1 << 25) - 1;
 
 impl Description {
     /// A call of `collective` that moves no bytes.
@@ -62,6 +65,12 @@ impl Description {
             shared_bytes: 0,
             layouts: [None, None],
         }
+    }
+
+    /// A rooted call on an inter-communicator, as the other ranks of the root's group make it. They know
+    /// nothing else of it and move no bytes, but count it.
+    pub fn standing_by(collective: Collective) -> Self {
+        Self { root: UNKNOWN_ROOT, ..Self::empty(collective) }
     }
 
     /// Gives one that has none the layouts of its input and its output.

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use rondel_algorithms::Choice;
-use rondel_schedule::{Basic, Collective, Layout, SharedSize};
+use rondel_algorithms::{Choice, Facts};
+use rondel_schedule::{Basic, Collective, Layout, Shape, SharedSize};
 
-use crate::description::{CallKind, Description, OperatorKind, Sizing};
+use crate::description::{CallKind, Description, OperatorKind, Sizing, UNKNOWN_ROOT};
 use crate::mistake::are_interchangeable;
 
 /// The name of the algorithm with this number.
@@ -39,7 +39,7 @@ pub enum Subject {
 const SIZE_BITS: u32 = 48;
 
 /// An algorithm's number that stands for none.
-const NO_ALGORITHM: u32 = (1 << 16) - 1;
+pub const NO_ALGORITHM: u32 = (1 << 16) - 1;
 
 /// The one that stands for a composition, whose ranks have compared its parts as they made it.
 const COMPOSED: u32 = NO_ALGORITHM - 1;
@@ -76,6 +76,22 @@ fn counts_digest(description: &Description) -> u64 {
     u64::from(layout.filter(is_uneven).map_or(0, Layout::digest)) & ROOT.mask()
 }
 
+/// Whether the groups of an inter-communicator may differ in the sizes that a call's ranks share.
+fn groups_may_differ(collective: Collective) -> bool {
+    use Collective::*;
+    matches!(collective, Allgather | Allgatherv | Alltoall | ReduceScatter)
+}
+
+/// Whether a message with `peer` carries its own size, since its two ranks share none.
+pub fn sizes_itself(shape: &Shape, peer: usize) -> bool {
+    match (shape.collective.shared_size(), shape.inter()) {
+        (SharedSize::Nothing, _) => true,
+        // Within a group, ranks compare their counts.
+        (SharedSize::Counts, Some(inter)) => inter.remote().contains(&peer),
+        (_, inter) => inter.is_some() && groups_may_differ(shape.collective),
+    }
+}
+
 impl Fingerprint {
     /// That of any call with the signature of `description`, but for its sizes.
     pub fn of_signature(description: &Description, algorithm: u32) -> Self {
@@ -104,7 +120,12 @@ impl Fingerprint {
             self.sizes |= (description.element_bytes as u64) << SIZE_BITS;
         }
         if description.collective.shared_size() == SharedSize::Counts {
-            self.fields |= counts_digest(description);
+            let digest = counts_digest(description);
+            // Each group has its own counts, so they go where a message that crosses has only its size.
+            match Choice::is_inter_id(self.algorithm()) {
+                true => self.sizes ^= digest << SIZE_BITS,
+                false => self.fields |= digest,
+            }
         }
         self
     }
@@ -166,6 +187,16 @@ impl Fingerprint {
         self.sizing().map_or(self.collective().has_root(), Sizing::has_root)
     }
 
+    /// Whether it is that of a rank that is [standing by](Description::standing_by).
+    fn stands_by(self) -> bool {
+        self.has_root() && self.get(ROOT) == UNKNOWN_ROOT as usize
+    }
+
+    /// Whether it is that of a call between groups that may differ in their sizes.
+    fn is_lopsided(self) -> bool {
+        Choice::is_inter_id(self.algorithm()) && groups_may_differ(self.collective())
+    }
+
     pub fn algorithm(self) -> u32 {
         self.get(ALGORITHM) as u32
     }
@@ -189,11 +220,15 @@ impl Fingerprint {
         if self.sizing().or(theirs.sizing()).is_some() && self.stage() != theirs.stage() {
             return [self, theirs].map(Self::of_any_stage);
         }
+        if self.stands_by() || theirs.stands_by() {
+            return [self, theirs].map(|it| Self::bare(it.collective()));
+        }
         let are_other_stages =
             self.stage() != theirs.stage() && self.stage().min(theirs.stage()) > 0;
         let collective = self.collective();
-        let shares_no_size =
-            collective.shared_size() == SharedSize::Nothing && collective == theirs.collective();
+        let shares_no_size = (collective.shared_size() == SharedSize::Nothing
+            || self.is_lopsided())
+            && collective == theirs.collective();
         // Ranks that exchange nothing may differ in the type of what they only move.
         let shares_type = collective.reduces() || collective == Collective::Bcast;
         let kept = match (are_other_stages, shares_type) {
@@ -242,6 +277,7 @@ impl Fingerprint {
             (differs(OPERATOR), Subject::Operator),
             (differs(BASIC) && is_typed, Subject::ElementType),
             (self.size() != other.size(), Subject::Size),
+            (self.sizes != other.sizes && self.is_lopsided(), Subject::Counts),
             (self.sizes != other.sizes, Subject::ElementSize),
             (differs(ROOT), Subject::Counts),
             // It comes last, since any other difference may have caused its.
@@ -255,6 +291,7 @@ impl Fingerprint {
         let or_another = |value: Option<String>| value.unwrap_or_else(|| "another".to_owned());
         match subject {
             Subject::Collective => ("collective", self.kind().to_string()),
+            Subject::Root if self.stands_by() => ("root", "another rank of its group".to_owned()),
             Subject::Root => ("root", self.get(ROOT).to_string()),
             Subject::Argument if self.stage() == 0 => ("argument", "a buffer".to_owned()),
             Subject::Argument => ("argument", "a described value".to_owned()),
@@ -266,7 +303,14 @@ impl Fingerprint {
             Subject::ElementSize => {
                 ("element type", format!("one of {} bytes", self.sizes >> SIZE_BITS))
             }
-            Subject::Counts => ("counts", format!("those with digest {:x}", self.get(ROOT))),
+            Subject::Counts => {
+                let digest = if self.is_lopsided() {
+                    (self.sizes >> SIZE_BITS) as usize
+                } else {
+                    self.get(ROOT)
+                };
+                ("counts", format!("those with digest {digest:x}"))
+            }
             Subject::Algorithm => {
                 ("algorithm", algorithm_name(self.collective(), self.algorithm()))
             }
@@ -282,7 +326,7 @@ impl fmt::Display for Fingerprint {
         if matches!(self.algorithm(), NO_ALGORITHM | COMPOSED) || self.sizing().is_some() {
             return Ok(());
         }
-        if collective != Collective::Barrier && collective.shared_size() != SharedSize::Nothing {
+        if Facts::has_bytes(collective) && !self.is_lopsided() {
             write!(f, " of {} bytes", self.size())?;
         }
         if collective.has_root() {

@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::region::Chunks;
 use crate::schedule::blocks_at;
-use crate::{Blocks, Buffer, Groups, Inter, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step};
+use crate::{
+    Blocks, Buffer, Groups, Inter, Neighbors, Nodes, Region, Schedule, Shape, Stage, Step,
+};
 
 /// 1, 2, 4, … for as long as they are below `limit`.
 pub fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {

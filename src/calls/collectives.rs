@@ -122,6 +122,8 @@ unsafe impl<B: Buffers, O: Operator<B::Element>, const NUMBER: usize> Arguments<
 }
 
 forms! {
+    Comm:
+
     /// Gives `root` the inputs of all ranks, combined element by element.
     reduce, ireduce, reduce_init
     <B: Buffers, O: Operator<B::Element>>(operator: O, root: usize) => Reducing::<{ Reduce as usize }, _, O::State>::new(root, operator);
@@ -209,7 +211,7 @@ forms! {
 }
 
 /// The barrier, which alone has no buffers.
-struct Meeting;
+pub(crate) struct Meeting;
 
 // SAFETY: it describes no bytes.
 unsafe impl Arguments<()> for Meeting {

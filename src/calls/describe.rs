@@ -80,7 +80,10 @@ fn describe_with<B: Buffers>(
         (shape.collective, accesses(shape, !B::IS_PAIR));
     let is_apart = placement == Placement::Apart;
     if !B::IS_PAIR && is_apart && input != Access::None && output != Access::None {
-        return Err(format!("{collective} has no in-place form; pass (input, output)").into());
+        let place = if shape.inter().is_some() { " on an inter-communicator" } else { "" };
+        return Err(
+            format!("{collective} has no in-place form{place}; pass (input, output)").into()
+        );
     }
     let (mut input_layout, mut output_layout) = (None, None);
     let input = view(buffers, input, "input", &mut input_layout)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rondel_progress::{
     CallKind, Context, Description, Invalid, Operands, Pair, View, check_shape, describe_transfer,
 };
+use rondel_schedule::Shape;
 
 use super::arguments::Arguments;
 use super::describe::bad_buffer;
@@ -43,6 +44,11 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    #[inline(always)]
+    pub(crate) fn of_bcast(shape: &Shape) -> Self {
+        Self { route: Ok(shape.root as u32), is_sender: shape.root == shape.rank }
+    }
+
     /// This rank of `context`, and the one that sends.
     pub(crate) fn ranks(self, context: &Context) -> [usize; 2] {
         [context.group().rank(), self.route.map_or_else(|pair| pair.peer, |root| root as usize)]
@@ -95,8 +101,7 @@ unsafe impl<B: PayloadMut> Arguments<B> for Broadcasting {
     fn describe(&self, buffer: &mut B, context: &Arc<Context>) -> Result<Description, Invalid> {
         let shape = context.shape(Bcast, self.0);
         check_shape(&shape)?;
-        let transfer = Transfer { route: Ok(self.0 as u32), is_sender: self.0 == shape.rank };
-        buffer.describe(context, transfer)
+        buffer.describe(context, Transfer::of_bcast(&shape))
     }
 
     #[inline(always)]
@@ -106,7 +111,7 @@ unsafe impl<B: PayloadMut> Arguments<B> for Broadcasting {
 }
 
 /// A recv, or a send.
-struct End<const RECEIVES: bool>(Pair);
+pub(crate) struct End<const RECEIVES: bool>(pub Pair);
 
 // SAFETY: as for a broadcast, and the program of a send may not write its output.
 unsafe impl<B: sealed::Payload<RECEIVES>, const RECEIVES: bool> Arguments<B> for End<RECEIVES> {
@@ -126,11 +131,15 @@ unsafe impl<B: sealed::Payload<RECEIVES>, const RECEIVES: bool> Arguments<B> for
 }
 
 forms! {
+    Comm:
+
     /// Gives every rank the data of `root`.
     bcast, ibcast, bcast_init <B: PayloadMut>(root: usize) => Broadcasting(root);
 }
 
 pair_forms! {
+    Comm:
+
     /// Sends to `peer`, which may be this rank. The `k`th send with a tag meets the peer's `k`th
     /// [`recv`](Self::recv) from this rank with that tag, and both have the same packed size.
     ///

@@ -22,6 +22,8 @@ pub struct Averaging {
     /// Its spare capacity holds the sums, if they `are_widened`. It is kept for the next start.
     widened: Vec<f32>,
     are_widened: bool,
+    /// Where the result lies among them. It is 0 unless the call cannot run in place.
+    first_result: usize,
 }
 
 // SAFETY: the one address in it is used only by the sequel, under the promise on `Operands`.
@@ -113,24 +115,35 @@ impl Averaging {
         let terms = match shape.collective {
             Collective::Scan => shape.rank + 1,
             Collective::Exscan => shape.rank,
-            _ => shape.ranks,
+            _ => shape.inter().map_or(shape.ranks, |it| it.remote().len()),
         };
         if shape.writes_output() && (terms > 1 || rule.widens()) {
             let result = packed(side, description.output_bytes);
             self.division = Some(Division { rule, terms, side, result });
         }
         if rule.widens() {
+            let input = packed(source, if shape.has_input() { description.input_bytes } else { 0 });
+            let is_apart = shape.inter().is_some() && shape.writes_output();
             // SAFETY: the caller's promise.
-            unsafe { self.widen(rule, &packed(source, description.input_bytes)) }?;
+            unsafe { self.widen(rule, &input, is_apart.then_some(description.output_bytes)) }?;
             describe_widened(shape, rule, description)?;
         }
         Ok(())
     }
 
+    /// Also makes room for an output of so many bytes, if that lies `apart`.
+    ///
     /// # Safety
     /// The input can be read.
-    unsafe fn widen(&mut self, rule: MeanRule, input: &Packed) -> Result<(), Invalid> {
-        let count = input.bytes.div_ceil(2);
+    unsafe fn widen(
+        &mut self,
+        rule: MeanRule,
+        input: &Packed,
+        apart: Option<usize>,
+    ) -> Result<(), Invalid> {
+        let inputs = input.bytes.div_ceil(2);
+        let count = inputs + apart.map_or(0, |bytes| bytes.div_ceil(2));
+        self.first_result = apart.map_or(0, |_| inputs);
         (self.widened.try_reserve_exact(count))
             .map_err(|_| format!("there is no memory to add {count} elements of f16 as f32"))?;
         let sums = self.widened.as_mut_ptr().cast::<u8>();
@@ -149,8 +162,9 @@ impl Averaging {
     pub fn locate(&mut self, mut operands: Operands) -> Operands {
         let memory = [operands.input, operands.output];
         if self.are_widened {
-            let sums = Memory { base: self.widened.as_mut_ptr().cast(), site: None };
-            (operands.input, operands.output) = (sums, sums);
+            let sums = self.widened.as_mut_ptr();
+            let at = |first| Memory { base: sums.wrapping_add(first).cast(), site: None };
+            (operands.input, operands.output) = (at(0), at(self.first_result));
         }
         if let Some(Division { side, result, .. }) = &mut self.division {
             // A buffer that holds its elements itself has moved since it was described.
@@ -181,7 +195,7 @@ impl super::sealed::State for Averaging {
     }
 }
 
-/// Makes it the description of a call in place on the widened input.
+/// Makes it the description of a call on the widened input, in place if it can be.
 fn describe_widened(
     shape: &Shape,
     rule: MeanRule,
@@ -209,10 +223,11 @@ fn describe_widened(
 /// `state` is the [`Averaging`] of a call in flight, whose program has finished.
 unsafe fn divide(state: *mut ()) -> Result<Option<Stage>, Cause> {
     // SAFETY: the caller's promise.
-    let Averaging { division, widened, are_widened } = unsafe { &*state.cast::<Averaging>() };
+    let Averaging { division, widened, are_widened, first_result } =
+        unsafe { &*state.cast::<Averaging>() };
     if let Some(Division { rule, terms, result, .. }) = division {
-        let sums = are_widened.then_some(widened.as_ptr().cast::<u8>());
-        // SAFETY: the promise on `Operands`. Widened results come first among the sums.
+        let sums = are_widened.then_some(widened.as_ptr().wrapping_add(*first_result).cast::<u8>());
+        // SAFETY: the promise on `Operands`. Widened results lie together among the sums.
         unsafe {
             result.for_each(true, |to, part| {
                 let from = sums.map_or(to.cast_const(), |sums| sums.add(2 * part.start));

@@ -20,6 +20,7 @@ mod forms;
 mod halves;
 mod harness;
 mod hosts;
+mod inter;
 mod joining;
 mod known_faults;
 mod leaving;

@@ -52,7 +52,11 @@ fn cross(s: &mut Builder, are_collected: bool) {
             let sent = Shares { blocks: received.owners, owners: received.blocks };
             let owner = sent.owner_of(own);
             let share = if are_collected { sent.of(owner..owner + 1) } else { own..own + 1 };
-            send_together(s, local.start + share.start..local.start + share.end, remote.start + owner);
+            send_together(
+                s,
+                local.start + share.start..local.start + share.end,
+                remote.start + owner,
+            );
         } else {
             let share = received.of(own..own + 1);
             let len = if are_collected { share.len().max(1) } else { 1 };

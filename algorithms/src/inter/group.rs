@@ -17,7 +17,8 @@ pub(super) fn within<R>(
 
 /// The levels of the ranks that are being written for, of which number `i` is `member(i)`.
 pub(super) fn levels_of(s: &Builder, member: impl Fn(usize) -> usize) -> Levels {
-    let nodes = s.nodes().and_then(|all| Nodes::of((0..s.ranks()).map(|it| all.node_of(member(it)))));
+    let nodes =
+        s.nodes().and_then(|all| Nodes::of((0..s.ranks()).map(|it| all.node_of(member(it)))));
     Levels::on(s, nodes)
 }
 

@@ -33,7 +33,8 @@ pub(super) const TREE: Trees =
     Trees { radix: WIDE, between_nodes: SHALLOW, follows_nodes: true, has_short_blocks: true };
 pub(super) const PIPELINED: Trees =
     Trees { radix: SHARED_OUT, between_nodes: NARROW, has_short_blocks: false, ..TREE };
-pub(super) const IN_ORDER: Trees = Trees { follows_nodes: false, has_short_blocks: true, ..PIPELINED };
+pub(super) const IN_ORDER: Trees =
+    Trees { follows_nodes: false, has_short_blocks: true, ..PIPELINED };
 
 /// Reduces the inputs of this rank's group, and returns the total on its first rank.
 fn total(s: &mut Builder, trees: Trees) -> Option<Region> {

@@ -237,20 +237,28 @@ pub fn describe(
     Elements { unit, reduction, may_have_room, are_typed }: Elements,
     described: &mut Description,
 ) -> Result<(), Invalid> {
-    let Shape { collective, rank, root, .. } = *shape;
+    let (&Shape { collective, root, .. }, rank) = (shape, shape.local_rank());
     let (input, output) = (Side::new(shape, 0, input), Side::new(shape, 1, output));
     let grain = if let Some((_, _, grain)) = reduction { grain } else { 1 };
     let own = (input.block_bytes(rank, grain, unit)?, output.block_bytes(rank, grain, unit)?);
-    // A rank's own block goes from its input to its output. Neighbours' sizes are their own affair.
-    if let (Some(sent), Some(received), false) = (own.0, own.1, collective.has_neighbors())
+    // A rank's own block goes from its input to its output. The sizes of neighbours, and of another
+    // group's blocks, are their own affair.
+    let is_inter = shape.inter().is_some();
+    let sizes_differ = collective.has_neighbors() || (is_inter && !collective.reduces());
+    if let (Some(sent), Some(received), false) = (own.0, own.1, sizes_differ)
         && sent != received
         && !(may_have_room && sent < received)
     {
         return Err(unequal(unit, [input.blocks, output.blocks], [sent, received]).into());
     }
-    let own = own.0.or(own.1).unwrap_or(0);
+    let (own, received) = (own.0.or(own.1).unwrap_or(0), own.1.unwrap_or(0));
     let (input_bytes, output_bytes) = (input.bytes(own)?, output.bytes(own)?);
     let shared_bytes = match collective.shared_size() {
+        // The two groups may differ in their blocks, but both know these.
+        _ if is_inter && collective.reduces() => input_bytes,
+        SharedSize::Block if is_inter => own.max(received),
+        // Only this rank's group knows it, and no choice rests on it.
+        SharedSize::Counts if is_inter => output_bytes,
         SharedSize::Vector | SharedSize::Block => own,
         SharedSize::Counts => input_bytes.max(output_bytes),
         SharedSize::Nothing => 0,

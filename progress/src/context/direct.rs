@@ -1,12 +1,13 @@
-//! The programs of stages that name their own peers, and so need no algorithm.
+//! The programs of stages that name their own peers or have none, and so need no algorithm.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rondel_schedule::{Builder, Neighbors, Shape, compile_staged};
+use rondel_schedule::{Builder, Neighbors, Schedule, Shape, compile_staged};
 use rustc_hash::FxHashMap;
 
 use crate::description::Description;
 use crate::error::Cause;
+use crate::fingerprint::NO_ALGORITHM;
 use crate::group::Group;
 use crate::program::Program;
 
@@ -56,9 +57,24 @@ fn bind(
             s.recv(peer, s.output().block(block));
         }
     });
-    let mut plan = compile_staged(&schedule, description.placement, description.staged)
+    bind_schedule(&schedule, 0, group, description)
+}
+
+/// The program of a rank that is [standing by](Description::standing_by).
+pub fn idle(group: &Group, description: &Description) -> Result<Program, Cause> {
+    let shape = Shape::new(description.collective, group.ranks(), group.rank());
+    bind_schedule(&Builder::build(shape, |_| {}), NO_ALGORITHM, group, description)
+}
+
+fn bind_schedule(
+    schedule: &Schedule,
+    algorithm: u32,
+    group: &Group,
+    description: &Description,
+) -> Result<Program, Cause> {
+    let mut plan = compile_staged(schedule, description.placement, description.staged)
         .map_err(|cause| Cause::Unplanned(cause.to_string()))?;
     // The root of the whole call means nothing to this stage, but its ranks still compare it.
     plan.shape.root = description.root as usize;
-    Program::bind(&plan, 0, group, description, 0..=usize::MAX).map_err(|cause| *cause)
+    Program::bind(&plan, algorithm, group, description, 0..=usize::MAX).map_err(|cause| *cause)
 }

@@ -10,21 +10,21 @@ mod direct;
 mod dumps;
 
 use std::mem::ManuallyDrop;
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rondel_algorithms::{Choice, Cores, Facts, ParseError, Selector};
+use rondel_algorithms::{Choice, Cores, Facts, ParseError, Reason, Selector};
 use rondel_schedule::{
-    Basic, Builder, Builtin, Collective, Groups, Neighbors, Nodes, Placement, Plan, Shape, Stage,
-    Staged, compile_staged,
+    Basic, Builder, Builtin, Collective, Groups, Inter, Neighbors, Nodes, Placement, Plan, Shape,
+    Stage, Staged, compile_staged,
 };
 use rondel_transport::Seating;
 use rustc_hash::FxHashMap;
 
-use crate::description::Description;
+use crate::description::{Description, UNKNOWN_ROOT};
 use crate::error::Cause;
 use crate::group::Group;
 use crate::program::Program;
@@ -48,6 +48,8 @@ type PlanKey = (Result<Choice, bool>, Stage, u32, Placement, Staged, bool);
 /// All that the calls of a communicator have in common.
 pub struct Context {
     group: Group,
+    /// In an inter-communicator, whose `group` has the ranks of both, the first of the second; else 0.
+    boundary: usize,
     selector: Arc<Selector>,
     neighbors: Option<Arc<Neighbors>>,
     nodes: Option<Arc<Nodes>>,
@@ -95,8 +97,27 @@ impl Context {
         });
         let cores = if seating.is_crowded() { Cores::Shared } else { Cores::Own };
         let cores = members().all(|member| seating.shares_memory_with(member)).then_some(cores);
-        let (may_hand_over, kept) = (selector.names_opaque(), Kept::default());
-        Self { group, selector, neighbors, nodes, groups, cores, dumps: None, may_hand_over, kept }
+        let (may_hand_over, (boundary, dumps, kept)) =
+            (selector.names_opaque(), Default::default());
+        Self {
+            group,
+            boundary,
+            selector,
+            neighbors,
+            nodes,
+            groups,
+            cores,
+            dumps,
+            may_hand_over,
+            kept,
+        }
+    }
+
+    /// That of an inter-communicator, in which the ranks from `boundary` on are the second group. Its
+    /// collectives are described with [`inter_shape`](Self::inter_shape).
+    pub fn divided_at(self, boundary: usize) -> Self {
+        assert!((1..self.group.ranks()).contains(&boundary), "each group has a rank");
+        Self { boundary, may_hand_over: false, kept: Kept::default(), ..self }
     }
 
     /// The same, writing the schedules that it builds to `folder` as those of the communicator `id`.
@@ -109,7 +130,8 @@ impl Context {
         let new =
             Self::new(self.group.clone(), selector, self.neighbors.clone(), &Seating::default());
         let (nodes, groups, dumps) = (self.nodes.clone(), self.groups.clone(), self.dumps.clone());
-        Self { nodes, groups, cores: self.cores, dumps, ..new }
+        let new = Self { nodes, groups, cores: self.cores, dumps, ..new };
+        if self.boundary == 0 { new } else { new.divided_at(self.boundary) }
     }
 
     /// The one with the algorithms that `text` names forced, which is kept for the next time.
@@ -126,6 +148,11 @@ impl Context {
     /// Its ranks.
     pub fn group(&self) -> &Group {
         &self.group
+    }
+
+    /// Its two groups, if it is an inter-communicator's.
+    pub fn inter(&self) -> Option<Inter> {
+        Inter::new(self.boundary, self.group.ranks(), self.group.rank())
     }
 
     /// What chooses its algorithms.
@@ -153,9 +180,26 @@ impl Context {
         self.kept.binds.load(Relaxed)
     }
 
-    /// What checking a call needs of its shape, which leaves out the nodes.
+    /// What checking a call needs of its shape, which leaves out the nodes. It is not for an
+    /// inter-communicator, so that no other call has to ask whether it is on one.
     #[inline(always)]
     pub fn shape(&self, collective: Collective, root: usize) -> impl Deref<Target = Shape> {
+        self.shape_of_kind(false, collective, root)
+    }
+
+    /// The same for any communicator.
+    pub fn inter_shape(&self, collective: Collective, root: usize) -> Shape {
+        self.shape_of_kind(true, collective, root).clone()
+    }
+
+    /// Either of those, for code that is compiled once for each kind of communicator.
+    #[inline(always)]
+    pub fn shape_of_kind(
+        &self,
+        is_inter: bool,
+        collective: Collective,
+        root: usize,
+    ) -> impl Deref<Target = Shape> {
         // SAFETY: this copy is never dropped, and cannot outlive the borrow of `self`.
         let copy = || unsafe { std::ptr::read(&self.neighbors) };
         let neighbors = if collective.has_neighbors() { copy() } else { None };
@@ -169,6 +213,7 @@ impl Context {
             nodes: None,
             groups: None,
             stage: Stage::Only,
+            boundary: if is_inter { self.boundary } else { 0 },
         })
     }
 
@@ -218,6 +263,9 @@ impl Context {
 
     /// Whether a gatherv or scatterv that rondel runs has its sizes passed on before its data.
     pub(crate) fn relays(&self, description: &Description) -> bool {
+        if self.boundary != 0 {
+            return false;
+        }
         let runnable = || self.selector.choose(&self.facts(description)).ok();
         let choice = self.choice(description).filter(|it| !it.is_opaque()).or_else(runnable);
         choice.is_some_and(|it| it.algorithm().is_chain)
@@ -262,10 +310,13 @@ impl Context {
     }
 
     fn bind(&self, description: &Description) -> Result<&Arc<Program>, Cause> {
-        let facts = self.facts(description);
+        if self.boundary != 0 && description.root == UNKNOWN_ROOT {
+            let program = Arc::new(direct::idle(&self.group, description)?);
+            return Ok(self.kept.programs.insert(description, 0..=usize::MAX, program));
+        }
         let (choice, sizes) = match description.pair {
             Some(pair) => (Err(pair.is_sender), 0..=usize::MAX),
-            None => (Ok(self.choose(&facts)?), self.selector.sizes_like(&facts)),
+            None => self.choose(&self.facts(description)).map(|it| (Ok(it.0), it.1))?,
         };
         let (plan, algorithm) = (self.plan(choice, description)?, choice.map_or(0, |it| it.id()));
         let program = Program::bind(&plan, algorithm, &self.group, description, sizes.clone());
@@ -273,8 +324,15 @@ impl Context {
         Ok(self.kept.programs.insert(description, sizes, Arc::new(program.map_err(|it| *it)?)))
     }
 
-    fn choose(&self, facts: &Facts) -> Result<Choice, Cause> {
-        let (choice, reason) = self.selector.decide(facts).map_err(unplanned)?;
+    /// The algorithm for a call, and the sizes that get the same.
+    fn choose(&self, facts: &Facts) -> Result<(Choice, RangeInclusive<usize>), Cause> {
+        let (selector, boundary) = (&self.selector, self.boundary);
+        let chosen = match boundary {
+            0 => selector.decide(facts).map(|it| (it.0, selector.sizes_like(facts), it.1)),
+            _ => (selector.choose_between_groups(facts, boundary))
+                .map(|it| (it.0, it.1, Reason::Inter)),
+        };
+        let (choice, sizes, reason) = chosen.map_err(unplanned)?;
         tracing::debug!(
             target: "rondel::planner",
             collective = %facts.collective,
@@ -286,7 +344,7 @@ impl Context {
             rule = %reason,
             "chose an algorithm"
         );
-        Ok(choice)
+        Ok((choice, sizes))
     }
 
     fn plan(
@@ -318,7 +376,7 @@ impl Context {
                     nodes: self.nodes.clone(),
                     groups,
                     stage,
-                    ..self.shape(collective, root as usize).clone()
+                    ..self.inter_shape(collective, root as usize)
                 };
                 choice.prove_call(&shape).map_err(unplanned)?;
                 let schedule = choice.schedule(shape);

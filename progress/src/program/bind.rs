@@ -10,6 +10,7 @@ use super::ports::{Ports, PortsBuilder};
 use super::window::NO_WINDOW;
 use crate::description::Description;
 use crate::error::{Cause, Fallible};
+use crate::fingerprint::sizes_itself;
 use crate::group::Group;
 use crate::header::Header;
 use crate::kernels::{Kernel, Level, fold_kernel_at, kernel};
@@ -79,7 +80,7 @@ pub struct Op {
     pub source: u32,
     pub ordinal: u32,
     pub route: u64,
-    /// Whether ranks share no size, so that the fingerprint of its message has its own.
+    /// Whether its two ranks share no size, so that the fingerprint of its message has its own.
     pub sizes_itself: bool,
     /// Whether it may get fewer bytes than it has room for, if mistakes are tolerated.
     pub may_fall_short: bool,
@@ -234,7 +235,7 @@ pub fn bind(
                 source,
                 ordinal: planned.ordinal,
                 route: Header::route_of_pieces(description.pair.is_some(), source, planned.ordinal),
-                sizes_itself: shape.collective.shared_size() == SharedSize::Nothing,
+                sizes_itself: sizes_itself(shape, in_group),
                 may_fall_short,
                 fused_with: fusion.map_or(NO_OP, |it| place_of[it.0].0),
                 is_left_operand: fusion.is_some_and(|it| it.1),

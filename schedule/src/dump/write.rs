@@ -39,7 +39,8 @@ pub fn ron_for(
         return Err(NotOneCall);
     }
     let exact_only = operands == Operands::Exact;
-    let is_beyond_version_1 = |it: &Schedule| !it.fences.is_empty() || it.shape.chunks(cut) > 1 || boundary != 0;
+    let is_beyond_version_1 =
+        |it: &Schedule| !it.fences.is_empty() || it.shape.chunks(cut) > 1 || boundary != 0;
     let file = File {
         version: 1 + u64::from(exact_only || schedules.iter().any(is_beyond_version_1)),
         collective: collective.name().to_owned().into(),

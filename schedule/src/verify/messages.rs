@@ -53,9 +53,7 @@ impl Messages {
                 if let Some(difference) = difference {
                     let recv = receiver.locate(recv);
                     let reason = format!("it meets {recv}, of another size: {difference}");
-                    return Err(part
-                        .blame(Defect::SizeMismatch, send, reason)
-                        .advising(advice));
+                    return Err(part.blame(Defect::SizeMismatch, send, reason).advising(advice));
                 }
                 partners[part.rank][send] = Some(StepId::new(peer, recv));
                 partners[peer][recv] = Some(StepId::new(part.rank, send));

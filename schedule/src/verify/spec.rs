@@ -48,7 +48,8 @@ impl<'a> Spec<'a> {
             between.is_some_and(|it| it.is_bystander(rank)) && !plans[rank].steps.is_empty()
         };
         if let Some(rank) = (0..ranks).find(is_meddling) {
-            let reason = "it has steps, but the other ranks of the root's group know nothing of the call";
+            let reason =
+                "it has steps, but the other ranks of the root's group know nothing of the call";
             return Err(VerifyError::of_rank(Defect::Malformed, rank, reason));
         }
         Ok(Self { collective, ranks, chunks, between, root, nodes, stage, plans, origins })
@@ -182,9 +183,7 @@ impl<'a> Spec<'a> {
                 }
                 Some(_) => None,
             },
-            Buffer::Output if !self.has_result(rank) => {
-                Some("this rank has no output to write")
-            }
+            Buffer::Output if !self.has_result(rank) => Some("this rank has no output to write"),
             Buffer::Output if self.stage == Stage::Sizes => {
                 (!self.learns(rank, block)).then_some("this rank has no room for that size")
             }

@@ -143,7 +143,8 @@ impl Run<'_> {
         for (block, &tree) in sent.iter().enumerate() {
             let wanted = Inputs { block, ranks: spec.sources_of(receiver) };
             if !self.forest.holds(tree, &wanted) {
-                let (held, wanted) = (self.forest.describe(tree), describe_runs(&[wanted], spec.chunks));
+                let (held, wanted) =
+                    (self.forest.describe(tree), describe_runs(&[wanted], spec.chunks));
                 let reason = format!("it sends {held} to the other group, in place of {wanted}");
                 return Err(self.blame(Defect::WrongResult, send, reason).advising(
                     "the groups cut the vector differently, so reduce all of it before it crosses",
