@@ -49,15 +49,15 @@ impl Call {
 pub unsafe fn describe(
     types: &CallTypes,
     collective: Collective,
-    context: &Context,
+    (context, is_inter): (&Context, bool),
     arguments: &Arguments,
     reduction: Option<Reduction>,
     Call { description, operands, kept }: &mut Call,
 ) -> Result<(), Invalid> {
     // What is rare gets a shape of its own, so that this one stays in registers.
     let (host, root) = (types.host, arguments.root as usize);
-    let (shape, shape_anew) =
-        (context.shape(collective, root), move || context.shape(collective, root));
+    let shape_anew = move || context.shape_of_kind(is_inter, collective, root);
+    let shape = context.shape_of_kind(is_inter, collective, root);
     if let Err(cause) = check_shape(&shape) {
         // MPI's roots are signed.
         let cause = cause.replace(&root.to_string(), &arguments.root.to_string());
@@ -71,14 +71,16 @@ pub unsafe fn describe(
         if let Some(base) = send {
             let (buffer, blocks) =
                 ((base, blocks_to_send(&shape, arguments)), shape.input_blocks(1));
-            sent = Some(contents(types, buffer, [blocks, shape.rank], sent_layout)?);
+            sent = Some(contents(types, buffer, [blocks, shape.local_rank()], sent_layout)?);
         }
         if let Some(base) = recv {
             let (buffer, blocks) = ((base, &arguments.output.blocks), shape.output_blocks(1));
-            received = Some(contents(types, buffer, [blocks, shape.rank], received_layout)?);
+            received =
+                Some(contents(types, buffer, [blocks, shape.local_rank()], received_layout)?);
         }
     }
-    if let (Some((sent, sent_as)), Some((room, received_as))) = (sent, received) {
+    // On an inter-communicator, no block goes from a rank to itself.
+    if let (Some((sent, sent_as)), Some((room, received_as)), false) = (sent, received, is_inter) {
         if sent_as != received_as {
             check_own_types(&shape_anew(), [received_as, sent_as], sent_layout.as_ref());
         }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod describe;
+mod inter;
 mod lenient;
 mod overlap;
 mod serve;

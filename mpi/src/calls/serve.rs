@@ -8,8 +8,9 @@ use rondel_progress::{
 };
 use rondel_schedule::Collective;
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, Blocks};
 use super::describe::{Call, describe, describe_plain};
+use super::inter::{self, Role};
 use crate::communicators::{Communicator, Twin};
 use crate::errors::Invalid;
 use crate::host::{Handle, Handles, SUCCESS};
@@ -94,7 +95,7 @@ unsafe fn serve_plain(
         let of = *reduced.insert(job.types.usual(host.id(datatype))?);
         reduction = Some(job.operators.usual(host, operator, of)?);
     }
-    let communicator = job.communicators.find(host, comm).ok()?;
+    let communicator = job.communicators.find_intra(host, comm)?;
     let (channel, context) = (communicator.channel(), communicator.channel().context());
     let description = &mut *ManuallyDrop::new(Description::empty(collective));
     let operands = describe_plain(
@@ -124,8 +125,69 @@ unsafe fn serve_any<const COLLECTIVE: usize>(
     arguments: &Arguments,
 ) -> Result<c_int, &'static str> {
     let collective = const { Collective::ALL[COLLECTIVE] };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match job.communicators.find_intra(&job.host, comm) {
+            Some(twin) => serve_on(job, collective, form, (twin, Role::Intra), arguments),
+            None => serve_inter(job, collective, form, comm, arguments),
+        }
+    }
+}
+
+/// Serves a call on an inter-communicator, or says why one on `comm` is passed on.
+///
+/// # Safety
+/// As for [`serve`].
+#[inline(never)]
+unsafe fn serve_inter(
+    job: &'static Job,
+    collective: Collective,
+    form: Form,
+    comm: Handle,
+    arguments: &Arguments,
+) -> Result<c_int, &'static str> {
+    let (twin, groups) = job.communicators.find_inter(&job.host, comm)?;
+    // SAFETY: the caller's promise.
+    let serve_as = |role, root| unsafe {
+        serve_on(job, collective, form, (twin.clone(), role), &arguments.rooted(root))
+    };
+    let mut served = match inter::role_of(&job.host, groups, collective, arguments.root) {
+        Ok((role, root)) => serve_as(role, root),
+        Err(invalid) => Ok(refuse(job, collective, form, twin.clone(), invalid)),
+    };
+    if collective != Collective::Reduce {
+        return served;
+    }
+    // The ranks that stand by cannot know whether the others pass a reduce on. So all count it both here
+    // and in the host, which may not count one that has no elements.
+    if served.is_err() && matches!(arguments.output.blocks, Blocks::Equal(0, _)) {
+        served = serve_as(Role::Bystander, 0);
+    }
+    // An error handler may have freed the communicator.
+    let may_call_host = twin.handle().is_some() && job.engine.check_process().is_ok();
+    match served {
+        Err(_) => hand_over(form, &twin, &Description::standing_by(collective), 0),
+        Ok(_) if form.request().is_some() && may_call_host => {
+            // SAFETY: the caller's promise.
+            unsafe { inter::count_reduce_in_host(&job.host, comm) }
+        }
+        Ok(_) => {}
+    }
+    served
+}
+
+/// # Safety
+/// As for [`serve`]. The role is this rank's, and a root is numbered as in the twin.
+#[inline(always)]
+unsafe fn serve_on(
+    job: &'static Job,
+    collective: Collective,
+    form: Form,
+    (communicator, role): (Twin, Role),
+    arguments: &Arguments,
+) -> Result<c_int, &'static str> {
     let (host, is_blocking) = (&job.host, matches!(form, Form::Blocking));
-    let (communicator, types) = (job.communicators.find(host, comm)?, job.types.for_call(host));
+    let types = job.types.for_call(host);
     macro_rules! or_refuse {
         ($result:expr) => {
             match $result {
@@ -135,7 +197,7 @@ unsafe fn serve_any<const COLLECTIVE: usize>(
         };
     }
     let mut reduction = None;
-    if collective.reduces() {
+    if collective.reduces() && role != Role::Bystander {
         // A reduction's type and operator are the same on all ranks, so they may decide.
         let ((operator, datatype), mut held) = (arguments.operator, None);
         let of = match types.usual(datatype) {
@@ -156,8 +218,13 @@ unsafe fn serve_any<const COLLECTIVE: usize>(
         or_refuse!(Err(Invalid::new(host.err_arg, "the place for the request is null")));
     }
     let (context, mut call) = (communicator.channel().context(), Call::new(collective));
-    // SAFETY: the caller's promise.
-    or_refuse!(unsafe { describe(&types, collective, context, arguments, reduction, &mut call) });
+    if role == Role::Bystander {
+        call.description = Description::standing_by(collective);
+    } else {
+        let on = (&**context, role == Role::Inter);
+        // SAFETY: the caller's promise.
+        or_refuse!(unsafe { describe(&types, collective, on, arguments, reduction, &mut call) });
+    }
     if let Some(host) = context.opaque_algorithm(&call.description) {
         hand_over(form, &communicator, &call.description, host);
         return Err("the rules or RONDEL_ALGORITHM choose the host");

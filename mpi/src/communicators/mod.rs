@@ -1,5 +1,6 @@
 //! The host's communicators that rondel serves: those whose making it saw, within the world.
 
+mod members;
 mod revoking;
 mod stand_ins;
 mod topology;
@@ -11,10 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rondel::{Comm, raw};
 use rondel_progress::Group;
+use rondel_schedule::Inter;
 use rustc_hash::FxHashMap;
 
 use crate::host::{Copying, Handle, Host, OnDelete, new_key, pmpi};
 use crate::threads::{Counted, Guarded};
+use members::Members;
 use revoking::Revoking;
 pub use stand_ins::{StandIn, StandIns};
 pub use twin::{Communicator, Handler, Twin};
@@ -66,14 +69,24 @@ impl Communicators {
         &self.world
     }
 
-    /// The twin that serves a call on `handle`, or why none does.
+    /// The twin that serves a call on `handle`, if that is an intra-communicator and one does.
     #[inline(always)]
-    pub fn find(&self, host: &Host, handle: Handle) -> Entry {
+    pub fn find_intra(&self, host: &Host, handle: Handle) -> Option<Twin> {
+        let twin = self.twin_of(host, handle).ok()?;
+        (!twin.is_unusual() || self.is_live_intra(host.id(handle), &twin)).then_some(twin)
+    }
+
+    #[inline(never)]
+    fn is_live_intra(&self, id: usize, twin: &Twin) -> bool {
+        twin.inter().is_none() && !self.follow_revoking(id, twin)
+    }
+
+    /// For a call that [`find_intra`](Self::find_intra) has no twin for: that of an inter-communicator
+    /// with its groups, or why the call is not served.
+    pub fn find_inter(&self, host: &Host, handle: Handle) -> Result<(Twin, Inter), &'static str> {
         let twin = self.twin_of(host, handle)?;
-        if twin.may_be_revoked() && self.follow_revoking(host.id(handle), &twin) {
-            return Err("a revoked communicator");
-        }
-        Ok(twin)
+        let groups = twin.inter().filter(|_| !self.follow_revoking(host.id(handle), &twin));
+        Ok((twin, groups.ok_or("a revoked communicator")?))
     }
 
     /// The twin of `handle`, or why it has none.
@@ -87,7 +100,7 @@ impl Communicators {
 
     #[inline(never)]
     fn find_other(&self, id: usize) -> Entry {
-        let unknown = Err("an inter-communicator, or one whose making was not seen");
+        let unknown = Err("a communicator that was spawned, or whose making was not seen");
         self.with(|known| known.get(&id).cloned()).unwrap_or(unknown)
     }
 
@@ -155,14 +168,22 @@ impl Communicators {
 
     /// Gives a twin to a communicator that all of its ranks have just made.
     pub fn adopt(&self, host: &Host, id: usize) {
-        let comm = members_of(host, id).map(|(rank, members)| {
-            let number = if rank == 0 { self.named.fetch_add(1, Relaxed) } else { 0 };
-            let (mut stream, bytes) = (identity(members[0], number), size_of::<u64>() as c_int);
-            // SAFETY: all of its ranks are here, since all find that they are within the world.
-            unsafe { pmpi!(Bcast(&raw mut stream, bytes, host.byte, 0 as c_int, id)) };
-            let neighbors = topology::neighbors_in(host, id, rank);
-            // SAFETY: the host has given the members as ranks of the world, and their neighbours.
-            unsafe { raw::child(&self.world.comm, stream, Group::new(rank, members), neighbors) }
+        let comm = Members::of(host, id).map(|members| {
+            let (group, world) = (members.group(), &self.world.comm);
+            let name = || identity(world.rank(), self.named.fetch_add(1, Relaxed));
+            // SAFETY: all of its ranks are here, since all find that they are within the world. The host
+            // has given them as ranks of that, and their neighbours. `find_intra` leaves out the twin of
+            // an inter-communicator.
+            unsafe {
+                let stream = members.hear_from_first(host, id, name);
+                match members.boundary() {
+                    Some(boundary) => raw::inter_child(world, stream, group, boundary),
+                    None => {
+                        let neighbors = topology::neighbors_in(host, id, group.rank());
+                        raw::child(world, stream, group, neighbors)
+                    }
+                }
+            }
         });
         self.watch(id);
         self.insert(id, comm);
@@ -193,30 +214,4 @@ impl Communicators {
             _ => {}
         }
     }
-}
-
-/// This rank's number in an intra-communicator, and the world ranks of all.
-fn members_of(host: &Host, id: usize) -> Result<(usize, Vec<usize>), &'static str> {
-    let (mut is_inter, mut rank, mut ranks, mut groups) = (0, 0, 0, [0usize; 2]);
-    // SAFETY: the communicator is alive, and each answer has its place.
-    let members = unsafe {
-        pmpi!(Comm_test_inter(id, &raw mut is_inter));
-        if is_inter != 0 {
-            return Err("an inter-communicator");
-        }
-        pmpi!(Comm_rank(id, &raw mut rank));
-        pmpi!(Comm_size(id, &raw mut ranks));
-        pmpi!(Comm_group(id, &raw mut groups[0]));
-        pmpi!(Comm_group(host.comm_world, &raw mut groups[1]));
-        let (own, mut members) = (Vec::<c_int>::from_iter(0..ranks), vec![-1i32; ranks as usize]);
-        let (from, to) = (own.as_ptr(), members.as_mut_ptr());
-        pmpi!(Group_translate_ranks(groups[0], ranks, from, groups[1], to));
-        for group in &mut groups {
-            pmpi!(Group_free(std::ptr::from_mut(group)));
-        }
-        members
-    };
-    let members =
-        members.into_iter().map(|member| usize::try_from(member).ok()).collect::<Option<_>>();
-    Ok((rank as usize, members.ok_or("a communicator that reaches outside the world")?))
 }

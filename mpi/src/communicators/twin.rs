@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rondel::{Comm, raw};
+use rondel_schedule::Inter;
 
 use crate::host::pmpi;
 use crate::threads::{Counted, Guarded};
@@ -49,7 +50,8 @@ pub struct Communicator {
     pub comm: Comm,
     handle: usize,
     is_freed: AtomicBool,
-    may_be_revoked: AtomicBool,
+    /// Whether it may have been revoked, or is an inter-communicator.
+    is_unusual: AtomicBool,
     /// The error handler that it had when it was freed with calls pending.
     last_handler: OnceLock<Handler>,
     /// Those that it had before, the oldest first, each with the number of the first call after its time.
@@ -61,14 +63,21 @@ pub type Twin = Counted<Communicator>;
 impl Communicator {
     pub(super) fn new(comm: Comm, handle: usize, may_be_revoked: bool) -> Self {
         let (is_freed, last_handler, past_handlers) = Default::default();
-        let may_be_revoked = may_be_revoked.into();
-        Self { comm, handle, is_freed, may_be_revoked, last_handler, past_handlers }
+        let is_unusual = may_be_revoked.into();
+        let mut this = Self { comm, handle, is_freed, is_unusual, last_handler, past_handlers };
+        *this.is_unusual.get_mut() |= this.inter().is_some();
+        this
     }
 
     #[inline(always)]
     pub fn channel(&self) -> &raw::Channel {
         // SAFETY: this library handles only calls that it has started.
         unsafe { raw::channel(&self.comm) }
+    }
+
+    /// Its two groups, if it is an inter-communicator.
+    pub fn inter(&self) -> Option<Inter> {
+        self.channel().context().inter()
     }
 
     pub fn handle(&self) -> Option<usize> {
@@ -80,13 +89,13 @@ impl Communicator {
     }
 
     #[inline(always)]
-    pub(super) fn may_be_revoked(&self) -> bool {
-        self.may_be_revoked.load(Relaxed)
+    pub(super) fn is_unusual(&self) -> bool {
+        self.is_unusual.load(Relaxed)
     }
 
     /// Fails its pending calls, as the host has failed its own.
     pub(super) fn revoke(&self) {
-        self.may_be_revoked.store(true, Relaxed);
+        self.is_unusual.store(true, Relaxed);
         self.channel().revoke();
     }
 

@@ -32,6 +32,14 @@ constructors! {
     Comm_create_from_group(group: Handle, tag: Pointer, info: Handle, handler: Handle);
     Comm_split(comm: Handle, color: c_int, key: c_int);
     Comm_split_type(comm: Handle, kind: c_int, key: c_int, info: Handle);
+    Intercomm_create(local: Handle, leader: c_int, bridge: Handle, remote_leader: c_int, tag: c_int);
+    Intercomm_create_from_groups(
+        local: Handle, leader: c_int, remote: Handle, remote_leader: c_int, tag: Pointer, info: Handle,
+        handler: Handle
+    );
+    Comm_accept(port: Pointer, info: Handle, root: c_int, comm: Handle);
+    Comm_connect(port: Pointer, info: Handle, root: c_int, comm: Handle);
+    Comm_join(socket: c_int);
     Intercomm_merge(comm: Handle, is_high: c_int);
     Cart_create(comm: Handle, dimensions: c_int, dims: Pointer, periods: Pointer, reorder: c_int);
     Cart_sub(comm: Handle, keep: Pointer);

@@ -90,6 +90,8 @@ constants! {
         in_place: usize = "MPI_IN_PLACE": [-1, 1, 1];
         undefined: i32 = "MPI_UNDEFINED": [-32766, -32766, -32766];
         any_source: i32 = "MPI_ANY_SOURCE": [-2, -1, -1];
+        proc_null: i32 = "MPI_PROC_NULL": [-1, -2, -3];
+        root: i32 = "MPI_ROOT": [-3, -4, -4];
         any_tag: i32 = "MPI_ANY_TAG": [-1, -1, -2];
         thread_multiple: i32 = "MPI_THREAD_MULTIPLE": [3, 3, 4096];
         max_error_string: usize = "MPI_MAX_ERROR_STRING": [512, 256, 512];
@@ -103,6 +105,7 @@ constants! {
         err_buffer: i32 = "MPI_ERR_BUFFER": [1, 1, 1];
         err_count: i32 = "MPI_ERR_COUNT": [2, 2, 2];
         err_type: i32 = "MPI_ERR_TYPE": [3, 3, 3];
+        err_comm: i32 = "MPI_ERR_COMM": [5, 5, 5];
         err_request: i32 = "MPI_ERR_REQUEST": [19, 7, 7];
         err_root: i32 = "MPI_ERR_ROOT": [7, 8, 8];
         err_op: i32 = "MPI_ERR_OP": [9, 10, 10];

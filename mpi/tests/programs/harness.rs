@@ -14,6 +14,7 @@ pub struct Mpi {
     pub c: String,
     launch: String,
     pub fortran: Option<String>,
+    most_ranks: usize,
 }
 
 /// Runs a command that has to succeed, and gives its standard output and error.
@@ -58,7 +59,9 @@ pub fn mpis() -> &'static [Mpi] {
         let parse = |line: &str| {
             let fields: Vec<_> = line.split('\t').map(str::to_owned).collect();
             let [name, c, launch, fortran] = fields.try_into().expect("a line has four fields");
-            Mpi { name, c, launch, fortran: Some(fortran).filter(|it| it != "-") }
+            // MPICH spins while it waits, so it gets no more ranks than a small machine has cores.
+            let most_ranks = if name.starts_with("openmpi") { usize::MAX } else { 2 };
+            Mpi { name, c, launch, fortran: Some(fortran).filter(|it| it != "-"), most_ranks }
         };
         let only = std::env::var("ONLY_MPI").unwrap_or_default();
         let mpis: Vec<_> = lines.lines().map(parse).filter(|it| it.name.contains(&only)).collect();
@@ -105,9 +108,13 @@ impl Mpi {
         Self { launch: format!("{} {flags}", self.launch), ..self.clone() }
     }
 
-    /// MPICH spins while it waits, so it gets no more ranks than a small machine has cores.
+    /// The same with as many ranks as are wanted, for a program that makes few calls.
+    pub fn crowded(&self) -> Self {
+        Self { most_ranks: usize::MAX, ..self.clone() }
+    }
+
     pub fn ranks(&self, wanted: usize) -> usize {
-        if self.name.starts_with("openmpi") { wanted } else { wanted.min(2) }
+        wanted.min(self.most_ranks)
     }
 
     /// What runs a program on up to `ranks` ranks. `settings` are `NAME=VALUE`.

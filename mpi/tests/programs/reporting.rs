@@ -7,13 +7,12 @@ use crate::harness::mpis;
 fn the_report_says_what_was_passed_on_and_why() {
     for mpi in mpis() {
         let run = mpi.run(3, &[], &mpi.build_c("passing_on"), &[]);
-        run.assert_served_all_but(4);
+        run.assert_served_all_but(3);
         assert_eq!(run.stdout, "", "standard output is the program's");
-        assert_eq!(run.counts(), Some((4, 4)), "{run:?}");
+        assert_eq!(run.counts(), Some((5, 3)), "{run:?}");
         for reason in [
             "1: a nonblocking or persistent call with a user's operator, below MPI_THREAD_MULTIPLE\n",
-            "1: an inter-communicator\n",
-            "2: an inter-communicator, or one whose making was not seen\n",
+            "2: a communicator that was spawned, or whose making was not seen\n",
         ] {
             assert!(run.stderr.contains(reason), "{run:?}");
         }

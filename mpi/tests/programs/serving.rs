@@ -33,6 +33,7 @@ wholly_served! {
     operators_give_what_c_does_and_keep_rank_order: "operators" on [3];
     derived_types_move_what_the_host_packs: "datatypes" on [2];
     communicators_from_every_constructor_are_served: "communicators" on [1, 4];
+    every_collective_works_on_inter_communicators: "inter" on [2, 5];
     a_repeated_call_inherits_nothing_stale: "repeating" on [3];
     calls_whose_arguments_change_allocate_nothing: "warming" on [2];
     allocated_memory_is_private_unless_a_hint_asks_to_share_it: "allocating" on [3];
@@ -161,5 +162,13 @@ fn rules_hand_calls_to_the_host() {
         assert!(served > passed_on && passed_on > 0, "{run:?}");
         run.assert_served_all_but(passed_on);
         assert!(run.stderr.contains(&format!("{passed_on}: the rules or")), "{run:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn ranks_beside_the_root_keep_in_step_with_a_reduce_that_is_passed_on() {
+    for mpi in mpis() {
+        mpi.crowded().run(3, &[], &mpi.build_c("standing_by"), &[]).assert_served_all_but(1);
     }
 }

@@ -35,9 +35,10 @@ int main(void) {
   MPI_Comm half, inter, copy, unseen;
   int remote;
   MPI_Comm_split(WORLD, rank % 2, 0, &half);
-  MPI_Intercomm_create(half, 0, WORLD, 1 - rank % 2, 9, &inter);
+  HOST(Intercomm_create)(half, 0, WORLD, 1 - rank % 2, 9, &inter);
   MPI_Comm_dup(inter, &copy);
   MPI_Comm_remote_size(inter, &remote);
+  /* The host makes the first, so it is passed on, but its copy is seen. */
   FOR(i, 2) {
     MPI_Iallreduce(&one, &sum, 1, MPI_INT, MPI_SUM, i ? copy : inter, &requests[0]);
     MPI_Ibarrier(half, &requests[1]);

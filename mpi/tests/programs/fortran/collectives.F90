@@ -43,6 +43,7 @@ program collectives
 #endif
   call users_operator
   call communicators
+  call between_groups
   call MPI_Finalize(e)
 
 contains
@@ -227,5 +228,26 @@ contains
     call MPI_Neighbor_allgather(rank, 1, MPI_INTEGER, beside, 1, MPI_INTEGER, line, e)
     CHECK(all(beside == [rank - 1, rank + 1]))
     call MPI_Comm_free(line, e)
+  end subroutine
+
+  subroutine between_groups
+    HANDLE(MPI_Comm) :: half, inter
+    HANDLE(MPI_Request) :: request
+    integer, asynchronous :: own, got
+    integer :: remote, root
+    if (ranks < 2) return
+    call MPI_Comm_split(MPI_COMM_WORLD, mod(rank, 2), 0, half, e)
+    call MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - mod(rank, 2), 7, inter, e)
+    call MPI_Comm_remote_size(inter, remote, e)
+    own = 1
+    call MPI_Allreduce(own, got, 1, MPI_INTEGER, MPI_SUM, inter, e)
+    CHECK(got == remote)
+    root = merge(0, merge(MPI_ROOT, MPI_PROC_NULL, rank == 0), mod(rank, 2) == 1)
+    got = -1
+    call MPI_Ireduce(own, got, 1, MPI_INTEGER, MPI_SUM, root, inter, request, e)
+    call MPI_Wait(request, MPI_STATUS_IGNORE, e)
+    CHECK(got == merge(remote, -1, rank == 0))
+    call MPI_Comm_free(inter, e)
+    call MPI_Comm_free(half, e)
   end subroutine
 end program
