@@ -100,7 +100,7 @@ static void run_all_between(How how, MPI_Comm comm, int id) {
   finish(&request);
 }
 
-static void check_constructors(MPI_Comm inter, int id) {
+static void check_constructors(MPI_Comm half, MPI_Comm inter, int id) {
   MPI_Comm comm;
   MPI_Group local, remote, most;
   MPI_Request request;
@@ -120,6 +120,13 @@ static void check_constructors(MPI_Comm inter, int id) {
 #if HAS_PERSISTENT
   TRY(MPI_Intercomm_create_from_groups, local, 0, remote, 0, "both", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
 #endif
+  /* MPICH has no room for the name of a port on this network. */
+  if (host_is("Open MPI")) {
+    char port[MPI_MAX_PORT_NAME] = "";
+    if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Bcast(port, sizeof port, MPI_CHAR, 0, WORLD);
+    TRY((id ? MPI_Comm_connect : MPI_Comm_accept), port, MPI_INFO_NULL, 0, half, &comm);
+  }
   MPI_Intercomm_merge(inter, id, &comm);
   check_sum(comm);
 }
@@ -146,7 +153,7 @@ int main(void) {
       run_all_between((How){form, is_wide, 0, layout, counts[i], root}, inter, id);
     run_all_between((How){form, 0, 0, form % 2, 9001, root}, inter, id);
   }
-  check_constructors(inter, id);
+  check_constructors(half, inter, id);
   check_errors(inter);
   run_all_between((How){BLOCKING, 0, 0, PLAIN, 3, 0}, inter, id);
   return MPI_Finalize();
