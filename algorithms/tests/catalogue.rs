@@ -32,6 +32,16 @@ It keeps rank order unless it requires a commutative operator.
   reasoned from the cost `formula`.
 ";
 
+const INTER_INTRODUCTION: &str = "
+## Inter-communicators
+
+Here a group of p ranks sends n bytes to one of q. No rule or setting names these algorithms:
+[Inter-communicators](inter-communicators.md#algorithms) says which call gets which.
+
+| Collective | Algorithm | Cost | Requires |
+| --- | --- | --- | --- |
+";
+
 fn row(algorithm: &Algorithm) -> String {
     let Algorithm { name, requirements, cost, parameter, logarithmic, .. } = algorithm;
     assert!(!cost.is_empty(), "{name} states no cost");
@@ -67,6 +77,11 @@ fn catalogue() -> String {
     for alike in Collective::ALL.chunk_by(|&a, &b| tables(a) == tables(b)) {
         let names: Vec<_> = alike.iter().map(|collective| collective.name()).collect();
         text += &format!("\n## {}\n\n{}", names.join(", "), tables(alike[0]));
+    }
+    text += INTER_INTRODUCTION;
+    for choice in Choice::all_inter() {
+        let Algorithm { name, cost, requirements, .. } = choice.algorithm();
+        text += &format!("| {} | `{name}` | {cost} | {requirements} |\n", choice.collective());
     }
     text
 }

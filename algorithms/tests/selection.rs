@@ -180,3 +180,33 @@ fn only_operators_that_never_round_are_exact() {
     assert!(!Basic::ALL.iter().any(|&basic| Facts::is_exact(None, Some(basic))));
     assert!(!Facts::is_exact(Some(Max), None) && !Facts::new(Allreduce, 4, 8).is_exact);
 }
+
+#[test]
+fn every_algorithm_of_an_inter_communicator_is_chosen_somewhere_and_keeps_the_order_that_it_must() {
+    let mut unchosen = Vec::from_iter(Choice::all_inter());
+    let collectives = Collective::ALL.iter().copied();
+    for (collective, case) in collectives.flat_map(|it| (0..64).map(move |case| (it, case))) {
+        let [is_large, is_long, spans, commutes, is_reproducible, has_halves] =
+            [1, 2, 4, 8, 16, 32].map(|it| case & it != 0);
+        let mut selector = Selector::default();
+        selector.is_reproducible = is_reproducible;
+        let plain = Facts::new(
+            collective,
+            if is_large { 40 } else { 4 },
+            if is_long { 1 << 20 } else { 8 },
+        );
+        let facts =
+            Facts { nodes: 1 + usize::from(spans), is_interleaved: spans, commutes, ..plain };
+        let facts = Facts { is_sum_of_halves: has_halves && collective.reduces(), ..facts };
+        let chosen = selector.choose_between_groups(&facts, 2);
+        assert_eq!(chosen.is_ok(), collective.works_between_groups());
+        let Ok((choice, sizes)) = chosen else { continue };
+        assert!(sizes.contains(&facts.bytes));
+        assert!(commutes || !choice.algorithm().requirements.reorders(spans), "{facts:?}");
+        assert!(!(is_reproducible && collective.reduces()) || choice.to_string() == "in_order");
+        assert_eq!(Choice::from_id(collective, choice.id()), Some(choice));
+        unchosen.retain(|&it| it != choice);
+    }
+    assert_eq!(unchosen, []);
+    assert!(Choice::all().all(|it| !Choice::is_inter_id(it.id())));
+}

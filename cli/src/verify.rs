@@ -46,10 +46,11 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
 
 fn verify_files(paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
     let name = schedule_files::name(paths);
-    let file = match schedule_files::read(paths)? {
+    let mut file = match schedule_files::read(paths)? {
         Contents::Schedules(file) => file,
         Contents::Composition(file) => return verify_composition(&name, &file),
     };
+    file.add_bystanders();
     file.check_complete().map_err(|cause| anyhow!("{name}: {cause}"))?;
     let (operands, ScheduleFile { algorithm, schedules, .. }) = (file.operands(), file);
     if let Err(error) = prove(&schedules, operands) {

@@ -159,6 +159,7 @@ fn nodes_that_do_not_fit_a_dump_are_refused() {
 fn verify_all_reports_on_every_algorithm_and_parameter() {
     let report = output_of("verify --all --max-ranks 5");
     assert_eq!(report.matches("is right on 1 to 5 ranks").count(), Choice::all().count());
+    assert_eq!(report.matches("is right on 2 to 5 ranks").count(), Choice::all_inter().count());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use rondel::{Comm, ErrorKind, InterComm, Layout, Mean, Result, Root, Settings, f16, raw};
+use rondel::{Comm, ErrorKind, InterComm, Layout, Mean, Result, Root, Settings, Sum, f16, raw};
 
 use crate::harness::*;
 
@@ -261,6 +261,23 @@ fn a_mean_is_that_of_the_other_group() {
             (if inter.is_first() { Root::Remote(0) } else { Root::Local(0) }, [f16::ZERO; 6]);
         inter.reduce((if inter.is_first() { &own[..] } else { &[] }, &mut mean[..]), Mean, root)?;
         assert_eq!(mean, [if comm.rank() == 1 { wanted } else { f16::ZERO }; 6]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_sum_of_halves_on_one_node_is_rounded_once() {
+    job(12, |comm| {
+        let inter = comm.split_in_two(comm.rank() == 11)?;
+        // Each rounding of 2048 + 1 would lose the 1.
+        let own = match comm.rank() {
+            0 | 11 => 2048.0,
+            1 | 10 => 1.0,
+            _ => 0.0,
+        };
+        let (own, mut sum) = ([f16::from_f32(own)], [f16::ZERO]);
+        inter.allreduce((&own[..], &mut sum[..]), Sum)?;
+        assert_eq!(sum[0].to_f32(), if inter.is_first() { 2048.0 } else { 2050.0 });
         Ok(())
     });
 }

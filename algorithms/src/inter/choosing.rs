@@ -33,6 +33,7 @@ impl Selector {
         let must_keep_order = self.is_reproducible || (!facts.commutes && facts.is_interleaved);
         let (name, sizes) = match collective {
             _ if collective.reduces() && must_keep_order => always("in_order"),
+            _ if facts.wants_one_rounding() => always("flat"),
             _ if collective.reduces() => by_size(SHORT_VECTOR, "tree", "pipelined"),
             Bcast => by_size(SHORT_VECTOR, "tree", "pipelined"),
             Allgather if nodes > 1 => by_size(SHORT_VECTOR, "tree", "ring"),

@@ -17,10 +17,10 @@ use rondel_schedule::{Builder, Inter};
 
 use crate::patterns::levels::{NARROW, SHALLOW};
 use crate::{Algorithm, Requirements};
-use reductions::{IN_ORDER, PIPELINED, TREE};
+use reductions::{FLAT, IN_ORDER, PIPELINED, TREE};
 
 const fn linear(write: fn(&mut Builder)) -> Algorithm {
-    Algorithm::new("linear", write).costing("1 round, a message for each pair of ranks")
+    Algorithm::new("linear", write).costing("1 round, each block straight to its ranks")
 }
 
 const fn tree(write: fn(&mut Builder)) -> Algorithm {
@@ -28,10 +28,10 @@ const fn tree(write: fn(&mut Builder)) -> Algorithm {
 }
 
 const fn pipelined(write: fn(&mut Builder)) -> Algorithm {
-    Algorithm::new("pipelined", write).costing("log p + log q pipelined hops, 2n bytes")
+    Algorithm::new("pipelined", write).costing("log p + log q pipelined hops")
 }
 
-/// The three forms of a reduction.
+/// The forms of a reduction.
 macro_rules! reductions {
     ($write:path) => {
         &[
@@ -39,6 +39,9 @@ macro_rules! reductions {
             pipelined(|s| $write(s, PIPELINED)).needing(Requirements::NODE_ORDER).on_two_levels(),
             Algorithm::new("in_order", |s| $write(s, IN_ORDER))
                 .costing("log p + log q pipelined hops, whatever the nodes")
+                .widening_halves(),
+            Algorithm::new("flat", |s| $write(s, FLAT))
+                .costing("1 fold of p vectors, and log q rounds")
                 .widening_halves(),
         ]
     };
@@ -54,15 +57,20 @@ pub(crate) const REDUCES: &[Algorithm] = reductions!(reductions::reduce);
 pub(crate) const ALLREDUCES: &[Algorithm] = reductions!(reductions::allreduce);
 pub(crate) const REDUCE_SCATTERS: &[Algorithm] = reductions!(reductions::reduce_scatter);
 pub(crate) const ALLTOALLS: &[Algorithm] = &[linear(direct::alltoall)];
-
-// The v-calls have the first of these, which need no sizes but those that the ranks are told.
 pub(crate) const GATHERS: &[Algorithm] = &[linear(direct::gather), tree(rooted::gather)];
 pub(crate) const SCATTERS: &[Algorithm] = &[linear(direct::scatter), tree(rooted::scatter)];
 pub(crate) const ALLGATHERS: &[Algorithm] = &[
     linear(direct::allgather),
-    Algorithm::new("bruck", allgather::bruck).costing("p/q messages in, then log q rounds"),
     tree(allgather::tree),
     Algorithm::new("ring", allgather::ring).costing("q pipelined rounds, n bytes"),
+];
+
+// In these, no rank knows the sizes that the others of its group send.
+pub(crate) const GATHERVS: &[Algorithm] = &[linear(direct::gather)];
+pub(crate) const SCATTERVS: &[Algorithm] = &[linear(direct::scatter)];
+pub(crate) const ALLGATHERVS: &[Algorithm] = &[
+    linear(direct::allgather),
+    Algorithm::new("bruck", allgather::bruck).costing("p/q messages to a rank, then log q rounds"),
 ];
 
 /// The radix of the trees that gather and scatter short blocks.

@@ -35,6 +35,8 @@ pub(super) const PIPELINED: Trees =
     Trees { radix: SHARED_OUT, between_nodes: NARROW, has_short_blocks: false, ..TREE };
 pub(super) const IN_ORDER: Trees =
     Trees { follows_nodes: false, has_short_blocks: true, ..PIPELINED };
+/// One fold, which rounds a sum of 16-bit floats only once.
+pub(super) const FLAT: Trees = Trees { radix: usize::MAX, ..IN_ORDER };
 
 /// Reduces the inputs of this rank's group, and returns the total on its first rank.
 fn total(s: &mut Builder, trees: Trees) -> Option<Region> {

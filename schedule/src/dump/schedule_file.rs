@@ -1,6 +1,9 @@
 //! The schedules of one call, whose ranks may be spread over several files.
 
-use crate::{Operands, Schedule};
+use crate::{Builder, Operands, Schedule, Shape};
+
+/// No proof has more ranks, and a file may claim any number.
+const MOST_BYSTANDERS: usize = 1 << 16;
 
 /// What a schedule file holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +45,20 @@ impl ScheduleFile {
         let algorithm = (self.algorithm.to_lowercase(), self.operands(), buffers.cut);
         let ranks = (shape.ranks, shape.boundary);
         (algorithm, shape.collective, ranks, shape.root, shape.stage, shape.nodes.clone())
+    }
+
+    /// Gives an empty schedule to each rank that is missing and only [stands by](crate::Inter::stands_by).
+    /// Those are not told the root, and so dump nothing.
+    pub fn add_bystanders(&mut self) {
+        let call = self.schedules[0].shape.clone();
+        let Some(inter) = call.inter().filter(|_| call.collective.has_root()) else { return };
+        let present = Vec::from_iter(self.schedules.iter().map(|it| it.shape.rank));
+        let beside_root = inter.opposite(inter.opposite(call.root).start).take(MOST_BYSTANDERS);
+        let missing =
+            beside_root.filter(|it| *it != call.root && present.binary_search(it).is_err());
+        let idle = |rank| Builder::build(Shape { rank, ..call.clone() }, |_| {});
+        self.schedules.extend(missing.map(idle));
+        self.schedules.sort_by_key(|it| it.shape.rank);
     }
 
     /// Checks that no rank is missing.

@@ -4,6 +4,7 @@ mod accepts;
 mod as_written;
 mod corruption;
 mod fences;
+mod inter;
 mod samples;
 mod wrong_merges;
 mod wrong_plans;
