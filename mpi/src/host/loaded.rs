@@ -186,7 +186,9 @@ impl<'a> Object<'a> {
     /// # Safety
     /// The object can work with that value there.
     pub unsafe fn write(self, place: *mut usize, value: usize) -> rustix::io::Result<()> {
-        let (address, page_bytes) = (place.addr(), rustix::param::page_size());
+        // SAFETY: it only reads a value. rustix would also look at the vDSO, which valgrind has unmapped.
+        let (address, page_bytes) =
+            (place.addr(), unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
         let page = address / page_bytes;
         let flags = self.segments(PT_LOAD).find(|it| it.0.contains(&address)).map_or(0, |it| it.1);
         // The loader protects only the pages that end within that segment.
