@@ -22,6 +22,9 @@ pub struct Fingerprint {
     sizes: u64,
 }
 
+/// Adds the sizes of a call to the fingerprint of its signature.
+pub type Sizer = fn(Fingerprint, &Description) -> Fingerprint;
+
 /// What two fingerprints differ in first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
@@ -106,10 +109,17 @@ impl Fingerprint {
         Self { fields, sizes: 0 }
     }
 
-    /// Whether calls with the signature of `description` differ only in their [size](Self::with_size).
-    pub fn is_plain(description: &Description) -> bool {
-        (description.basic.is_some() || !description.collective.reduces())
-            && description.collective.shared_size() != SharedSize::Counts
+    /// What adds the sizes of a call with the signature of `description`, unless such calls differ only
+    /// in their [size](Self::with_size).
+    pub fn sizer(self, description: &Description) -> Option<Sizer> {
+        match description.collective.shared_size() {
+            SharedSize::Counts if self.is_lopsided() => Some(Self::sized_by_group),
+            SharedSize::Counts => Some(Self::sized),
+            _ if description.basic.is_none() && description.collective.reduces() => {
+                Some(Self::sized)
+            }
+            _ => None,
+        }
     }
 
     /// The same with the sizes of `description`.
@@ -120,14 +130,16 @@ impl Fingerprint {
             self.sizes |= (description.element_bytes as u64) << SIZE_BITS;
         }
         if description.collective.shared_size() == SharedSize::Counts {
-            let digest = counts_digest(description);
-            // Each group has its own counts, so they go where a message that crosses has only its size.
-            match Choice::is_inter_id(self.algorithm()) {
-                true => self.sizes ^= digest << SIZE_BITS,
-                false => self.fields |= digest,
-            }
+            self.fields |= counts_digest(description);
         }
         self
+    }
+
+    /// The same where each group of an inter-communicator has its own counts. They go among the sizes,
+    /// which a message to the other group replaces with its own.
+    fn sized_by_group(self, description: &Description) -> Self {
+        let Self { fields, sizes } = self.sized(description);
+        Self { sizes: sizes ^ (fields & ROOT.mask()) << SIZE_BITS, ..self }
     }
 
     /// That of a call of which no size or algorithm is known.

@@ -123,7 +123,7 @@ impl Shape {
     /// The number of input blocks under a [`cut`](crate::Buffers::cut), where each chunk is one.
     ///
     /// A rank that has no such buffer still has its blocks, as sizes for scratch.
-    #[inline]
+    #[inline(always)]
     pub fn input_blocks(&self, cut: usize) -> usize {
         if let Some(inter) = self.inter() {
             return cut.saturating_mul(inter.blocks(self.collective, self.root)[0]);
@@ -141,7 +141,7 @@ impl Shape {
     }
 
     /// The number of output blocks; see [`input_blocks`](Self::input_blocks).
-    #[inline]
+    #[inline(always)]
     pub fn output_blocks(&self, cut: usize) -> usize {
         if let Some(inter) = self.inter() {
             return cut.saturating_mul(inter.blocks(self.collective, self.root)[1]);
@@ -158,7 +158,7 @@ impl Shape {
 
     /// Whether this rank has an input to read. A broadcast has only an output, which the root
     /// brings filled.
-    #[inline]
+    #[inline(always)]
     pub fn has_input(&self) -> bool {
         if let Some(inter) = self.inter() {
             return inter.buffers(self.collective, self.root)[0];
@@ -171,7 +171,7 @@ impl Shape {
     }
 
     /// Whether this rank has an output that steps may write.
-    #[inline]
+    #[inline(always)]
     pub fn writes_output(&self) -> bool {
         if let Some(inter) = self.inter() {
             return inter.buffers(self.collective, self.root)[1];
@@ -187,7 +187,7 @@ impl Shape {
     }
 
     /// How this rank's buffers overlap in place, or `None` where MPI has no such form.
-    #[inline]
+    #[inline(always)]
     pub fn aliasing(&self) -> Option<Aliasing> {
         let is_root = self.rank == self.root;
         match self.collective {

@@ -20,7 +20,7 @@ use rondel_schedule::{Builder, Collective, Placement, Plan, Shape, compile};
 
 use crate::description::{CallKind, Description, Pair};
 use crate::error::Cause;
-use crate::fingerprint::Fingerprint;
+use crate::fingerprint::{Fingerprint, Sizer};
 use crate::group::Group;
 use bind::Bound;
 pub use bind::{Action, Counters, Merge, NO_OP, Op, PIECE_BYTES};
@@ -39,8 +39,8 @@ pub struct Program {
     /// The least and the greatest shared size that it serves.
     sizes: [usize; 2],
     print: Fingerprint,
-    /// Whether the shared size is all that a call adds to that.
-    is_print_plain: bool,
+    /// `None` if the shared size is all that a call adds to that.
+    sizer: Option<Sizer>,
     bound: Bound,
     /// Only a composition has any.
     windows: Option<Arc<[Window]>>,
@@ -58,14 +58,15 @@ impl Program {
         description: &Description,
         sizes: RangeInclusive<usize>,
     ) -> Result<Self, Box<Cause>> {
+        let print = Fingerprint::of_signature(description, algorithm);
         Ok(Self {
             bound: bind::bind(plan, algorithm, group, description)?,
             windows: None,
             number: BOUND.fetch_add(1, Relaxed),
-            is_print_plain: Fingerprint::is_plain(description),
+            sizer: print.sizer(description),
             signature: description.signature(),
             sizes: sizes.into_inner().into(),
-            print: Fingerprint::of_signature(description, algorithm),
+            print,
             kind: description.kind(),
             group: group.clone(),
         })
@@ -108,9 +109,9 @@ impl Program {
 
     #[inline(always)]
     pub(crate) fn fingerprint(&self, description: &Description) -> Fingerprint {
-        match self.is_print_plain {
-            true => self.print.with_size(description.shared_bytes),
-            false => self.print.sized(description),
+        match self.sizer {
+            None => self.print.with_size(description.shared_bytes),
+            Some(sized) => sized(self.print, description),
         }
     }
 
