@@ -65,9 +65,6 @@ pub enum Reason<'a> {
     /// Results must be reproducible, and no rule that fits names an algorithm whose are.
     #[display("RONDEL_REPRODUCIBLE")]
     Reproducible,
-    /// The call is on an inter-communicator, where no rules apply.
-    #[display("an inter-communicator")]
-    Inter,
 }
 
 /// Chooses algorithms. Its text form is that of `RONDEL_ALGORITHM`: `allreduce=ring,scan=doubling`.

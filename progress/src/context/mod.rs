@@ -16,7 +16,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rondel_algorithms::{Choice, Cores, Facts, ParseError, Reason, Selector};
+use rondel_algorithms::{Choice, Cores, Facts, ParseError, Selector};
 use rondel_schedule::{
     Basic, Builder, Builtin, Collective, Groups, Inter, Neighbors, Nodes, Placement, Plan, Shape,
     Stage, Staged, compile_staged,
@@ -328,9 +328,8 @@ impl Context {
     fn choose(&self, facts: &Facts) -> Result<(Choice, RangeInclusive<usize>), Cause> {
         let (selector, boundary) = (&self.selector, self.boundary);
         let chosen = match boundary {
-            0 => selector.decide(facts).map(|it| (it.0, selector.sizes_like(facts), it.1)),
-            _ => (selector.choose_between_groups(facts, boundary))
-                .map(|it| (it.0, it.1, Reason::Inter)),
+            0 => selector.decide(facts).map(|it| (it.0, selector.sizes_like(facts), Some(it.1))),
+            _ => (selector.choose_between_groups(facts, boundary)).map(|it| (it.0, it.1, None)),
         };
         let (choice, sizes, reason) = chosen.map_err(unplanned)?;
         tracing::debug!(
@@ -341,7 +340,7 @@ impl Context {
             nodes = facts.nodes,
             bytes = facts.bytes,
             algorithm = %choice,
-            rule = %reason,
+            rule = reason.map(tracing::field::display),
             "chose an algorithm"
         );
         Ok((choice, sizes))
