@@ -23,6 +23,7 @@ mod exscan;
 mod facts;
 mod gather;
 mod inter;
+mod inter_rules;
 mod neighbor;
 mod patterns;
 mod proof;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rondel::ErrorKind::{Argument, Disagreement, Panicked, PeerFailed};
 use rondel::{
-    Collective, Comm, Datatype, Described, Laid, Layout, Progress, Result, Value, ValueError,
+    Collective, Comm, Datatype, Described, Laid, Layout, Progress, Result, Root, Value, ValueError,
     wait_all,
 };
 
@@ -312,5 +312,17 @@ fn a_receiver_that_cannot_take_what_was_sent_is_an_error_on_both_ends() {
             assert_values_flow(&comm)?;
         }
         Ok(())
+    });
+}
+
+#[test]
+fn a_value_goes_from_one_group_to_the_other_and_leaves_the_rank_beside_the_root_alone() {
+    job(4, |comm| {
+        let inter = comm.split_in_two(comm.rank() >= 2)?;
+        let root = if inter.is_first() { Root::Local(1) } else { Root::Remote(1) };
+        let mut value = Column::packed(&[comm.rank() as u64; 3][comm.rank() / 2..]);
+        inter.bcast(Described::new(&mut value), root)?;
+        assert_eq!(value.cells, [comm.rank().min(1) as u64; 3]);
+        comm.finalize()
     });
 }

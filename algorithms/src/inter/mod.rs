@@ -7,7 +7,6 @@
 //! who that is, or any size, so they have no steps.
 
 mod allgather;
-mod choosing;
 mod direct;
 mod group;
 mod reductions;
