@@ -40,6 +40,7 @@
 //! | calls and steps of your own as one request | [`Comm::compose`] |
 //! | groups and topologies | [`Comm::split`], [`Comm::cartesian`], [`Comm::graph`] |
 //! | calls between two groups | [`InterComm`] |
+//! | going on after a rank dies | [`Comm::revoke`], [`Comm::shrink`], [`Comm::agree`] |
 //! | buffers that save a copy within a node | [`Comm::alloc`] |
 //! | a list of buffers in one call | [`Several`] |
 //! | strided data, and the counts of v-calls | [`Datatype`], [`Layout`] |
@@ -92,7 +93,7 @@ pub use calls::persistent::{Persistent, Waiting};
 pub use calls::request::{Owned, Request, wait_all, wait_any};
 pub use calls::scope::{Scope, Scoped};
 pub use calls::value::{Described, Value, ValueError};
-pub use comm::Comm;
+pub use comm::{Comm, Flags};
 pub use compose::{
     Composed, Composition, LaidSpan, Operands, Reads, ReadsWhole, Span, SpanArgument, Spans, Writes,
 };

@@ -2,29 +2,28 @@
 //!
 //! This is where every front end's call begins: with a look-up of its program, or with its refusal.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use rondel_schedule::Collective;
 use rondel_transport::Sleep;
+use rustc_hash::FxHashMap;
 
 use crate::compose::Linked;
 use crate::context::Context;
-use crate::description::{CallKind, Description};
+use crate::description::{CallKind, Description, Sizing};
 use crate::engine::Engine;
 use crate::error::{CallError, Cause};
 use crate::program::Program;
-use crate::run::{Start, Stream};
+use crate::run::{Start, Stream, derived_id};
 use crate::user_code::clean_up;
 
-/// The identity of a stream derived from `parent`. All ranks compute it alike, with no exchange.
-pub fn derived_id(parent: u64, number: u64) -> u64 {
-    // SplitMix64: distinct for one parent, and as good as random between parents.
-    let mut id = parent.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    id = (id ^ (id >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    id = (id ^ (id >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    id ^ (id >> 31)
-}
+/// The numbers that derive the stream of a communicator's agreements, and the identities of its subsets.
+/// [`Channel::next_id`] never comes so far.
+const AGREEMENTS: u64 = 1 << 63;
+const SUBSETS: u64 = AGREEMENTS + 1;
 
 /// A handle on an open stream, which closes with its last one.
 pub struct Channel<T: Sleep> {
@@ -41,6 +40,13 @@ struct Open<T: Sleep> {
     id: u64,
     /// How many identities have been derived from this one.
     derived: AtomicU64,
+    on_demand: Mutex<OnDemand<T>>,
+}
+
+struct OnDemand<T: Sleep> {
+    agreements: Option<Channel<T>>,
+    /// By the digest of a list of ranks, how many communicators have been made of it.
+    subsets: FxHashMap<u64, u64>,
 }
 
 impl<T: Sleep> Drop for Open<T> {
@@ -60,7 +66,8 @@ impl<T: Sleep> Channel<T> {
         let stream =
             engine.with(|endpoint| endpoint.open_stream(id, communicator, context.group().clone()));
         let (stream, derived) = (stream.unwrap_or(Stream::NONE), AtomicU64::new(0));
-        let open = Arc::new(Open { engine: engine.clone(), stream, id, derived });
+        let on_demand = Mutex::new(OnDemand { agreements: None, subsets: FxHashMap::default() });
+        let open = Arc::new(Open { engine: engine.clone(), stream, id, derived, on_demand });
         Self { engine: engine.clone(), context, stream, timeout_ms: 0, open }
     }
 
@@ -97,10 +104,55 @@ impl<T: Sleep> Channel<T> {
         made.unwrap_or(0)
     }
 
-    /// Fails the pending calls of the communicator whose channel this is, persistent ones too. Its ranks
-    /// may then leave the job having made different calls on it.
+    /// Fails the pending and later calls of the communicator whose channel this is, persistent ones too, on
+    /// all of its ranks. They may then leave the job having made different calls on it.
     pub fn revoke(&self) {
         let _ = self.engine.with(|endpoint| endpoint.revoke(self.id()));
+    }
+
+    /// Whether this rank has revoked it, or has heard that another has.
+    pub fn is_revoked(&self) -> bool {
+        self.engine.progress();
+        self.engine.with(|it| it.calls().matcher().streams().is_revoked(self.id())).unwrap_or(false)
+    }
+
+    /// See [`Endpoint::failed_in`](crate::Endpoint::failed_in).
+    pub fn failed(&self) -> Vec<usize> {
+        self.engine.progress();
+        self.engine.with(|endpoint| endpoint.failed_in(self.context.group())).unwrap_or_default()
+    }
+
+    /// The channel and the description of an agree or a shrink, whose operands are a
+    /// [`Ballot`](crate::Ballot)'s. Such calls have a stream of their own, since survivors have made
+    /// different numbers of other calls.
+    pub fn for_recovery(&self, call: Sizing) -> Result<(Self, Description), Box<CallError>> {
+        self.engine.check_process()?;
+        let (context, id) = (&self.context, derived_id(self.id(), AGREEMENTS));
+        let mut kept = self.open.on_demand.lock().unwrap_or_else(PoisonError::into_inner);
+        let open = || Self::open(&self.engine, context.clone(), id);
+        let channel =
+            kept.agreements.get_or_insert_with(open).with(context.clone(), self.timeout_ms);
+        drop(kept);
+        let empty = Description::empty(Collective::NeighborAlltoallv);
+        let description = Description { sizing: Some(call), ..empty };
+        let program = context.direct_program(&description, [&[]; 2]);
+        context.keep(&description, program.map_err(|cause| channel.refuse(call.kind(), cause))?);
+        Ok((channel, description))
+    }
+
+    /// An identity for a communicator of `members`, which are ranks of this one and make it by themselves.
+    /// The program thereby goes on without the others that have failed.
+    pub fn id_among(&self, members: &[usize]) -> Result<u64, Box<CallError>> {
+        self.engine.with(|endpoint| {
+            let mut failed = endpoint.failed_in(self.context.group());
+            failed.retain(|it| !members.contains(it));
+            endpoint.write_off(self.context.group(), &failed);
+        })?;
+        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(members);
+        let mut kept = self.open.on_demand.lock().unwrap_or_else(PoisonError::into_inner);
+        let made = kept.subsets.entry(digest).or_default();
+        *made += 1;
+        Ok([SUBSETS, digest, *made].into_iter().fold(self.id(), derived_id))
     }
 
     /// Ends the blocking collective for which [`Engine::run_within`] gave a ticket, though it may be pending.

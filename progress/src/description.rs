@@ -132,6 +132,9 @@ pub enum Sizing {
     Scatter,
     Bcast,
     Reduce,
+    Derive,
+    Agree,
+    Shrink,
 }
 
 impl Sizing {
@@ -146,7 +149,21 @@ impl Sizing {
             Self::Scatter => "self-sizing scatter",
             Self::Bcast => "self-sizing bcast",
             Self::Reduce => "self-sizing reduce",
+            Self::Derive => "making a communicator",
+            Self::Agree => "agree",
+            Self::Shrink => "shrink",
         })
+    }
+
+    /// Whether its ranks agree on its outcome once its ops have finished. Its sequel is a
+    /// [`Ballot`](crate::Ballot)'s.
+    pub fn ends_in_vote(self) -> bool {
+        self == Self::Derive || self.is_recovery()
+    }
+
+    /// Whether it goes on without the ranks that are gone.
+    pub(crate) fn is_recovery(self) -> bool {
+        matches!(self, Self::Agree | Self::Shrink)
     }
 
     pub(crate) fn has_root(self) -> bool {
@@ -269,7 +286,7 @@ mod tests {
             operators.map(|operator| Description { operator, ..first() }).collect(),
             basics.map(|basic| Description { basic, ..first() }).collect(),
             (0..64).map(|stage| Description { stage, ..first() }).collect(),
-            (0..=Sizing::Reduce as u8)
+            (0..=Sizing::Shrink as u8)
                 .map(|code| Description { sizing: code.try_into().ok(), ..first() })
                 .collect(),
             ends,

@@ -14,7 +14,9 @@ use crate::group::Group;
 use crate::health::{Farewell, Health, StallLimits};
 use crate::mistake::Warn;
 use crate::program::Action;
-use crate::run::{self, Calls, Cargo, Frame, Header, Notice, Operands, Start, Stream, Ticket};
+use crate::run::{
+    self, Calls, Cargo, Frame, Header, Notice, Operands, Run, Stage, Start, Stream, Ticket,
+};
 
 /// Memory that lies idle for this long, or at most twice as long, is given back.
 const TRIM_PERIOD: Duration = Duration::from_millis(500);
@@ -52,19 +54,29 @@ impl<T: Transport> Endpoint<T> {
     /// Opens a stream. Every rank of `group` gives it the same `id`, which no other stream of theirs
     /// ever has. `communicator` is that same identity, unless the stream is a persistent call's.
     pub fn open_stream(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
-        self.calls.streams_mut().open(id, communicator, group)
+        let stream = self.calls.streams_mut().open(id, communicator, group);
+        self.health.note_opening(&mut self.calls, id, communicator);
+        stream
     }
 
     /// Closes a stream. Its pending calls go on.
     pub fn close_stream(&mut self, stream: Stream) {
-        self.calls.close_stream(stream);
+        self.health.close_stream(&mut self.calls, stream);
     }
 
-    /// Fails the pending calls of a communicator, and forgives this rank for those that it never makes.
-    pub(crate) fn revoke(&mut self, communicator: u64) {
-        self.calls.streams_mut().revoke(communicator);
-        self.calls
-            .fail_each(|_, run| (run.communicator() == communicator).then_some(Cause::Revoked));
+    /// Fails the pending and later calls of a communicator, here and on its other ranks.
+    pub fn revoke(&mut self, communicator: u64) {
+        self.health.revoke(&mut self.calls, communicator);
+    }
+
+    /// The ranks of `group` that have died, or that a call has needed after they had gone.
+    pub fn failed_in(&mut self, group: &Group) -> Vec<usize> {
+        self.health.failed_in(&mut self.calls, group)
+    }
+
+    /// Notes that the program goes on without these ranks of `group`, which have failed.
+    pub(crate) fn write_off(&mut self, group: &Group, ranks: &[usize]) {
+        self.health.write_off(group, ranks);
     }
 
     /// Notes whether a thread is inside a blocking collective on `stream`, where a start is then refused.
@@ -306,8 +318,9 @@ impl<T: Transport> Endpoint<T> {
     fn review(&mut self, ticket: Ticket, outcome: Outcome) -> Outcome {
         self.health.catch_up(&mut self.calls);
         let run = outcome.map(|()| self.calls.last_in_place_of(ticket))?;
-        let unheard =
-            run.key().peer().is_none().then(|| self.health.take_unheard(run.communicator()));
+        // The ranks of an agreement must all have the same outcome.
+        let may_report = run.key().peer().is_none() && !run.fingerprint().ends_in_vote();
+        let unheard = may_report.then(|| self.health.take_unheard(run.communicator()));
         unheard.flatten().map_or(Ok(()), Err)
     }
 
@@ -317,6 +330,15 @@ impl<T: Transport> Endpoint<T> {
         self.calls.get(ticket).is_some_and(|run| run.has_ended() && run.error().is_none())
             && !self.health.has_unheard()
             && self.calls.release(ticket).is_some()
+    }
+
+    /// Goes on with a call whose sequel has returned `next`.
+    pub(crate) fn resume(&mut self, ticket: Ticket, next: Result<Option<Stage>, Cause>) {
+        if !self.calls.get(ticket).is_some_and(Run::is_voting) {
+            return run::resume(&mut self.calls, ticket, next);
+        }
+        self.health.vote(&mut self.calls, ticket);
+        self.transport().flush();
     }
 
     /// Runs the sequels and steps that are due, and drops other notices. An engine does this outside its
@@ -329,7 +351,7 @@ impl<T: Transport> Endpoint<T> {
         }
         while let Some((ticket, sequel, mode)) = self.calls.notices().take_sequel() {
             // SAFETY: it is handed out once.
-            run::resume(&mut self.calls, ticket, unsafe { sequel.call(&mode) });
+            self.resume(ticket, unsafe { sequel.call(&mode) });
         }
         for notice in self.calls.notices().take() {
             if let Notice::Mistake(warn, mistake) = notice {

@@ -195,6 +195,14 @@ impl Fingerprint {
         Sizing::try_from((self.get(IS_SIZING) * self.get(OPERATOR)) as u8).ok()
     }
 
+    pub fn ends_in_vote(self) -> bool {
+        self.sizing().is_some_and(Sizing::ends_in_vote)
+    }
+
+    pub fn is_recovery(self) -> bool {
+        self.sizing().is_some_and(Sizing::is_recovery)
+    }
+
     fn has_root(self) -> bool {
         self.sizing().map_or(self.collective().has_root(), Sizing::has_root)
     }

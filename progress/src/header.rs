@@ -80,6 +80,10 @@ pub enum Kind {
     Answer,
     /// A note between ranks that are leaving, which belongs to no call.
     Leaving,
+    /// News of who is gone, or of a revocation, which belongs to no call.
+    News,
+    /// The next part of a note in the agreement that a call ends in.
+    Vote,
     /// Never sent: this rank had no memory for a frame, whose size is in the fingerprint.
     Lost,
 }
@@ -252,9 +256,14 @@ impl Frame<'_> {
         unsafe { &*self.payload }
     }
 
-    /// The same as words. Missing ones are zero.
+    /// The same as words.
+    pub fn all_words(&self) -> impl Iterator<Item = u64> {
+        self.control_bytes().chunks_exact(8).map(bytemuck::pod_read_unaligned)
+    }
+
+    /// The first of those. Missing ones are zero.
     pub fn words<const N: usize>(&self) -> [u64; N] {
-        let mut words = self.control_bytes().chunks_exact(8).map(bytemuck::pod_read_unaligned);
+        let mut words = self.all_words();
         std::array::from_fn(|_| words.next().unwrap_or(0))
     }
 

@@ -4,6 +4,7 @@
 //! [`Channel`]. The channel's [`Context`] finds the [`Program`] for the call, and the [`Engine`] runs
 //! that on the rank's [`Endpoint`].
 
+mod ballot;
 mod channel;
 pub mod compose;
 mod context;
@@ -27,7 +28,8 @@ mod shorten;
 pub mod sizing;
 mod user_code;
 
-pub use channel::{Channel, Persistent, derived_id};
+pub use ballot::Ballot;
+pub use channel::{Channel, Persistent};
 pub use context::{
     Access, Context, Elements, Invalid, View, accesses, check_shape, communicator_name, describe,
     describe_transfer, moved_type,
@@ -46,7 +48,7 @@ pub use relay::Relay;
 pub use rondel_schedule::words::panic_message;
 pub use run::{
     CallFacts, Closure, Memory, Operands, Operator, Recorder, Sequel, Stage, Start, StepFacts,
-    Stream, Ticket, TimedCall, TimedStep, Timeline,
+    Stream, Ticket, TimedCall, TimedStep, Timeline, derived_id,
 };
 pub use shorten::shortened;
 pub use user_code::{catching, clean_up};

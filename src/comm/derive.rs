@@ -1,16 +1,21 @@
 //! New communicators from old: copies, parts, grids and graphs.
 //!
 //! Every rank of the old one makes the call, in the same order as its collectives. Each takes the new
-//! identity first, so that a call that fails leaves all ranks counting alike.
+//! identity first, so that a call that fails leaves all ranks counting alike. The last collective of a call
+//! ends in an agreement, so it succeeds on all survivors or on none.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
-use rondel_progress::{CallKind, Cause, Channel, Context, Group, derived_id};
+use rondel_progress::{
+    Ballot, CallKind, Cause, Channel, Context, Description, Group, Operands, Sizing, derived_id,
+};
 use rondel_schedule::{Grid, Neighbors};
 
-use crate::{Collective, Comm, Error, ErrorKind, Max, Result};
+use crate::buffers::kinds::sealed::Buffers as _;
+use crate::calls::describe::describe;
+use crate::{Collective, Comm, Error, ErrorKind, Result};
 
 impl Comm {
     pub(crate) fn child(
@@ -30,8 +35,23 @@ impl Comm {
     }
 
     /// Refuses the collective that the other ranks are about to make.
-    fn refuse(&self, next: Collective, cause: String) -> Error {
-        Error::of_call(self.channel.refuse(CallKind::Collective(next), Cause::Invalid(cause)))
+    fn refuse(&self, next: CallKind, cause: String) -> Error {
+        Error::of_call(self.channel.refuse(next, Cause::Invalid(cause)))
+    }
+
+    /// Gives every rank the words of all, or fails on every rank that survives.
+    fn confer<const N: usize>(&self, own: [u64; N]) -> Result<Vec<[u64; N]>> {
+        let (mut all, mut ballot) = (vec![own; self.ranks()], Ballot::default());
+        let mut words = all.as_flattened_mut();
+        let gathering = describe(&self.context().shape(Collective::Allgather, 0), &words, None);
+        let gathering = gathering.unwrap_or_else(|_| unreachable!("each rank has a block"));
+        let description = Description { sizing: Some(Sizing::Derive), ..gathering };
+        let (start, [input, output]) =
+            (self.channel.prepare(&description).map_err(Error::of_call)?, words.memory());
+        // SAFETY: these are the words that were described. They and the ballot stay until it has ended.
+        let ran =
+            unsafe { self.job.engine.run(&start, Operands { input, output, ..ballot.locate() }) };
+        ran.map(|()| all).map_err(Error::of_call)
     }
 
     fn disagreement(&self, call: &str, cause: impl std::fmt::Display) -> Error {
@@ -46,9 +66,7 @@ impl Comm {
         value: impl Hash + std::fmt::Debug,
     ) -> Result<()> {
         let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&value);
-        let mut extremes = [digest, !digest];
-        self.allreduce(&mut extremes, Max)?;
-        if extremes[0] != !extremes[1] {
+        if self.confer([digest])?.iter().any(|&it| it != [digest]) {
             return Err(self
                 .disagreement(call, format_args!("ranks disagree on {what}; here, {value:?}"))
                 .about(0..self.ranks()));
@@ -99,12 +117,35 @@ impl Comm {
 
     fn split_by(&self, color: u64, key: u64) -> Result<Self> {
         let id = derived_id(self.channel.next_id(), color);
-        let mut all = vec![[color, key]; self.ranks()];
-        self.allgather(&mut all)?;
+        let all = self.confer([color, key])?;
         let mut members: Vec<usize> =
             (0..self.ranks()).filter(|&rank| all[rank][0] == color).collect();
         members.sort_by_key(|&rank| all[rank][1]);
         Ok(self.child(id, self.subgroup(&members), None, None))
+    }
+
+    /// A communicator of these `ranks`, in this order. They alone make the call, and all give the same
+    /// list. It sends nothing, so it works even if this communicator is revoked or its other ranks have died.
+    #[doc(alias = "create_group")]
+    pub fn among(&self, ranks: &[usize]) -> Result<Self> {
+        let (rank, mut sorted) = (self.rank(), ranks.to_vec());
+        sorted.sort_unstable();
+        let twice = sorted.windows(2).find(|it| it[0] == it[1]);
+        let cause = match (sorted.last(), twice) {
+            (Some(&last), _) if last >= self.ranks() => {
+                format!("there is no rank {last} among {}", self.ranks())
+            }
+            (_, Some(twice)) => format!("rank {} is listed twice", twice[0]),
+            _ if !ranks.contains(&rank) => {
+                "only the ranks in the list may make the call".to_owned()
+            }
+            _ => {
+                let id = self.channel.id_among(ranks).map_err(Error::of_call)?;
+                return Ok(self.child(id, self.subgroup(ranks), None, None));
+            }
+        };
+        Err(Error::new(ErrorKind::Argument, format_args!("rank {rank}, among: {cause}"))
+            .about([rank]))
     }
 
     /// The group of `members`, which are ranks of this communicator and include this one.
@@ -131,7 +172,7 @@ impl Comm {
             Ok(grid)
         });
         let grid = grid
-            .map_err(|cause| self.refuse(Collective::Allreduce, format!("cartesian: {cause}")))?;
+            .map_err(|cause| self.refuse(Sizing::Derive.kind(), format!("cartesian: {cause}")))?;
         self.agree_on("cartesian", "the grid", (dims, periodic))?;
         Ok(self.child_on_grid(id, self.group().clone(), grid))
     }
@@ -142,7 +183,7 @@ impl Comm {
         let id = self.channel.next_id();
         let Some(grid) = self.grid.as_ref().filter(|grid| grid.dims().len() == keep.len()) else {
             let cause = format!("subgrid: this is no grid of {} dimensions", keep.len());
-            return Err(self.refuse(Collective::Allreduce, cause));
+            return Err(self.refuse(Sizing::Derive.kind(), cause));
         };
         self.agree_on("subgrid", "the dimensions to keep", keep)?;
         let own = grid.coordinates(self.rank());
@@ -169,10 +210,9 @@ impl Comm {
         let (declared, mut announced) = (self.tally(sources), self.tally(destinations));
         self.alltoall(&mut announced)?;
         let odd = (0..self.ranks()).find(|&from| declared[from] != announced[from]);
-        let mut worst = [odd.map_or(0, |from| 1 + from * self.ranks() + self.rank())];
-        self.allreduce(&mut worst, Max)?;
-        if let Some(edge) = worst[0].checked_sub(1) {
-            let (from, to) = (edge / self.ranks(), edge % self.ranks());
+        let odd = self.confer([odd.map_or(0, |from| from as u64 + 1)])?;
+        let odd = odd.iter().zip(0..).filter_map(|(it, to)| Some((it[0].checked_sub(1)?, to)));
+        if let Some((from, to)) = odd.map(|(from, to)| (from as usize, to)).max() {
             let cause = format!("ranks {from} and {to} disagree on the edges from {from} to {to}");
             return Err(self.disagreement("graph", cause).about([from, to]));
         }
@@ -201,7 +241,7 @@ impl Comm {
     fn check_ranks<'a>(&self, mut named: impl Iterator<Item = &'a usize>) -> Result<()> {
         named.find(|&&rank| rank >= self.ranks()).map_or(Ok(()), |rank| {
             let cause = format!("graph: there is no rank {rank} among {}", self.ranks());
-            Err(self.refuse(Collective::Alltoall, cause))
+            Err(self.refuse(CallKind::Collective(Collective::Alltoall), cause))
         })
     }
 

@@ -1,6 +1,7 @@
 //! Communicators.
 
 mod derive;
+mod recovery;
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use rondel_schedule::Grid;
 
 use crate::job::Job;
 use crate::{Channel, Error, ErrorKind, Result};
+pub use recovery::Flags;
 
 /// A group of ranks that make collective calls together.
 ///
@@ -75,7 +77,8 @@ impl Comm {
     /// Later calls fail, on any communicator.
     ///
     /// `Ok` means that the ranks made the same calls, and that each call delivered its data or
-    /// returned an error. It fails if a rank skipped a call or is gone without its data, if a request
+    /// returned an error. It fails if a rank skipped a call or is gone without its data (unless this one
+    /// has [gone on without it](Self::shrink)), if a request
     /// that nobody waited for has failed, or if the [time limit](crate::Settings::timeout) passes
     /// first. Dropping the last `Comm` leaves too, but waits only briefly for the others, and can
     /// only log.

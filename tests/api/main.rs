@@ -36,6 +36,7 @@ mod per_element;
 mod point_to_point;
 mod progress;
 mod recording;
+mod recovery;
 mod requests;
 mod scalars;
 mod several;

@@ -163,3 +163,27 @@ fn no_memory_for_a_message_that_comes_early_fails_its_call_and_no_other() {
         });
     }
 }
+
+#[test]
+fn rounds_of_revoking_and_shrinking_leave_nothing_behind() {
+    const ROUNDS: isize = 1000;
+    job_with(mode(Progress::Poll), 3, |comm| {
+        // The ranks have made different calls when the communicator is revoked.
+        let recover = |comm: Comm, round: isize| {
+            let (rank, next) = (comm.rank(), (comm.rank() + 1) % 3);
+            if rank != round as usize % 3 {
+                let _ = (comm.isend([round; 100], next, round as u32), comm.irecv([0], next, 0));
+                comm.allreduce(&mut [round; 100], Sum).unwrap_err();
+            }
+            comm.revoke();
+            comm.shrink()
+        };
+        let comm = (0..600).try_fold(comm, recover)?;
+        let warm = BALANCE.get();
+        let comm = (0..ROUNDS).try_fold(comm, recover)?;
+        // A hash table may double once.
+        let growth = BALANCE.get() - warm;
+        assert!(growth < 16 * ROUNDS, "{growth} bytes more");
+        comm.finalize()
+    });
+}

@@ -19,7 +19,7 @@ use super::alarm::Alarm;
 use super::bell::{Bell, Helper};
 use super::pace::{Pace, Progress};
 use crate::endpoint::Endpoint;
-use crate::run::{Notice, Ticket, resume};
+use crate::run::{Notice, Ticket};
 use crate::user_code::{catching, refuse_calls_from_calls};
 
 /// The longest sleep of a thread for whose work no doorbell rings.
@@ -346,7 +346,7 @@ impl<T: Sleep> Entered<'_, T> {
             // SAFETY: it is handed out once.
             let next = unsafe { sequel.call(&mode) };
             self.relock();
-            resume(self.calls_mut(), ticket, next);
+            self.resume(ticket, next);
         }
         // These come last, since a destructor may wait for a call that has a sequel.
         let notices = self.calls_mut().notices().take();

@@ -36,7 +36,7 @@ pub enum ErrorKind {
     ShutDown,
     /// The call was made in a forked child, on a communicator of its parent.
     Forked,
-    /// An MPI or PyTorch program has revoked the call's communicator.
+    /// A rank has revoked the call's communicator.
     Revoked,
 }
 

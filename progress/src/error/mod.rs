@@ -106,6 +106,11 @@ impl Cause {
         }
     }
 
+    /// The rank that is gone, if that is the cause.
+    pub(crate) fn lost_rank(&self) -> Option<usize> {
+        self.kind().is_loss().then(|| self.summary(0, "").ranks.first().copied())?
+    }
+
     /// Whether it is, or reports a peer's, disagreement on a size.
     pub fn is_about_size(&self) -> bool {
         match self {

@@ -26,6 +26,18 @@ fn skipping_failed(skipping: Summary, cause: Option<Cause>) -> Summary {
     Summary { kind: refusal.unwrap_or(skipping.kind), ..skipping }
 }
 
+/// Whether ranks need not agree on the call with this key, since they have recovered from a failure. One
+/// may then even have made a communicator that another never did.
+fn is_forgiven<T: Transport>(calls: &Calls<T>, parting: &Parting, key: CallKey) -> bool {
+    let streams = calls.matcher().streams();
+    match streams.find(key.stream) {
+        Some(record) => {
+            record.discards() || record.group().others().any(|it| parting.is_written_off(it))
+        }
+        None => streams.has_any_discarded() || parting.has_written_off_any(),
+    }
+}
+
 /// Deals with what has come for calls that this rank never made, and returns all credit. It is
 /// leaving, and so makes no more.
 pub fn settle<T: Transport>(calls: &mut Calls<T>, unheard: &mut Unheard, parting: &mut Parting) {
@@ -36,7 +48,7 @@ pub fn settle<T: Transport>(calls: &mut Calls<T>, unheard: &mut Unheard, parting
         if calls.find(key).is_some() {
             continue;
         }
-        if calls.matcher().streams().is_revoked(key.stream) {
+        if is_forgiven(calls, parting, key) {
             take_early(calls, key, |_, _| ());
             continue;
         }
@@ -70,6 +82,9 @@ pub fn settle<T: Transport>(calls: &mut Calls<T>, unheard: &mut Unheard, parting
         }
     }
     for (key, cause) in recvs {
+        if is_forgiven(calls, parting, key) {
+            continue;
+        }
         let (peer, call) = (key.peer().unwrap_or(own), format!("a recv with tag {}", key.tag()));
         parting.complain(skipping_failed(skipping(own, peer, &call), Some(cause)));
     }
@@ -93,7 +108,7 @@ pub fn hear_leaving<T: Transport>(
         return;
     }
     let own = calls.links().transport().rank();
-    parting.complain(skipping(peer, own, &history.name_of(key, calls.matcher().streams())));
+    parting.blame(peer, skipping(peer, own, &history.name_of(key, calls.matcher().streams())));
     let cause_for = |run: &Run| run.program().group().rank_of(peer).map(Cause::PeerLeft);
     if key.role() == Role::Posted || (standing, key.role()) == (Standing::Never, Role::Collective) {
         calls.fail_each(|_, run| {

@@ -3,13 +3,18 @@
 //! Nothing here runs in a call that goes well, but for one entry in the history. It sees runs only
 //! through [`Calls`], which lets it read them and fail them.
 
+mod agreement;
 mod case;
+mod gossip;
 mod history;
 mod late;
 mod leftovers;
 mod parting;
 mod questions;
+mod recovery;
+mod roster;
 mod standing;
+mod votes;
 mod watchdog;
 
 use std::time::Instant;
@@ -18,10 +23,12 @@ use rondel_transport::Transport;
 
 use crate::error::{CallError, Cause, Disagreement, ErrorKind, Summary, What};
 use crate::fingerprint::Fingerprint;
-use crate::run::{CallKey, Calls, Event, Frame, Kind, Role, Run, Ticket};
+use crate::group::Group;
+use crate::run::{CallKey, Calls, Event, Frame, Kind, Role, Run, Stream, Ticket, discard_early};
 use history::History;
 use late::Unheard;
 use parting::Parting;
+use recovery::{Rank, Recovery};
 use standing::Standing;
 pub use watchdog::StallLimits;
 use watchdog::Watchdog;
@@ -48,12 +55,17 @@ impl Farewell {
     }
 }
 
+fn complaint_of(error: &CallError, what: &str) -> Summary {
+    error.cause.summary(error.rank, format_args!("{what}: {error}"))
+}
+
 #[derive(Default)]
 pub struct Health {
     history: History,
     watchdog: Watchdog,
     unheard: Unheard,
     parting: Parting,
+    recovery: Recovery,
     /// Counts the errors that suggest that a rank has not made their call, but for detached calls'.
     absences: usize,
 }
@@ -93,8 +105,13 @@ impl Health {
             match event {
                 Event::Failed(key, serial, error) => {
                     self.absences += usize::from(error.cause.kind().suggests_absence());
-                    if error.cause.kind().is_loss() {
-                        self.complain_of(&error, "a call has lost one of its ranks");
+                    let rank = &mut Rank { calls, parting: &mut self.parting };
+                    let lost = self.recovery.note_failure(rank, key, &error);
+                    let complaint = || complaint_of(&error, "a call has lost one of its ranks");
+                    match lost {
+                        Some(peer) => self.parting.blame(peer, complaint()),
+                        None if error.cause.kind().is_loss() => self.parting.complain(complaint()),
+                        None => {}
                     }
                     self.history.note_failure(key, serial, error.cause);
                 }
@@ -106,12 +123,11 @@ impl Health {
         }
     }
 
-    fn complain_of(&mut self, error: &CallError, what: &str) {
-        self.parting.complain(error.cause.summary(error.rank, format_args!("{what}: {error}")));
-    }
-
     fn complain_of_unawaited(&mut self, error: &CallError) {
-        self.complain_of(error, "a call that nobody waited for has failed");
+        // A loss has been complained of, and a revocation is meant to end calls.
+        if !error.cause.kind().is_loss() && error.cause.kind() != ErrorKind::Revoked {
+            self.parting.complain(complaint_of(error, "a call that nobody waited for has failed"));
+        }
     }
 
     /// Complains of the calls that have failed and are still to be collected.
@@ -132,7 +148,10 @@ impl Health {
         let mut disagreement = None;
         match frame.header.kind() {
             Kind::Leaving => self.parting.hear(frame),
-            Kind::Question | Kind::Answer if calls.has_left() => {}
+            Kind::Question | Kind::Answer | Kind::News | Kind::Vote if calls.has_left() => {}
+            Kind::News | Kind::Vote => {
+                self.recovery.hear(&mut Rank { calls, parting: &mut self.parting }, frame)
+            }
             // Its sender may have many more, each with a tag of its own.
             Kind::Question
                 if calls.refusal().is_some()
@@ -142,7 +161,8 @@ impl Health {
                 leftovers::settle(calls, &mut self.unheard, &mut self.parting)
             }
             Kind::Question => {
-                disagreement = questions::answer(calls, &self.history, &self.watchdog, frame)
+                disagreement =
+                    questions::answer(calls, &self.history, self.recovery.roster(), frame)
             }
             Kind::Answer => self.hear_answer(calls, frame),
             _ => disagreement = late::judge_stale(calls, &self.history, frame),
@@ -157,7 +177,8 @@ impl Health {
 
     fn hear_answer<T: Transport>(&mut self, calls: &mut Calls<T>, answer: &Frame<'_>) {
         let (peer, key, mut standing) = (answer.peer, answer.key(), Standing::of(answer));
-        if matches!(standing, Standing::Never | Standing::Unknown) {
+        let is_voting = calls.find(key).is_some_and(Run::is_voting);
+        if matches!(standing, Standing::Never | Standing::Unknown) && !is_voting {
             leftovers::hear_leaving(calls, &self.history, &mut self.parting, (peer, key, standing));
             standing = Standing::Finished;
         }
@@ -176,30 +197,61 @@ impl Health {
     #[cold]
     pub fn note_departure<T: Transport>(&mut self, calls: &mut Calls<T>, peer: usize) {
         self.catch_up(calls);
-        let links = calls.links_mut();
-        if links.transport().has_died(peer) {
-            self.watchdog.note_death(peer);
-            let text = format_args!("rank {peer} has ended without leaving the job");
-            self.parting.complain(Summary::new(ErrorKind::PeerLeft, vec![peer], text));
-        } else if !links.has_all_credit_of(peer) {
-            let (cause, own) = (links.cause_of_losing(peer, peer), links.transport().rank());
-            let text =
-                format_args!("{cause}, and may not have received all that rank {own} sent it");
-            self.parting.complain(cause.summary(own, text));
+        self.recovery.note_departure(&mut Rank { calls, parting: &mut self.parting }, peer);
+    }
+
+    /// The ranks of `group` that have died, or that a call has needed after they had gone.
+    pub fn failed_in<T: Transport>(&mut self, calls: &mut Calls<T>, group: &Group) -> Vec<usize> {
+        self.catch_up(calls);
+        self.recovery.roster().failed_in(group).collect()
+    }
+
+    /// See [`Recovery::write_off`].
+    pub fn write_off(&mut self, group: &Group, ranks: &[usize]) {
+        self.recovery.write_off(&mut self.parting, group, ranks);
+    }
+
+    /// See [`Recovery::revoke`].
+    pub fn revoke<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
+        self.recovery.revoke(calls, communicator);
+        self.catch_up(calls);
+    }
+
+    /// See [`Recovery::vote`].
+    pub fn vote<T: Transport>(&mut self, calls: &mut Calls<T>, ticket: Ticket) {
+        self.recovery.vote(&mut Rank { calls, parting: &mut self.parting }, ticket);
+    }
+
+    /// Follows the opening of the stream `id`, which other ranks may have revoked already.
+    pub fn note_opening<T: Transport>(&mut self, calls: &mut Calls<T>, id: u64, communicator: u64) {
+        if calls.matcher().streams().is_revoked(id) {
+            self.recovery.pass_on_revocation(calls, communicator);
+            discard_early(calls);
         }
-        links.cut_off(peer);
-        calls.fail_each(Calls::loss_of);
+    }
+
+    /// Closes a stream. If it has lost a rank, what the others have sent for further calls is dropped.
+    pub fn close_stream<T: Transport>(&mut self, calls: &mut Calls<T>, stream: Stream) {
+        self.catch_up(calls);
+        let group = calls.streams_mut().get_mut(stream).group();
+        if self.recovery.roster().failed_in(group).next().is_some() {
+            calls.streams_mut().abandon(stream);
+            discard_early(calls);
+        }
+        calls.close_stream(stream).into_iter().for_each(|id| self.recovery.forget_stream(id));
     }
 
     /// See [`Watchdog::tick`].
     pub fn tick<T: Transport>(&mut self, calls: &mut Calls<T>, now: Instant) {
         self.catch_up(calls);
-        self.watchdog.tick(calls, &self.history, now);
+        self.recovery.tick(now);
+        self.watchdog.tick(calls, (&self.history, self.recovery.roster()), now);
     }
 
     /// See [`leftovers::settle`].
     pub fn settle_accounts<T: Transport>(&mut self, calls: &mut Calls<T>) {
         self.catch_up(calls);
+        self.recovery.retire(calls);
         leftovers::settle(calls, &mut self.unheard, &mut self.parting);
     }
 

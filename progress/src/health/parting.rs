@@ -5,6 +5,7 @@
 //! 2. It then reports up a tree, once the ranks below it have. The root's release comes down again.
 //! 3. A complaint goes ahead of each report and release, so all ranks that stay hear of one.
 //! 4. A rank that has gone is left out of the tree, and the lowest rank that remains is the root.
+//! 5. Once the program has gone on without a rank, nothing that is blamed on that rank counts.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -25,11 +26,10 @@ const RELEASE: u64 = 2;
 /// One rank's way through these steps.
 #[derive(Default)]
 pub struct Parting {
-    /// The first reason why the job has not ended well, whether this rank's own or another's. Its
-    /// words are true on any rank.
-    complaint: Option<Summary>,
-    /// Whether a rank that was needed is gone. Others may then wait for ever, so this one does not.
-    is_futile: bool,
+    /// Why the job has not ended well, each with the job rank that it is blamed on, if any. The first
+    /// counts, whether it is this rank's own or another's. Their words are true on any rank.
+    complaints: Vec<(Option<usize>, Summary)>,
+    written_off: BTreeSet<usize>,
     /// The peers below this have returned all credit, or are gone.
     confirmed: usize,
     reporters: BTreeSet<usize>,
@@ -59,15 +59,40 @@ fn superior<T: Transport>(links: &mut Links<T>) -> Option<usize> {
 
 impl Parting {
     pub fn complain(&mut self, complaint: Summary) {
-        self.is_futile |= complaint.kind.is_loss();
-        if self.complaint.is_none() {
-            // A report that has gone without it is made again.
-            (self.complaint, self.reported_to) = (Some(complaint), None);
+        self.add(None, complaint);
+    }
+
+    /// Complains of something that is over once the job rank `peer` is written off.
+    pub fn blame(&mut self, peer: usize, complaint: Summary) {
+        if !self.is_written_off(peer) {
+            self.add(Some(peer), complaint);
         }
     }
 
+    fn add(&mut self, peer: Option<usize>, complaint: Summary) {
+        // A report that has gone without any is made again.
+        self.reported_to.take_if(|_| self.complaints.is_empty());
+        let says_as_much = |it: &Summary| it.kind.is_loss() || !complaint.kind.is_loss();
+        if !self.complaints.iter().any(|it| it.0 == peer && says_as_much(&it.1)) {
+            self.complaints.push((peer, complaint));
+        }
+    }
+
+    pub fn write_off(&mut self, peer: usize) {
+        self.written_off.insert(peer);
+        self.complaints.retain(|it| it.0 != Some(peer));
+    }
+
+    pub fn is_written_off(&self, peer: usize) -> bool {
+        self.written_off.contains(&peer)
+    }
+
+    pub fn has_written_off_any(&self) -> bool {
+        !self.written_off.is_empty()
+    }
+
     pub fn complaint(&self) -> Option<&Summary> {
-        self.complaint.as_ref()
+        self.complaints.first().map(|it| &it.1)
     }
 
     /// Takes in a note.
@@ -75,14 +100,15 @@ impl Parting {
         match note.key().number {
             REPORT => _ = self.reporters.insert(note.peer),
             RELEASE => self.is_released = true,
-            _ => self.complain(note.summary()),
+            _ => self.blame(note.peer, note.summary()),
         }
     }
 
     /// Goes as far as it can, on a rank whose calls have ended. Gives a rank that it has to wait for.
     pub fn advance<T: Transport>(&mut self, links: &mut Links<T>) -> Option<usize> {
         if !self.is_released {
-            if self.is_futile {
+            // Others may wait for ever for a rank that is gone, so this one does not wait for them.
+            if self.complaints.iter().any(|it| it.1.kind.is_loss()) {
                 self.give_up(links);
                 return None;
             }
@@ -109,7 +135,7 @@ impl Parting {
 
     /// Hands any complaint to the neighbours in the tree, which go on without this rank.
     pub fn give_up<T: Transport>(&self, links: &mut Links<T>) {
-        if self.complaint.is_some() {
+        if self.complaint().is_some() {
             let superior = superior(links);
             let neighbors =
                 self.subordinates(superior.is_none(), links).into_iter().chain(superior);
@@ -134,7 +160,7 @@ impl Parting {
 
     fn tell<T: Transport>(&self, peer: usize, note: Option<u64>, links: &mut Links<T>) {
         let key = |number| CallKey::collective(0, number);
-        if let Some(complaint) = self.complaint.clone() {
+        if let Some(complaint) = self.complaint().cloned() {
             let (print, origin) = (Fingerprint::default(), (links.transport().rank(), complaint));
             let (header, text) = Header::of_error(Kind::Leaving, key(COMPLAINT), print, &origin);
             links.tell(peer, header, &text);

@@ -2,18 +2,19 @@
 
 use rondel_transport::Transport;
 
+use super::gossip::News;
 use super::history::History;
+use super::roster::Roster;
 use super::standing::Standing;
-use super::watchdog::Watchdog;
 use crate::error::{Cause, Disagreement};
 
-use crate::run::{Calls, Frame, Role};
+use crate::run::{Calls, Frame, Record, Role};
 
 /// Gives a disagreement in place of an answer, if the question shows one in a call that has succeeded.
 pub fn answer<T: Transport>(
     calls: &mut Calls<T>,
     history: &History,
-    watchdog: &Watchdog,
+    roster: &Roster,
     question: &Frame<'_>,
 ) -> Option<Cause> {
     let (key, theirs, asker) =
@@ -34,6 +35,11 @@ pub fn answer<T: Transport>(
             }
             (Standing::Running, String::new())
         }
+        (None, _) if streams.is_revoked(key.stream) => {
+            let communicator = record.map_or(key.stream, Record::communicator);
+            calls.links_mut().tell(question.peer, News::Revoked.header(communicator), &[]);
+            return None;
+        }
         (None, Some(record)) if calls.matcher().has_made(key) => {
             let rank = record.group().rank();
             // Its abort may be slower than this answer, which would then hide the cause.
@@ -51,9 +57,10 @@ pub fn answer<T: Transport>(
         (None, None) if calls.refusal().is_some() => (Standing::Unknown, String::new()),
         (None, record) => {
             // The asker may never hear of the loss itself, and this rank may never make the call.
-            if let Some(record) = record.filter(|_| key.role() == Role::Collective) {
+            let needs_all = key.role() == Role::Collective && !theirs.is_recovery();
+            if let Some(record) = record.filter(|_| needs_all) {
                 let dead =
-                    watchdog.dead().find_map(|it| record.group().rank_of(it)).map(Cause::PeerLeft);
+                    roster.dead().find_map(|it| record.group().rank_of(it.0)).map(Cause::PeerLeft);
                 if let Some(cause) =
                     dead.or_else(|| streams.loss_of(record.communicator()).cloned())
                 {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::case::{ANSWERING_TIME, Case, FIRST_ASKING, Finding};
 use super::history::History;
+use super::roster::Roster;
 use super::standing::{Standing, question_about};
 use crate::error::{CallError, Cause, Stall};
 use crate::run::{CallKey, Calls, Frame, Notice, Run, Ticket};
@@ -35,8 +36,6 @@ pub struct StallLimits {
 pub struct Watchdog {
     limits: StallLimits,
     cases: FxHashMap<CallKey, Case>,
-    /// The job ranks that have ended without leaving, and when a tick first knew.
-    dead: Vec<(usize, Option<Instant>)>,
     last_tick: Option<Instant>,
     /// Where the next calls to be asked along begin.
     turn: usize,
@@ -66,15 +65,6 @@ impl Watchdog {
         }
     }
 
-    pub fn note_death(&mut self, peer: usize) {
-        self.dead.push((peer, None));
-    }
-
-    /// The job ranks that have ended without leaving.
-    pub fn dead(&self) -> impl Iterator<Item = usize> {
-        self.dead.iter().map(|it| it.0)
-    }
-
     /// Whether the call's limit had passed by the last tick.
     pub fn is_overdue(&self, run: &Run) -> bool {
         let age = run.first_seen().zip(self.last_tick).map(|(seen, now)| now - seen);
@@ -89,8 +79,12 @@ impl Watchdog {
     }
 
     /// Looks after the calls that are pending at the time `now`, which never goes back.
-    pub fn tick<T: Transport>(&mut self, calls: &mut Calls<T>, history: &History, now: Instant) {
-        self.dead.iter_mut().for_each(|it| _ = it.1.get_or_insert(now));
+    pub fn tick<T: Transport>(
+        &mut self,
+        calls: &mut Calls<T>,
+        (history, roster): (&History, &Roster),
+        now: Instant,
+    ) {
         self.last_tick = Some(now);
         // A caller may still be waiting for the transport to pass on what these sent.
         if calls.links().transport().has_backlog() {
@@ -110,6 +104,8 @@ impl Watchdog {
         self.cases.retain(|&key, _| calls.find(key).is_some());
         for mut queue in queues.into_values() {
             queue.sort_unstable_by_key(|it| it.ticket.serial());
+            fail_for_the_dead(calls, roster, &queue, now);
+            queue.retain(|it| calls.get(it.ticket).is_some_and(Run::is_running));
             self.watch(calls, history, &queue, now);
         }
     }
@@ -122,14 +118,6 @@ impl Watchdog {
         queue: &[Stalled],
         now: Instant,
     ) {
-        let Some(run) = calls.get(queue[0].ticket) else { return };
-        let is_long_ago = |since| now - since >= GRACE_AFTER_DEATH;
-        let long_dead = self.dead.iter().filter(|it| it.1.is_some_and(is_long_ago));
-        let dead = long_dead.map(|it| it.0).find(|&dead| run.others().any(|it| it == dead));
-        if let Some(rank) = dead.and_then(|it| run.program().group().rank_of(it)) {
-            let doomed = queue.iter().filter(|it| it.age >= GRACE_AFTER_DEATH);
-            return doomed.for_each(|it| calls.fail(it.ticket, Cause::PeerLeft(rank)));
-        }
         let urgent = queue.iter().filter(|it| it.left <= ANSWERING_TIME).min_by_key(|it| it.left);
         let oldest = queue.first().filter(|it| urgent.is_none_or(|other| other.key != it.key));
         for call in urgent.into_iter().chain(oldest) {
@@ -182,6 +170,24 @@ impl Watchdog {
         let error = CallError::new(run.rank(), run.kind(), call.key.number, cause);
         calls.notices().push(Notice::Stall(error));
         stall
+    }
+}
+
+/// Fails the calls of `queue` that have had their time to finish without a rank that has died.
+fn fail_for_the_dead<T: Transport>(
+    calls: &mut Calls<T>,
+    roster: &Roster,
+    queue: &[Stalled],
+    now: Instant,
+) {
+    let Some(run) = calls.get(queue[0].ticket) else { return };
+    let long_dead = roster.dead().filter(|it| it.1.is_some_and(|it| now - it >= GRACE_AFTER_DEATH));
+    let dead = long_dead.map(|it| it.0).find(|&dead| run.others().any(|it| it == dead));
+    let Some(rank) = dead.and_then(|it| run.program().group().rank_of(it)) else { return };
+    for call in queue.iter().filter(|it| it.age >= GRACE_AFTER_DEATH) {
+        if !calls.get(call.ticket).is_some_and(Run::is_voting) {
+            calls.fail(call.ticket, Cause::PeerLeft(rank));
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use super::ops::withdraw_loans;
 use super::places::Places;
 use super::resources::{Notices, Resources};
 use super::state::{Run, Ticket};
-use super::streams::{Stream, Streams};
+use super::streams::{Stream, Streams, derived_id};
 use super::table::Table;
 use super::timeline::Recorder;
 use crate::description::{CallKind, Description};
@@ -101,10 +101,11 @@ impl<T: Transport> Calls<T> {
         self.matcher.streams_mut()
     }
 
-    pub fn close_stream(&mut self, stream: Stream) {
-        if let Some(forgotten) = self.matcher.streams_mut().close(stream) {
-            self.matcher.pairs().forget_failures(forgotten);
-        }
+    /// Gives the identity of an older one that is now forgotten.
+    pub fn close_stream(&mut self, stream: Stream) -> Option<u64> {
+        let forgotten = self.matcher.streams_mut().close(stream)?;
+        self.matcher.pairs().forget_failures(forgotten);
+        Some(forgotten)
     }
 
     pub fn recorder(&mut self) -> &mut Option<Box<Recorder>> {
@@ -247,6 +248,20 @@ impl<T: Transport> Calls<T> {
         }
     }
 
+    /// Keeps a call that is voting pending, now that its sequel has returned. Gives its flags.
+    pub fn hold_for_vote(&mut self, ticket: Ticket) -> u64 {
+        self.table[ticket.slot()].enter_vote().flags()
+    }
+
+    /// Ends such a call with what was decided.
+    pub fn end_vote(&mut self, ticket: Ticket, flags: u64, absent: Vec<usize>) {
+        let run = &mut self.table[ticket.slot()];
+        let id = derived_id(run.key().stream, run.key().number);
+        run.enter_vote().fill_in(flags, absent, id);
+        run.leave_sequel();
+        self.end(ticket.slot());
+    }
+
     pub(super) fn end(&mut self, slot: u32) {
         if Self::close(&mut self.table[slot], &mut self.matcher, &mut self.with, &mut self.ended) {
             self.give_notice(slot);
@@ -315,8 +330,8 @@ impl<T: Transport> Calls<T> {
         self.end_if_drained(slot);
     }
 
-    /// Drops what came early for a failed call, and tells its other ranks. If one of them has told
-    /// this rank, it tells only those that are `waiting`.
+    /// Drops what came early for a failed call, and tells its other ranks. If they hear of the
+    /// cause anyway, it tells only those that are `waiting`.
     pub(super) fn announce(
         &mut self,
         Failing { key, ticket, kind, group }: Failing<'_>,
@@ -327,7 +342,7 @@ impl<T: Transport> Calls<T> {
         self.with.discard_all(self.matcher.take_early(key));
         let peers = match (&cause, key.peer()) {
             _ if self.has_left => BTreeSet::new(),
-            (Cause::PeerFailed { .. }, _) => waiting,
+            (Cause::PeerFailed { .. } | Cause::Revoked, _) => waiting,
             (_, Some(peer)) => [peer].into(),
             (_, None) => group.others().collect(),
         };

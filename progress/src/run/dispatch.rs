@@ -22,18 +22,23 @@ pub fn dispatch_expected<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) 
     )
 }
 
-/// Says whether it has dealt with `frame`. If not, that is a question, an answer or a note, or its
+/// Says whether it has dealt with `frame`. If not, it is for the rank's health or its
 /// call has ended, and the caller lets go of it.
 pub fn dispatch<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) -> bool {
     let (kind, key) = (frame.header.kind(), frame.key());
     match kind {
-        Kind::Question | Kind::Answer | Kind::Leaving => return false,
+        _ if calls.links().is_gone(frame.peer) => return true,
+        Kind::Question | Kind::Answer | Kind::Leaving | Kind::News | Kind::Vote => return false,
         _ if key.role() == Role::Recv => meet(calls, frame),
         _ => {}
     }
     let (table, matcher, with) = calls.parts();
     match (kind, matcher.find(key).map(|slot| (slot, &mut table[slot]))) {
         (Kind::Credit, _) => with.links.take_credit(frame),
+        (_, None) if matcher.streams().discards(key.stream) => {
+            with.discard_all(matcher.forget_early(key));
+            with.links.turn_down(frame);
+        }
         (Kind::Announcement, _) => {}
         _ if key.role() == Role::Posted => {
             let ahead = frame.header.fingerprint().size();
@@ -132,6 +137,16 @@ pub fn take_early<T: Transport>(
         judge(calls, &kept.frame());
         calls.links_mut().turn_down(&kept.frame());
         calls.parts().2.recycle(kept);
+    }
+}
+
+/// Drops what has come for calls that this rank has not made, on the streams that discard their frames.
+pub fn discard_early<T: Transport>(calls: &mut Calls<T>) {
+    for key in calls.matcher().early_keys() {
+        if calls.matcher().streams().discards(key.stream) && calls.find(key).is_none() {
+            take_early(calls, key, |_, _| ());
+            calls.parts().1.forget_early(key);
+        }
     }
 }
 

@@ -51,7 +51,7 @@ pub fn launch<T: Transport>(
     if !Arc::ptr_eq(run.program(), start.program) {
         run.adopt(start.program);
     }
-    let is_usual = start.description.pair.is_none() && !is_shut && !record.is_contested();
+    let is_usual = start.description.pair.is_none() && !is_shut && !record.is_barred();
     let result = match is_usual {
         true => {
             run.name(record.next_call(), record.communicator(), start.timeout_ms);
@@ -93,7 +93,11 @@ fn name_unusual<T: Transport>(
     is_shut: bool,
 ) -> Fallible {
     let key = next_key(matcher, start.stream, start.description.kind(), run.ticket());
-    run.name(key, matcher.streams_mut().get_mut(start.stream).communicator(), start.timeout_ms);
+    let record = matcher.streams_mut().get_mut(start.stream);
+    run.name(key, record.communicator(), start.timeout_ms);
+    if record.is_revoked() {
+        return Err(Box::new(Cause::Revoked));
+    }
     if is_shut || start.description.pair.is_none() {
         return Err(Box::new(Cause::Invalid(UNORDERED.to_owned())));
     }

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use rondel_transport::{Name, Room, SMALL_PAYLOAD, Transport};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::cursors::OpRef;
@@ -67,13 +68,15 @@ pub struct Links<T> {
     /// The peers for which frames wait.
     congested: Vec<usize>,
     is_any_gone: bool,
+    /// Why each peer that is gone cannot be reached, unless it has ended.
+    unreachable: FxHashMap<usize, String>,
 }
 
 impl<T: Transport> Links<T> {
     pub fn new(transport: T) -> Self {
         let peers = (0..transport.ranks()).map(|_| Link { credit: BUDGET, ..Link::default() });
-        let congested = Vec::with_capacity(4);
-        Self { peers: peers.collect(), transport, congested, is_any_gone: false }
+        let (congested, unreachable) = (Vec::with_capacity(4), FxHashMap::default());
+        Self { peers: peers.collect(), transport, congested, is_any_gone: false, unreachable }
     }
 
     pub fn transport(&self) -> &T {
@@ -249,8 +252,8 @@ impl<T: Transport> Links<T> {
 
     /// What the departure of `peer` means to those who know it as `rank`.
     pub fn cause_of_losing(&self, peer: usize, rank: usize) -> Cause {
-        match self.transport.why_unreachable(peer) {
-            Some(cause) => Cause::Unreachable { peer: rank, cause },
+        match self.unreachable.get(&peer) {
+            Some(cause) => Cause::Unreachable { peer: rank, cause: cause.clone() },
             None => Cause::PeerLeft(rank),
         }
     }
@@ -275,10 +278,18 @@ impl<T: Transport> Links<T> {
             && self.transport.reserve(peer, size_of::<usize>()).is_some()
     }
 
-    pub fn cut_off(&mut self, peer: usize) {
+    /// Sends `peer` nothing more, and takes nothing more from it.
+    pub fn cut_off(&mut self, peer: usize, why_unreachable: Option<String>) {
+        why_unreachable.into_iter().for_each(|why| _ = self.unreachable.entry(peer).or_insert(why));
         self.peers[peer] = Link { is_gone: true, ..Link::default() };
         self.congested.retain(|&congested| congested != peer);
         self.is_any_gone = true;
+    }
+
+    /// The same for a peer that the transport may still reach, and that gets a `last_word`.
+    pub fn exclude(&mut self, peer: usize, why: String, last_word: Header) {
+        self.cut_off(peer, Some(why));
+        self.congest(peer).control.push_back((last_word, SmallVec::new()));
     }
 
     /// Leaves after a panic, and sends nothing more.

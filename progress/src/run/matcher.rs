@@ -147,6 +147,14 @@ impl Matcher {
         self.early.remove(&key).unwrap_or_default()
     }
 
+    /// The same for a call that this rank will never make.
+    pub fn forget_early(&mut self, key: CallKey) -> Queue {
+        if key.role() == Role::Recv {
+            self.pairs.forget_arrivals(key);
+        }
+        self.take_early(key)
+    }
+
     /// The keys of all such queues, those of each stream in order.
     pub fn early_keys(&self) -> Vec<CallKey> {
         let mut keys: Vec<_> = self.early.keys().copied().collect();

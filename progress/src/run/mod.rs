@@ -38,7 +38,9 @@ mod work;
 pub use crate::header::{CallKey, Frame, Header, Kind, Role};
 pub use calls::{Calls, Failing};
 pub use cargo::Cargo;
-pub use dispatch::{dispatch, dispatch_expected, prepare_landing, take_early, take_leftovers};
+pub use dispatch::{
+    discard_early, dispatch, dispatch_expected, prepare_landing, take_early, take_leftovers,
+};
 pub use launch::{Start, launch, refuse, resume};
 pub use links::Links;
 pub use notice::{Due, Event, Notice};
@@ -50,6 +52,6 @@ pub use ops::STEP_PIECE_BYTES;
 pub use places::{Pages, Places};
 pub use pool::Pool;
 pub use state::{Run, Ticket};
-pub use streams::{Stream, Streams};
+pub use streams::{Record, Stream, Streams, derived_id};
 pub use timeline::{CallFacts, Recorder, StepFacts, TimedCall, TimedStep, Timeline};
 pub use work::work;

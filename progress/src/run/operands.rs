@@ -94,7 +94,8 @@ pub struct Memory {
 /// at the root of a broadcast or by a send; both hold as many packed bytes as described, where
 /// their layouts say; and the operator and the sequel can be called. In place, a buffer that lies
 /// [inside the other](rondel_schedule::Aliasing) is never used, and needs no such promise. A staged
-/// buffer keeps it on the device of its site, which stays too.
+/// buffer keeps it on the device of its site, which stays too. The sequel of a call that ends in an
+/// agreement is a [`Ballot`](crate::Ballot)'s.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Operands {
     /// The input.

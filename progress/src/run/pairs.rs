@@ -120,6 +120,11 @@ impl Pairs {
         }
     }
 
+    /// Forgets the sends with the stream, peer and tag of `key` that wait for a recv.
+    pub fn forget_arrivals(&mut self, key: CallKey) {
+        while take_oldest(&mut self.arrived, lane_of(key)).is_some() {}
+    }
+
     /// Forgets which sends on `stream`, which has long closed, would have been in vain.
     pub fn forget_failures(&mut self, stream: u64) {
         let lanes = (stream, 0, 0)..=(stream, usize::MAX, u32::MAX);

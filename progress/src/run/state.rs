@@ -14,6 +14,7 @@ use super::operands::{CallPart, Operands, Operator, Parts, Sequel, Slice};
 use super::places::Places;
 use super::pool::Pool;
 use super::unexpected::Queue;
+use crate::ballot::Ballot;
 use crate::description::{CallKind, Description};
 use crate::error::{Awaited, CallError, Fallible, Outcome};
 use crate::fingerprint::Fingerprint;
@@ -96,6 +97,8 @@ struct Call {
     sequel: Option<Sequel>,
     /// Whether the sequel has been handed out, and has yet to return.
     is_in_sequel: bool,
+    /// Whether it has returned, and the call waits for its agreement.
+    has_voted: bool,
     /// How many pieces of its steps are being computed.
     pieces_out: u32,
     /// That of the thread which started it, if it runs a user's code.
@@ -161,6 +164,12 @@ impl Run {
 
     pub fn has_ended(&self) -> bool {
         self.phase == Phase::Ended
+    }
+
+    /// Whether only an agreement is left of it. All its ranks then get the same outcome, so neither a
+    /// death nor a revocation may end it.
+    pub fn is_voting(&self) -> bool {
+        self.is_running() && self.call.print.ends_in_vote() && self.call.cursors.are_finished()
     }
 
     pub fn error(&self) -> Option<&CallError> {
@@ -301,12 +310,20 @@ impl Run {
 
     /// Hands out the sequel, unless it is out already.
     pub(super) fn enter_sequel(&mut self) -> Option<(Sequel, FloatMode)> {
-        let was_out = std::mem::replace(&mut self.call.is_in_sequel, true);
+        let was_out = self.call.has_voted || std::mem::replace(&mut self.call.is_in_sequel, true);
         self.call.sequel.filter(|_| !was_out).map(|it| (it, self.call.float_mode))
     }
 
     pub(super) fn leave_sequel(&mut self) {
-        (self.call.is_in_sequel, self.call.sequel) = (false, None);
+        (self.call.is_in_sequel, self.call.has_voted, self.call.sequel) = (false, false, None);
+    }
+
+    /// The ballot of a call that is voting, whose sequel has returned.
+    pub(super) fn enter_vote(&mut self) -> &mut Ballot {
+        let sequel = self.call.sequel.filter(|_| self.is_voting()).expect("it is voting");
+        (self.call.is_in_sequel, self.call.has_voted) = (false, true);
+        // SAFETY: the promise on `Operands`.
+        unsafe { &mut *sequel.state.cast() }
     }
 
     /// Gives the mode to compute it in.
@@ -326,7 +343,7 @@ impl Run {
 
     /// Stops all ops, and gives the queues of frames that they had.
     pub(super) fn stop(&mut self) -> impl Iterator<Item = Queue> {
-        (self.phase, self.call.expected) = (Phase::Draining, NO_OP);
+        (self.phase, self.call.expected, self.call.has_voted) = (Phase::Draining, NO_OP, false);
         self.call.cursors.abandon()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::pool::is_oversized;
@@ -12,6 +12,22 @@ use crate::header::CallKey;
 
 /// Frames may still come for a stream that has closed, so this many of those are remembered.
 const CLOSED_KEPT: usize = 256;
+
+/// So many identities are remembered of streams that take no frames, and are forgotten or yet to be opened.
+const STRAYS_KEPT: usize = 256;
+
+/// What keeps a stream from starting a collective.
+const OCCUPIED: u8 = 1;
+const REVOKED: u8 = 2;
+
+/// The identity of a stream derived from `parent`. All ranks compute it alike, with no exchange.
+pub fn derived_id(parent: u64, number: u64) -> u64 {
+    // SplitMix64: distinct for one parent, and as good as random between parents.
+    let mut id = parent.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    id = (id ^ (id >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    id = (id ^ (id >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    id ^ (id >> 31)
+}
 
 /// An open stream of one endpoint.
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +42,10 @@ pub struct Record {
     id: u64,
     made: u64,
     communicator: u64,
-    /// Whether a thread is inside a blocking collective.
-    is_occupied: bool,
+    /// Whether a thread is inside a blocking collective, and whether the communicator is revoked.
+    bars: u8,
+    /// Whether it was closed after a loss, so that its ranks need not have made the same calls.
+    is_abandoned: bool,
     /// The highest number of a call that has failed.
     last_failed: Option<u64>,
     group: Group,
@@ -59,13 +77,22 @@ impl Record {
     }
 
     pub fn occupy(&mut self, is_occupied: bool) {
-        self.is_occupied = is_occupied;
+        self.bars = (self.bars & !OCCUPIED) | (u8::from(is_occupied) * OCCUPIED);
     }
 
-    /// Whether ranks might give a collective that starts now different numbers.
+    /// Whether it is revoked, or ranks might give a collective that starts now different numbers.
     #[inline]
-    pub fn is_contested(&self) -> bool {
-        self.is_occupied && self.group.ranks() > 1
+    pub fn is_barred(&self) -> bool {
+        self.bars != 0 && (self.is_revoked() || self.group.ranks() > 1)
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.bars & REVOKED != 0
+    }
+
+    /// Whether frames that come for it are dropped, unless their call is pending.
+    pub fn discards(&self) -> bool {
+        self.is_revoked() || self.is_abandoned
     }
 
     pub fn may_have_failed(&self, number: u64) -> bool {
@@ -82,14 +109,16 @@ pub struct Streams {
     old_failures: FxHashMap<u64, u64>,
     /// By communicator, the first failure of a collective for want of a rank that is gone.
     losses: FxHashMap<u64, Cause>,
-    /// The communicators whose ranks need not have made the same calls.
-    revoked: FxHashSet<u64>,
+    /// The last streams with no record that discard their frames.
+    strays: VecDeque<u64>,
+    has_any_discarded: bool,
 }
 
 impl Streams {
     pub fn open(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
+        let (bars, is_abandoned) = (u8::from(self.is_revoked(communicator)) * REVOKED, false);
         let record =
-            Record { id, made: 0, communicator, is_occupied: false, last_failed: None, group };
+            Record { id, made: 0, communicator, bars, is_abandoned, last_failed: None, group };
         let index = self.records.insert(record) as u32;
         self.by_id.insert(id, index);
         Stream(index)
@@ -99,13 +128,22 @@ impl Streams {
     pub fn close(&mut self, stream: Stream) -> Option<u64> {
         self.closed.push_back(stream.0);
         let index = (self.closed.len() > CLOSED_KEPT).then(|| self.closed.pop_front())??;
-        let Record { id, last_failed, .. } = self.records.remove(index as usize);
+        let record @ Record { id, last_failed, .. } = self.records.remove(index as usize);
         // A program can make identities collide by its choice of a split's colour.
         if self.by_id.get(&id) == Some(&index) {
             self.by_id.remove(&id);
         }
-        self.old_failures.extend(last_failed.map(|number| (id, number)));
+        self.losses.remove(&id);
+        match record.discards() {
+            true => self.remember_stray(id),
+            false => self.old_failures.extend(last_failed.map(|number| (id, number))),
+        }
         Some(id)
+    }
+
+    fn remember_stray(&mut self, id: u64) {
+        self.strays.truncate(STRAYS_KEPT - 1);
+        self.strays.push_front(id);
     }
 
     #[inline]
@@ -133,13 +171,40 @@ impl Streams {
         self.losses.get(&communicator)
     }
 
-    pub fn revoke(&mut self, communicator: u64) {
-        self.revoked.insert(communicator);
+    /// Says whether that is news.
+    pub fn revoke(&mut self, communicator: u64) -> bool {
+        if self.is_revoked(communicator) {
+            return false;
+        }
+        self.has_any_discarded = true;
+        let its = self.records.iter_mut().filter(|it| it.1.communicator == communicator);
+        its.for_each(|it| it.1.bars |= REVOKED);
+        if self.find(communicator).is_none() {
+            self.remember_stray(communicator);
+        }
+        true
+    }
+
+    /// Has a stream that is about to close discard its frames.
+    pub fn abandon(&mut self, stream: Stream) {
+        (self.get_mut(stream).is_abandoned, self.has_any_discarded) = (true, true);
     }
 
     /// Whether the communicator of the stream with this identity has been revoked.
     pub fn is_revoked(&self, id: u64) -> bool {
-        self.revoked.contains(&self.find(id).map_or(id, Record::communicator))
+        self.find(id).map_or_else(|| self.strays.contains(&id), Record::is_revoked)
+    }
+
+    /// See [`Record::discards`].
+    #[inline]
+    pub fn discards(&self, id: u64) -> bool {
+        self.has_any_discarded
+            && self.find(id).map_or_else(|| self.strays.contains(&id), Record::discards)
+    }
+
+    /// Whether any stream has ever discarded its frames.
+    pub fn has_any_discarded(&self) -> bool {
+        self.has_any_discarded
     }
 
     /// Whether this rank has already made the collective with this key.

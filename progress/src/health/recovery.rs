@@ -1,0 +1,246 @@
+//! Going on after a loss: what follows from news of a rank that is gone, from a revocation, and from
+//! the verdict of an agreement.
+
+use rondel_transport::Transport;
+
+use super::agreement::Verdict;
+use super::gossip::{Gossip, News};
+use super::parting::Parting;
+use super::roster::{Fate, Roster};
+use super::votes::{Letter, Votes};
+use crate::error::{CallError, Cause, Disagreement, ErrorKind, Summary};
+use crate::group::Group;
+use crate::run::{CallKey, Calls, Frame, Kind, Ticket, discard_early};
+
+const EXCLUDED: &str = "another rank has lost its link to it";
+const EXCLUDING: &str = "it has gone on without this rank";
+const OUTNUMBERED: &str = "the ranks that this one can reach are too few to go on by themselves: \
+    that takes more than half of the communicator, or half with rank 0";
+
+#[derive(Default)]
+pub struct Recovery {
+    roster: Roster,
+    gossip: Gossip,
+    votes: Votes,
+}
+
+/// What recovery acts on.
+pub struct Rank<'a, T> {
+    pub calls: &'a mut Calls<T>,
+    pub parting: &'a mut Parting,
+}
+
+impl Recovery {
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub fn tick(&mut self, now: std::time::Instant) {
+        self.roster.tick(now);
+    }
+
+    /// Takes the transport's word that `peer` is gone, and fails the calls that still need it.
+    pub fn note_departure<T: Transport>(&mut self, rank: &mut Rank<'_, T>, peer: usize) {
+        let links = rank.calls.links();
+        let (why, has_all_credit) =
+            (links.transport().why_unreachable(peer), links.has_all_credit_of(peer));
+        let fate = match why {
+            Some(_) => Fate::Unreachable,
+            None if links.transport().has_died(peer) => Fate::Died,
+            None => Fate::Left,
+        };
+        self.note(rank, peer, fate);
+        let links = rank.calls.links_mut();
+        links.cut_off(peer, why.filter(|_| self.roster.fate_of(peer) == Some(Fate::Unreachable)));
+        if !has_all_credit {
+            let (cause, own) = (links.cause_of_losing(peer, peer), links.transport().rank());
+            let text =
+                format_args!("{cause}, and may not have received all that rank {own} sent it");
+            rank.parting.blame(peer, cause.summary(own, text));
+        }
+        rank.calls.fail_each(Calls::loss_of);
+        self.follow_up(rank);
+    }
+
+    /// Says whether that is news.
+    fn note<T: Transport>(&mut self, rank: &mut Rank<'_, T>, peer: usize, fate: Fate) -> bool {
+        let transport = rank.calls.links().transport();
+        let is_other = peer < transport.ranks() && peer != transport.rank();
+        let is_news = is_other && self.roster.note(peer, fate);
+        if is_news && fate == Fate::Died {
+            self.gossip.note_death(transport);
+            let text = format_args!("rank {peer} has ended without leaving the job");
+            rank.parting.blame(peer, Summary::new(ErrorKind::PeerLeft, vec![peer], text));
+        }
+        is_news
+    }
+
+    /// Takes another rank's word that some are gone. The frames of one that has ended may still be on
+    /// their way, so its link stays until the transport has said so too.
+    fn hear_of<T: Transport>(
+        &mut self,
+        rank: &mut Rank<'_, T>,
+        gone: impl IntoIterator<Item = (usize, Fate)>,
+        why_unreachable: &str,
+    ) {
+        let mut is_any_news = false;
+        for (peer, fate) in gone {
+            let is_news = self.note(rank, peer, fate);
+            if is_news && fate == Fate::Unreachable {
+                exclude(rank.calls, peer, why_unreachable);
+            }
+            is_any_news |= is_news;
+        }
+        if is_any_news {
+            self.follow_up(rank);
+        }
+    }
+
+    /// Follows a change of the roster.
+    fn follow_up<T: Transport>(&mut self, rank: &mut Rank<'_, T>) {
+        if !rank.calls.has_left() {
+            self.gossip.spread(&self.roster, rank.calls.links_mut());
+            self.votes.review(rank.calls, &self.roster);
+            self.conclude(rank);
+        }
+    }
+
+    /// Takes in that a call has failed. Gives the job rank that it has lost, if that is why.
+    pub fn note_failure<T: Transport>(
+        &mut self,
+        rank: &mut Rank<'_, T>,
+        key: CallKey,
+        error: &CallError,
+    ) -> Option<usize> {
+        self.votes.forget(key);
+        let group = rank.calls.matcher().streams().find(key.stream)?.group();
+        let peer = group.member(error.cause.lost_rank()?)?;
+        if error.cause.kind() == ErrorKind::PeerLeft {
+            self.hear_of(rank, [(peer, Fate::Left)], EXCLUDED);
+        }
+        self.roster.miss(peer);
+        Some(peer)
+    }
+
+    /// Fails the pending calls of a communicator, refuses its later ones, and tells its other ranks.
+    pub fn revoke<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
+        if calls.streams_mut().revoke(communicator) {
+            self.pass_on_revocation(calls, communicator);
+            calls.fail_each(|_, run| {
+                (run.communicator() == communicator && !run.is_voting()).then_some(Cause::Revoked)
+            });
+            discard_early(calls);
+        }
+    }
+
+    /// Tells the other ranks of a communicator that is revoked, unless it has yet to be opened here.
+    pub fn pass_on_revocation<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
+        let record = calls.matcher().streams().find(communicator);
+        if let Some(record) = record.filter(|_| !calls.has_left()) {
+            self.gossip.note_revocation(communicator, record.group().clone());
+            self.gossip.spread(&self.roster, calls.links_mut());
+            calls.links_mut().transport_mut().flush();
+        }
+    }
+
+    pub fn forget_stream(&mut self, id: u64) {
+        self.gossip.forget(id);
+    }
+
+    /// Takes a frame of the kind `News` or `Vote`.
+    pub fn hear<T: Transport>(&mut self, rank: &mut Rank<'_, T>, frame: &Frame<'_>) {
+        if frame.header.kind() == Kind::Vote {
+            return self.votes.read(frame).into_iter().for_each(|it| self.hear_letter(rank, it));
+        }
+        match News::try_from(frame.header.ordinal()) {
+            Ok(News::Revoked) => self.revoke(rank.calls, frame.key().stream),
+            Ok(News::Deaths) => {
+                self.hear_of(rank, frame.all_words().map(|it| (it as usize, Fate::Died)), EXCLUDED)
+            }
+            Ok(News::Exclusion) => self.hear_of(rank, [(frame.peer, Fate::Unreachable)], EXCLUDING),
+            Ok(News::Retirement) => self.hear_of(rank, [(frame.peer, Fate::Left)], EXCLUDED),
+            Err(_) => {}
+        }
+    }
+
+    /// Begins the agreement of a call whose ops have finished.
+    pub fn vote<T: Transport>(&mut self, rank: &mut Rank<'_, T>, ticket: Ticket) {
+        let flags = rank.calls.hold_for_vote(ticket);
+        for letter in self.votes.begin(rank.calls, &self.roster, (ticket, flags)) {
+            self.hear_letter(rank, letter);
+        }
+        self.conclude(rank);
+    }
+
+    fn hear_letter<T: Transport>(&mut self, rank: &mut Rank<'_, T>, letter: Letter) {
+        match self.roster.fate_of(letter.peer) {
+            None => {}
+            // It is leaving, and would wait for an answer for ever.
+            Some(Fate::Left) if letter.note.awaits_answer() => {
+                return rank.calls.links_mut().tell(letter.peer, News::Exclusion.header(0), &[]);
+            }
+            Some(_) => return,
+        }
+        let Some(run) = self.votes.run_of(rank.calls, letter.key) else {
+            return self.votes.put_aside(rank.calls, letter);
+        };
+        let (group, ticket) = (run.program().group().clone(), run.ticket());
+        let sender = group.rank_of(letter.peer);
+        let Some(sender) = sender.filter(|_| letter.note.fits(group.rank(), group.ranks())) else {
+            return;
+        };
+        let prints = [run.fingerprint(), letter.print];
+        if let Some(difference) = Disagreement::of_call([group.rank(), sender], prints) {
+            return rank.calls.fail(ticket, Cause::Disagreement(difference));
+        }
+        let gone = letter.note.view.iter().filter_map(|it| Some((group.member(it.0)?, it.1)));
+        self.hear_of(rank, gone, EXCLUDED);
+        self.votes.deliver(rank.calls, sender, letter);
+        self.conclude(rank);
+    }
+
+    /// Ends the calls whose agreements have a verdict.
+    fn conclude<T: Transport>(&mut self, rank: &mut Rank<'_, T>) {
+        while let Some((ticket, verdict)) = self.votes.take_verdict() {
+            let Some(run) = rank.calls.get(ticket).filter(|it| it.is_running()) else { continue };
+            let (group, is_recovery) =
+                (run.program().group().clone(), run.fingerprint().is_recovery());
+            match verdict {
+                Verdict::Outnumbered(peer) => {
+                    rank.calls.fail(ticket, Cause::Unreachable { peer, cause: OUTNUMBERED.into() })
+                }
+                // A new communicator needs all of its ranks.
+                Verdict::Decided(it) if !is_recovery && !it.absent.is_empty() => {
+                    let (links, first) = (rank.calls.links(), it.absent[0]);
+                    let peer = group.member(first).expect("it is in the group");
+                    rank.calls.fail(ticket, links.cause_of_losing(peer, first));
+                }
+                Verdict::Decided(it) => {
+                    self.write_off(rank.parting, &group, &it.absent);
+                    rank.calls.end_vote(ticket, it.flags, it.absent);
+                }
+            }
+        }
+    }
+
+    /// Notes that the program goes on without these ranks of `group`, which are gone.
+    pub fn write_off(&mut self, parting: &mut Parting, group: &Group, ranks: &[usize]) {
+        for peer in ranks.iter().filter_map(|&it| group.member(it)) {
+            self.roster.miss(peer);
+            parting.write_off(peer);
+        }
+    }
+
+    /// Tells those that wait for it in an agreement that this rank, which has no call pending, is leaving.
+    pub fn retire<T: Transport>(&mut self, calls: &mut Calls<T>) {
+        for peer in self.votes.take_waiting() {
+            calls.links_mut().tell(peer, News::Retirement.header(0), &[]);
+        }
+    }
+}
+
+/// Gives up a link that may still work, so that neither end waits for the other.
+fn exclude<T: Transport>(calls: &mut Calls<T>, peer: usize, why: &str) {
+    calls.links_mut().exclude(peer, why.to_owned(), News::Exclusion.header(0));
+    calls.fail_each(Calls::loss_of);
+}
