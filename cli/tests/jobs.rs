@@ -10,6 +10,8 @@ mod containers;
 mod descriptors;
 #[path = "jobs/forks.rs"]
 mod forks;
+#[path = "jobs/growing.rs"]
+mod growing;
 #[path = "run/harness.rs"]
 #[expect(dead_code, reason = "the launcher's own tests use the rest")]
 mod harness;
@@ -21,14 +23,21 @@ mod limits;
 mod load;
 #[path = "jobs/nodes.rs"]
 mod nodes;
+#[path = "jobs/partitions.rs"]
+mod partitions;
 #[path = "../../launch/tests/launch/ports.rs"]
 mod ports;
 #[path = "jobs/process.rs"]
 mod process;
 #[path = "jobs/ranks.rs"]
 mod ranks;
+#[path = "jobs/recovery.rs"]
+mod recovery;
 #[path = "jobs/seccomp.rs"]
 mod seccomp;
+#[path = "../../examples/survivor.rs"]
+#[expect(dead_code, reason = "a test's rank has a main of its own")]
+mod survivor;
 #[path = "../../tests/common/trial.rs"]
 mod trial;
 

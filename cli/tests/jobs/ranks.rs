@@ -3,6 +3,9 @@
 use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::process::{Signal, getpid, kill_process};
 
 use crate::harness::{Finished, Launcher, eventually, piped, state};
 
@@ -44,6 +47,14 @@ pub fn pass(ranks: Vec<Launcher>) -> Vec<String> {
         Vec::from_iter(stdout.lines().filter_map(|line| line.strip_prefix("said: "))).join("\n")
     };
     ranks.into_iter().map(said).collect()
+}
+
+/// Kills this process after `delay`, from another thread, so that it may die at any instruction.
+pub fn die_after(delay: Duration) {
+    std::thread::spawn(move || {
+        std::thread::sleep(delay);
+        kill_process(getpid(), Signal::KILL)
+    });
 }
 
 /// Stops this process. Unlike `kill`, `raise` does not let this thread run on meanwhile.
