@@ -1,16 +1,18 @@
-//! How long it takes until the last of four processes has its error.
+//! How long it takes until the last process has its error, and until it has recovered from a death.
 //!
-//! It runs itself as the ranks, which print the times at which they did the harm and heard of it.
+//! It runs itself as the ranks, which print the times at which they did the harm and were done.
+//! Recovery is timed beside Open MPI's, in `yardstick/recovery.c`. The argument `errors` or
+//! `recovery` chooses one table.
 
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use rondel::{Comm, ErrorKind, Result, Sum};
 use rustix::process::{Signal, getpid, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 
-const RANKS: usize = 4;
-const JOBS: usize = 9;
+const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/yardstick/peer");
+const RECOVERY_IN_C: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/yardstick/recovery.c");
 
 /// Seconds on a clock that all processes share.
 fn now() -> f64 {
@@ -20,7 +22,7 @@ fn now() -> f64 {
 
 /// The last rank is killed while all repeat an allreduce.
 fn kill(comm: &Comm) -> Result<()> {
-    if comm.rank() == RANKS - 1 {
+    if comm.rank() == comm.ranks() - 1 {
         std::thread::spawn(|| {
             std::thread::sleep(Duration::from_millis(100));
             println!("{}", now());
@@ -35,53 +37,121 @@ fn kill(comm: &Comm) -> Result<()> {
 /// Each rank takes the next for the root of a bcast, so none sends.
 fn mismatch(comm: &Comm) -> Result<()> {
     println!("{}", now());
-    comm.bcast(&mut [0.0], (comm.rank() + 1) % RANKS)
+    comm.bcast(&mut [0.0], (comm.rank() + 1) % comm.ranks())
 }
 
-fn be_a_rank(harm: &str) -> Result<()> {
+/// The survivors finish an allreduce without the dead rank.
+fn recover(comm: &Comm) -> Result<Comm> {
+    comm.revoke();
+    let (shrunk, mut count) = (comm.shrink()?, [1.0]);
+    shrunk.allreduce(&mut count, Sum)?;
+    assert_eq!(count, [(comm.ranks() - 1) as f64]);
+    Ok(shrunk)
+}
+
+fn be_a_rank(task: &str) -> Result<()> {
     let comm = rondel::init()?;
     comm.barrier()?;
-    let result = if harm == "kill" { kill(&comm) } else { mismatch(&comm) };
-    let (heard, error) = (now(), result.expect_err("the call fails"));
-    assert!(matches!(error.kind(), ErrorKind::PeerLeft | ErrorKind::Disagreement), "{error}");
-    println!("{heard}");
+    let result = if task == "mismatch" { mismatch(&comm) } else { kill(&comm) };
+    let error = result.expect_err("the call fails");
+    let _shrunk = (task == "recover").then(|| recover(&comm)).transpose()?;
+    let done = now();
+    let expected = [ErrorKind::PeerLeft, ErrorKind::Revoked, ErrorKind::Disagreement];
+    assert!(expected.contains(&error.kind()), "{error}");
     // A rank that left at once would hasten the others' errors.
-    std::thread::sleep(Duration::from_millis(600));
+    std::thread::sleep(Duration::from_millis(if task == "recover" { 200 } else { 600 }));
+    println!("{done}");
     Ok(())
 }
 
-/// Milliseconds from the first time that a rank prints to the last.
-fn time_a_job(transport: &str, harm: &str, job: usize) -> f64 {
-    let mut command = Command::new(std::env::current_exe().expect("it has a path"));
-    command.arg(harm).stdout(Stdio::piped()).envs([
-        ("RONDEL_JOB", format!("failures-{}-{transport}-{harm}-{job}", std::process::id())),
-        ("RONDEL_RANKS", RANKS.to_string()),
-        ("RONDEL_TRANSPORT", transport.to_owned()),
-        ("RONDEL_TIMEOUT", "10s".to_owned()),
-    ]);
-    let start = |rank: usize| command.env("RONDEL_RANK", rank.to_string()).spawn();
-    let mut times = Vec::<f64>::new();
-    for rank in Vec::from_iter((0..RANKS).map(start)) {
-        let output = rank.and_then(|it| it.wait_with_output()).expect("a rank runs");
-        assert!(output.status.code().is_none_or(|code| code == 0), "a rank failed");
-        let lines = String::from_utf8_lossy(&output.stdout);
-        times.extend(lines.lines().map(|line| line.parse::<f64>().expect("it is a time")));
-    }
+fn times_in(output: &Output) -> Vec<f64> {
+    let lines = String::from_utf8_lossy(&output.stdout);
+    lines.lines().filter_map(|line| line.parse().ok()).collect()
+}
+
+/// Milliseconds from the first of `times` to the last.
+fn span(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     1e3 * (times[times.len() - 1] - times[0])
 }
 
-fn main() -> Result<()> {
-    if std::env::var_os("RONDEL_JOB").is_some() {
-        return be_a_rank(&std::env::args().nth(1).expect("a rank is told the harm"));
+fn time_a_job(transport: &str, ranks: usize, task: &str) -> f64 {
+    let mut command = Command::new(std::env::current_exe().expect("it has a path"));
+    command.arg(task).stdout(Stdio::piped()).envs([
+        ("RONDEL_JOB", format!("failures-{}-{}", std::process::id(), now())),
+        ("RONDEL_RANKS", ranks.to_string()),
+        ("RONDEL_TRANSPORT", transport.to_owned()),
+        ("RONDEL_TIMEOUT", "10s".to_owned()),
+    ]);
+    let start = |rank: usize| command.env("RONDEL_RANK", rank.to_string()).spawn();
+    let mut times = Vec::new();
+    for rank in Vec::from_iter((0..ranks).map(start)) {
+        let output = rank.and_then(|it| it.wait_with_output()).expect("a rank runs");
+        assert!(output.status.code().is_none_or(|code| code == 0), "a rank failed");
+        times.extend(times_in(&output));
     }
+    span(times)
+}
+
+/// Nothing unless all survivors recover. Open MPI looks for news of a death once in each `tick`, in µs.
+fn time_open_mpi(program: &str, transport: &str, ranks: usize, tick: &str) -> Option<f64> {
+    let mut command = Command::new("timeout");
+    command.args(["10", PEER, "run", "ulfm", &ranks.to_string(), program]);
+    command.env("PEER_NET", transport).env("OMPI_MCA_mpi_event_tick_rate", tick);
+    let times = times_in(&command.output().expect("`timeout` runs"));
+    (times.len() == ranks).then(|| span(times))
+}
+
+fn compare_errors() {
+    const JOBS: usize = 9;
     println!("{:<10}{:<11}{:>10}{:>10}", "after a", "transport", "median ms", "worst ms");
     for harm in ["kill", "mismatch"] {
         for transport in ["shm", "tcp"] {
-            let mut times: [f64; JOBS] = std::array::from_fn(|it| time_a_job(transport, harm, it));
+            let mut times = [(); JOBS].map(|()| time_a_job(transport, 4, harm));
             times.sort_by(f64::total_cmp);
             println!("{harm:<10}{transport:<11}{:>10.1}{:>10.1}", times[JOBS / 2], times[JOBS - 1]);
         }
+    }
+}
+
+fn compare_recoveries() {
+    const JOBS: usize = 21;
+    let mut compile = Command::new(PEER);
+    let built = compile.args(["cc", "ulfm", RECOVERY_IN_C]).stderr(Stdio::inherit()).output();
+    let built = built.ok().filter(|it| it.status.success()).expect("Open MPI can be installed");
+    let program = String::from_utf8_lossy(&built.stdout);
+    println!(
+        "ms from a kill to the end of an allreduce on the shrunk communicator, in {JOBS} jobs"
+    );
+    println!("{:<34}{:>8}{:>8}{:>8}{:>8}{:>8}", "", "best", "median", "90%", "worst", "failed");
+    for (transport, ranks) in [("shm", 8), ("shm", 4), ("tcp", 8), ("tcp", 4)] {
+        // They take turns, so that a busy spell slows all alike.
+        let jobs = [(); JOBS].map(|()| {
+            let [usual, eager] =
+                ["-1", "100"].map(|tick| time_open_mpi(program.trim(), transport, ranks, tick));
+            [Some(time_a_job(transport, ranks, "recover")), usual, eager]
+        });
+        for (index, name) in ["rondel", "Open MPI", "Open MPI, 100 µs tick"].iter().enumerate() {
+            let mut times = Vec::from_iter(jobs.iter().filter_map(|job| job[index]));
+            times.sort_by(f64::total_cmp);
+            print!("{ranks} on {transport:<6} {name:<22}");
+            for percent in [0, 50, 90, 100] {
+                let time = times.get(times.len().saturating_sub(1) * percent / 100);
+                print!("{:>8.2}", time.unwrap_or(&f64::NAN));
+            }
+            println!("{:>8}", JOBS - times.len());
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let argument = std::env::args().skip(1).find(|it| !it.starts_with('-'));
+    match argument.as_deref() {
+        Some(task) if std::env::var_os("RONDEL_JOB").is_some() => be_a_rank(task)?,
+        Some("errors") => compare_errors(),
+        Some("recovery") => compare_recoveries(),
+        Some(other) => panic!("there is no table {other:?}: name errors, recovery or none"),
+        None => [compare_errors, compare_recoveries].iter().for_each(|table| table()),
     }
     Ok(())
 }
