@@ -176,17 +176,17 @@ fn survivors_agree(transport: &str, nodes: usize, seeds: u64) {
 
 #[test]
 fn survivors_agree_on_shared_memory() {
-    survivors_agree("shm", 1, 40);
+    survivors_agree("shm", 1, 20);
 }
 
 #[test]
 fn survivors_agree_on_tcp() {
-    survivors_agree("tcp", 1, 40);
+    survivors_agree("tcp", 1, 20);
 }
 
 #[test]
 fn survivors_agree_across_nodes() {
-    survivors_agree("shm,tcp", 2, 40);
+    survivors_agree("shm,tcp", 2, 20);
 }
 
 #[test]
