@@ -40,7 +40,7 @@ impl Comm {
     }
 
     /// Gives every rank the words of all, or fails on every rank that survives.
-    fn confer<const N: usize>(&self, own: [u64; N]) -> Result<Vec<[u64; N]>> {
+    pub(crate) fn confer<const N: usize>(&self, own: [u64; N]) -> Result<Vec<[u64; N]>> {
         let (mut all, mut ballot) = (vec![own; self.ranks()], Ballot::default());
         let mut words = all.as_flattened_mut();
         let gathering = describe(&self.context().shape(Collective::Allgather, 0), &words, None);

@@ -3,21 +3,26 @@
 use rondel_progress::{Context, Group, derived_id};
 
 use super::InterComm;
-use crate::{Comm, Error, ErrorKind, Result, Sum};
+use crate::{Comm, Error, ErrorKind, Result};
 
 impl Comm {
     /// An [`InterComm`] whose second group has the ranks that give `true`, and whose first has the others.
     /// Both keep their order here. Every rank makes the call, and it fails if a group would be empty.
     pub fn split_in_two(&self, is_second: bool) -> Result<InterComm> {
-        let mut firsts = [usize::from(!is_second)];
-        let counted = self.allreduce(&mut firsts, Sum);
-        // Even after a failure, so that all ranks go on counting their calls alike.
-        let both = self.split(0, is_second.into());
-        counted.and(both)?.divided_at("split_in_two", firsts[0])
+        let (id, sides) = (self.channel.next_id(), self.confer([is_second.into()])?);
+        let (first, second): (Vec<_>, Vec<_>) = (0..self.ranks()).partition(|&it| sides[it] == [0]);
+        let both = self.child(id, self.subgroup(&[&first[..], &second].concat()), None, None);
+        both.divided_at("split_in_two", first.len())
+    }
+
+    /// An [`InterComm`] between two lists of this communicator's ranks, which share none. Only those ranks
+    /// make the call, all with the same lists in the same order. It sends nothing, as [`among`](Self::among).
+    pub fn between(&self, first: &[usize], second: &[usize]) -> Result<InterComm> {
+        self.among(&[first, second].concat())?.divided_at("between", first.len())
     }
 
     /// Takes the ranks from `boundary` on for a second group.
-    fn divided_at(&self, call: &str, boundary: usize) -> Result<InterComm> {
+    pub(super) fn divided_at(&self, call: &str, boundary: usize) -> Result<InterComm> {
         if !(1..self.ranks()).contains(&boundary) {
             let empty = if boundary == 0 { "first" } else { "second" };
             let message = format_args!("{call}: the {empty} group has no ranks");

@@ -3,11 +3,12 @@
 mod arguments;
 mod calls;
 mod making;
+mod recovery;
 
 use std::fmt;
 use std::time::Duration;
 
-use rondel_progress::{Pair, derived_id};
+use rondel_progress::Pair;
 use rondel_schedule::Inter;
 
 use crate::{Comm, Error, ErrorKind, Result};
@@ -70,24 +71,18 @@ impl InterComm {
     /// A communicator of the ranks of the first group, and then those of the second. All ranks of both
     /// make the call, which sends nothing.
     pub fn merge(&self) -> Result<Comm> {
-        Ok(self.carrier.child(self.next_id()?, self.carrier.group().clone(), None, None))
+        self.carrier.among(&Vec::from_iter(0..self.carrier.ranks()))
     }
 
-    /// A communicator of this rank's group. All ranks of both groups make the call, which sends nothing.
+    /// A communicator of this rank's group. Only the ranks of that make the call, which sends nothing.
     pub fn local(&self) -> Result<Comm> {
-        let members = Vec::from_iter(self.groups().local());
-        let id = derived_id(self.next_id()?, members[0] as u64);
-        Ok(self.carrier.child(id, self.carrier.subgroup(&members), None, None))
+        self.carrier.among(&Vec::from_iter(self.groups().local()))
     }
 
     /// This same communicator, with a time limit for each call; see [`Comm::with_timeout`].
     #[must_use = "the limit holds only for calls that are made through the result"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { carrier: self.carrier.with_timeout(timeout) }
-    }
-
-    fn next_id(&self) -> Result<u64> {
-        self.carrier.job.check_process().map(|()| self.carrier.channel.next_id())
     }
 
     fn groups(&self) -> Inter {

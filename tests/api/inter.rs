@@ -187,6 +187,66 @@ fn the_groups_keep_their_order_and_become_communicators() {
 }
 
 #[test]
+fn two_lists_of_ranks_make_one_with_no_word_from_the_others() {
+    job(6, |comm| {
+        let (first, second) = ([4, 0], [1, 5, 2]);
+        if comm.rank() == 3 {
+            assert_fails(
+                comm.between(&first, &second),
+                ErrorKind::Argument,
+                "only the ranks in the list",
+            );
+            return comm.barrier();
+        }
+        let inter = comm.between(&first, &second)?;
+        let mut remote = vec![0; inter.remote_ranks()];
+        inter.allgather((&[comm.rank()], &mut remote))?;
+        assert_eq!(remote, if inter.is_first() { &second[..] } else { &first });
+        assert_fails(
+            comm.between(&[0, 1, 2, 4], &[4, 5]),
+            ErrorKind::Argument,
+            "rank 4 is listed twice",
+        );
+        assert_fails(
+            comm.between(&[comm.rank()], &[]),
+            ErrorKind::Argument,
+            "second group has no ranks",
+        );
+        comm.barrier()
+    });
+}
+
+#[test]
+fn the_survivors_of_both_groups_agree_and_go_on_until_one_group_has_none() {
+    odd_and_even(|comm, inter| {
+        if comm.rank() == 1 {
+            raw::abandon(comm);
+            return Ok(());
+        }
+        assert!(inter.allreduce((&[1_usize], &mut [0]), Sum).is_err() || !inter.is_first());
+        inter.revoke();
+        assert_fails(inter.barrier(), ErrorKind::Revoked, "revoked");
+        let flags = inter.agree(!(1_u8 << comm.rank()))?;
+        assert_eq!(flags, if inter.is_first() { !0b01000 } else { !0b10101 });
+        assert_eq!((inter.is_revoked(), inter.failed()), (true, vec![3]));
+
+        let inter = inter.shrink()?;
+        let [ranks, remote_ranks] = if inter.is_first() { [3, 1] } else { [1, 3] };
+        assert_eq!([inter.ranks(), inter.remote_ranks()], [ranks, remote_ranks]);
+        check_unrooted(&inter, 2);
+        // Nobody may still be in those calls when the next rank dies.
+        inter.agree(true)?;
+        if comm.rank() == 3 {
+            raw::abandon(comm);
+            return Ok(());
+        }
+        assert_fails(inter.shrink(), ErrorKind::PeerLeft, "no rank of the other group is left");
+        assert_usable(&inter.local()?);
+        Ok(())
+    });
+}
+
+#[test]
 fn requests_persistent_calls_and_copies_run_in_any_order() {
     odd_and_even(|_, inter| {
         let ([local, remote], copy) = (Side::both(&inter), inter.dup()?);
