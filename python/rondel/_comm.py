@@ -58,7 +58,7 @@ class Comm(_native.Comm):
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.finalize()
         else:
-            self._abort()
+            self.abandon()
 
     exchange = _blocking(calls.exchange)
     iexchange = _nonblocking(calls.exchange)

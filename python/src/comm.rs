@@ -1,6 +1,5 @@
 //! Communicators, and joining a job.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,12 +8,13 @@ use pyo3::prelude::*;
 use rondel::Collective::*;
 use rondel::raw::{self, Channel};
 use rondel::{ErrorKind, Settings};
-use rondel_progress::{CallKind, Pair};
+use rondel_progress::{CallKind, Pair, Sizing};
 
 use crate::call::{Arguments, Call, Made};
 use crate::error::{error, invalid, of_rondel, refuse};
 use crate::job::Job;
 use crate::operator::Operator;
+use crate::recovery::{self, Flags, Vote};
 use crate::request::{self, Persistent, Request};
 use crate::schedule::Schedule;
 use crate::{sizing, waiting};
@@ -97,6 +97,15 @@ fn agreed_child<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let comm = parent.get().comm.clone();
     child(parent, waiting::for_thread(parent.py(), move || make(&comm))?)
+}
+
+fn shrinking(parent: &Bound<'_, Comm>) -> PyResult<Vote> {
+    let kept = parent.clone().unbind();
+    recovery::vote(parent.py(), parent.get().channel(), (Sizing::Shrink, 0), move |py, ballot| {
+        let old = &kept.get().comm;
+        let shrunk = raw::among(old, &ballot.present(old.ranks()), ballot.id());
+        child(kept.bind(py), Ok(shrunk)).map(Bound::unbind)
+    })
 }
 
 impl Comm {
@@ -338,6 +347,16 @@ methods! {
         agreed_child(this, rondel::Comm::split_by_node)
     }
 
+    /// These `ranks`, in this order. They alone make the call, all with the same list. It sends nothing.
+    fn among<'py>(this: &Bound<'py, Self>, ranks: Vec<isize>) -> PyResult<Any<'py>> {
+        let (rank, comm) = (this.get().rank(), &this.get().comm);
+        if let Some(negative) = ranks.iter().find(|&&it| it < 0) {
+            let why = format!("rank {rank}, among: there is no rank {negative}");
+            return Err(error(ErrorKind::Argument, &[rank], why));
+        }
+        child(this, comm.among(&Vec::from_iter(ranks.into_iter().map(isize::unsigned_abs))))
+    }
+
     /// The same ranks on a grid, in row-major order. For each dimension, a rank's neighbours are the one
     /// below and the one above.
     fn cartesian<'py>(this: &Bound<'py, Self>, dims: Vec<usize>, periodic: Vec<bool>) -> PyResult<Any<'py>> {
@@ -380,11 +399,59 @@ methods! {
         py.detach(|| self.comm.progress())
     }
 
+    /// Makes this communicator's pending and later calls fail on all of its ranks, but for `agree` and
+    /// `shrink`. Any rank may do so at any time, and it does not wait.
+    fn revoke(&self, py: Python<'_>) {
+        py.detach(|| self.comm.revoke());
+    }
+
+    /// Whether this rank has revoked the communicator, or has heard that another has.
+    #[getter]
+    fn is_revoked(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.comm.is_revoked())
+    }
+
+    /// The ranks that this one knows to have failed, in ascending order. It does not wait.
+    fn failed(&self, py: Python<'_>) -> Vec<usize> {
+        py.detach(|| self.comm.failed())
+    }
+
+    /// Gives all surviving ranks the bitwise AND of their `flags`, which are booleans or integers.
+    #[pyo3(signature = (flags = Flags::Boolean(true)), text_signature = "($self, flags=True)")]
+    fn agree(&self, py: Python<'_>, flags: Flags) -> PyResult<Py<PyAny>> {
+        let (channel, made) = recovery::agree(py, self.channel(), flags)?;
+        request::run(py, &self.job, &channel, made)
+    }
+
+    /// Starts `agree`, and returns its request.
+    #[pyo3(signature = (flags = Flags::Boolean(true)), text_signature = "($self, flags=True)")]
+    fn iagree(&self, py: Python<'_>, flags: Flags) -> PyResult<Request> {
+        let (channel, made) = recovery::agree(py, self.channel(), flags)?;
+        Request::start(&self.job, &channel, made)
+    }
+
+    /// The surviving ranks, in their order here. It may include one that died during the call.
+    fn shrink(this: &Bound<'_, Self>) -> PyResult<Py<PyAny>> {
+        let (channel, made) = shrinking(this)?;
+        request::run(this.py(), &this.get().job, &channel, made)
+    }
+
+    /// Starts `shrink`, and returns its request.
+    fn ishrink(this: &Bound<'_, Self>) -> PyResult<Request> {
+        let (channel, made) = shrinking(this)?;
+        Request::start(&this.get().job, &channel, made)
+    }
+
     /// Finishes this rank's pending calls, waits for all other ranks, and leaves the job.
     ///
     /// It raises if a rank skipped a call or died, or if a request that nobody waited for has failed.
     fn finalize(&self, py: Python<'_>) -> PyResult<()> {
         self.job.finalize(py)
+    }
+
+    /// Fails this rank's pending calls and leaves the job at once. The other ranks take it for dead.
+    fn abandon(&self, py: Python<'_>) {
+        self.job.abandon(py);
     }
 
     fn __repr__(&self) -> String {
@@ -396,11 +463,6 @@ methods! {
         self.job.leave(py)
     }
 
-    /// Leaves the job at once. The other ranks take this one for dead.
-    fn _abort(&self, py: Python<'_>) {
-        self.job.abort(py);
-    }
-
     /// Whether this rank has yet to leave the job.
     fn _is_joined(&self) -> bool {
         self.job.is_joined()
@@ -409,26 +471,6 @@ methods! {
     /// Tells the engine whether the program's threads leave a core to spare.
     fn _set_spare_core(&self, has_one: bool) {
         self.job.engine().set_spare_core(has_one);
-    }
-
-    /// Fails this communicator's pending calls.
-    fn _revoke(&self) {
-        self.channel().revoke();
-    }
-
-    /// A communicator that `members` make alone, with no message. They give it a `name` that they never
-    /// use again.
-    fn _among<'py>(this: &Bound<'py, Self>, members: Vec<usize>, name: &str) -> PyResult<Any<'py>> {
-        let (parent, mut sorted) = (this.get(), members.clone());
-        sorted.sort_unstable();
-        let are_ranks = sorted.is_sorted_by(|a, b| a < b) && sorted.last() < Some(&parent.ranks());
-        if !are_ranks || !members.contains(&parent.rank()) {
-            let why = format!("{members:?} are not distinct ranks that include this one");
-            return Err(error(ErrorKind::Argument, &[parent.rank()], why));
-        }
-        let identity = (parent.channel().id(), &members, name);
-        let id = BuildHasherDefault::<DefaultHasher>::default().hash_one(identity);
-        child(this, Ok(raw::among(&parent.comm, &members, id)))
     }
 
     /// Makes a self-sizing call.

@@ -97,7 +97,7 @@ impl Job {
     }
 
     /// Fails the pending calls, and leaves as a rank that is killed does.
-    pub fn abort(&self, py: Python<'_>) {
+    pub fn abandon(&self, py: Python<'_>) {
         py.detach(|| raw::abandon(&self.world));
         let this = Vec::from_iter(lock(&JOINED).extract_if(.., |it| std::ptr::eq(&**it, self)));
         let orphans = std::mem::take(&mut *lock(&self.orphans));
@@ -108,7 +108,7 @@ impl Job {
     fn end<R: Send + 'static>(&self, py: Python<'_>, way: fn(&rondel::Comm) -> R) -> PyResult<R> {
         let world = self.world.clone();
         let left = waiting::for_thread(py, move || way(&world));
-        self.abort(py);
+        self.abandon(py);
         left
     }
 }

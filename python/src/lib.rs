@@ -13,6 +13,8 @@ mod comm;
 mod error;
 mod job;
 mod operator;
+mod pending;
+mod recovery;
 mod request;
 mod schedule;
 mod settled;

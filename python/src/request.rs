@@ -13,7 +13,7 @@ use crate::bell::{Bell, Listeners};
 use crate::call::{Arguments, Call, Kept, Made};
 use crate::error::{self, invalid};
 use crate::job::{Job, lock};
-use crate::sizing::resolve;
+use crate::pending::resolve;
 use crate::waiting::{self, SLICE};
 
 /// A value with raw pointers, for a closure that runs without the GIL.

@@ -6,7 +6,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
-use rondel::raw::{Channel, Engine};
+use rondel::raw::Channel;
 use rondel_progress::sizing::{
     Chain, Dense, Element, ElementType, Route, Span, Sparse, Stages, Step,
 };
@@ -15,6 +15,7 @@ use rondel_schedule::Basic;
 
 use crate::arrays::Buffer;
 use crate::error::{self, invalid};
+use crate::pending::{Finish, Pending};
 use crate::settled::Settled;
 
 /// A `rondel._sizing.Call`.
@@ -145,16 +146,12 @@ impl Moving {
     }
 }
 
-/// Stands for the result of a call until that has succeeded. Python's code never sees one.
-#[pyclass(frozen)]
-pub struct Pending {
-    /// Until this is dropped.
-    chain: Option<Settled<Chain<Moving>>>,
-    engine: Engine,
+/// The stages of a call, and what makes its result of the parts that they bring.
+struct Receiver {
+    chain: Settled<Chain<Moving>>,
     rank: usize,
     finish: Py<PyAny>,
     received: PyOnceLock<Py<PyList>>,
-    result: PyOnceLock<Py<PyAny>>,
 }
 
 /// What a self-sizing call is made of. The `parts` and the `result` must outlive its run.
@@ -182,38 +179,25 @@ pub fn prepare(
     let stages = unsafe { Moving::new(rank, route, arguments, &parts) };
     let (chain, description) =
         Chain::new(channel, (sizing, pair), stages).map_err(error::of_call)?;
-    let (chain, engine) = (Settled::new(chain), channel.engine().clone());
+    let chain = Settled::new(chain);
     // SAFETY: nothing else has the chain yet.
     let operands = unsafe { (*chain.get()).locate() };
-    let (finish, received, result) =
-        (arguments.finish.clone_ref(py), PyOnceLock::new(), PyOnceLock::new());
-    let pending = Pending { chain: Some(chain), engine, rank, finish, received, result };
-    Ok(Prepared { description, operands, parts, result: Py::new(py, pending)?.into_any() })
+    let (finish, received) = (arguments.finish.clone_ref(py), PyOnceLock::new());
+    let result = Pending::of(py, channel.engine(), Receiver { chain, rank, finish, received })?;
+    Ok(Prepared { description, operands, parts, result })
 }
 
-/// What a call returns, whose `result` may be [`Pending`].
-///
-/// # Safety
-/// The call has succeeded.
-pub unsafe fn resolve(py: Python<'_>, result: &Py<PyAny>) -> PyResult<Py<PyAny>> {
-    let Ok(pending) = result.bind(py).cast_exact::<Pending>() else {
-        return Ok(result.clone_ref(py));
-    };
-    let Pending { chain, rank, finish, received, result, .. } = pending.get();
-    let received = received.get_or_try_init(py, || {
-        // SAFETY: the caller's promise, and one thread at a time comes here.
-        let stages = unsafe { (*chain.as_ref().expect("it is alive").get()).stages() };
-        let parts = stages.take_received(*rank).into_iter();
-        PyList::new(py, parts.map(|(source, part)| (source, Bytes::new(part)))).map(Bound::unbind)
-    })?;
-    let finished = || finish.call1(py, (received,));
-    Ok(result.get_or_try_init(py, finished)?.clone_ref(py))
-}
-
-impl Drop for Pending {
-    fn drop(&mut self) {
-        // A thread of the parent may have been changing it when this process was forked.
-        std::mem::forget(self.chain.take_if(|_| self.engine.is_inherited()));
+impl Finish for Receiver {
+    unsafe fn finish(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let Self { chain, rank, finish, received } = self;
+        let received = received.get_or_try_init(py, || {
+            // SAFETY: the caller's promise, and one thread at a time comes here.
+            let stages = unsafe { (*chain.get()).stages() };
+            let parts = stages.take_received(*rank).into_iter();
+            PyList::new(py, parts.map(|(source, part)| (source, Bytes::new(part))))
+                .map(Bound::unbind)
+        })?;
+        finish.call1(py, (received,))
     }
 }
 

@@ -24,6 +24,7 @@ def _group(backend, **options):
         dist.destroy_process_group()
 
 
-def in_group(*sizes, backend="rondel", killed=(), **options):
+def in_group(*sizes, backend="rondel", killed=(), transports=(None,), **options):
     """The test gets its rank."""
-    return jobs.on_ranks(*sizes, enter=functools.partial(_group, backend, **options), killed=killed)
+    enter = functools.partial(_group, backend, **options)
+    return jobs.on_ranks(*sizes, enter=enter, killed=killed, transports=transports)

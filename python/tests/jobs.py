@@ -2,15 +2,19 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import inspect
+import itertools
 import multiprocessing
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 import time
 import traceback
 
@@ -19,6 +23,7 @@ import pytest
 import rondel
 
 DEADLINE = 120
+TRANSPORTS = ("shm", "tcp")
 
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", RONDEL_IFACE="lo")
 
@@ -29,9 +34,11 @@ processes.set_forkserver_preload(
 )
 
 
-def variables_of_ranks(ranks):
+def variables_of_ranks(ranks, transport=None):
     """Those that `rondel run` sets."""
     job = {"RONDEL_JOB": secrets.token_hex(8), "RONDEL_RANKS": str(ranks)}
+    if transport is not None:
+        job["RONDEL_TRANSPORT"] = transport
     return [job | {"RONDEL_RANK": str(rank)} for rank in range(ranks)]
 
 
@@ -46,15 +53,15 @@ def _rank(module, name, enter, variables, arguments, pipe):
         pipe.send("")
 
 
-def on_ranks(*sizes, enter=rondel.init, killed=(), variables=lambda rank: {}):
+def on_ranks(*sizes, enter=rondel.init, killed=(), variables=lambda rank: {}, transports=(None,)):
     """The test gets what `enter` gives on each rank. The ranks that are `killed` never return."""
 
     def decorate(body):
         @functools.wraps(body)
         def test(**arguments):
-            for ranks in sizes:
+            for ranks, transport in itertools.product(sizes, transports):
                 with tempfile.TemporaryDirectory() as folder:
-                    each = variables_of_ranks(ranks)
+                    each = variables_of_ranks(ranks, transport)
                     each = [it | variables(r) | {"JOB_FOLDER": folder} for r, it in enumerate(each)]
                     _run(body, enter, each, arguments, killed)
 
@@ -91,12 +98,12 @@ def _run(body, enter, variables, arguments, killed):
         pytest.fail("\n".join(reports), pytrace=False)
 
 
-def run_script(source, ranks):
+def run_script(source, ranks, transport=None):
     """Gives each rank's status, output and errors. For tests of how an interpreter ends."""
     command, pipe = [sys.executable, "-c", textwrap.dedent(source)], subprocess.PIPE
     started = [
         subprocess.Popen(command, env=os.environ | own, stdout=pipe, stderr=pipe, text=True)
-        for own in variables_of_ranks(ranks)
+        for own in variables_of_ranks(ranks, transport)
     ]
     try:
         texts = [it.communicate(timeout=DEADLINE) for it in started]
@@ -114,3 +121,31 @@ def fails(kind, text="", ranks=None):
     assert error.kind == kind, (error.kind, error)
     assert text in str(error), error
     assert ranks is None or error.ranks == ranks, (error.ranks, error)
+
+
+@contextlib.contextmanager
+def interrupted():
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        yield
+
+
+def until(holds):
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def die(after=0):
+    """SIGKILL comes now, or in so many seconds."""
+    kill = threading.Timer(after, os.kill, [os.getpid(), signal.SIGKILL])
+    kill.start() if after else kill.run()
+
+
+def resources():
+    """This process's descriptors, threads and mappings of shared memory."""
+    gc.collect()
+    with open("/proc/self/maps") as maps:
+        shared = sum(1 for line in maps if line.split()[1].endswith("s"))
+    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), shared

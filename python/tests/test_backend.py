@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from groups import in_group, place, store
-from jobs import fails, on_ranks, run_script
+from jobs import fails, on_ranks, run_script, until
 from torch.distributed import ReduceOp
 from torch.distributed import _functional_collectives as functional
 
@@ -33,13 +33,6 @@ def signal_to(peer):
 
 def await_signal(peer):
     dist.recv(torch.empty(0), peer, tag=99)
-
-
-def until(holds):
-    deadline = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def average(values):
@@ -314,7 +307,10 @@ def test_pytorch_can_ask_about_each_of_its_abilities(_):
     base = type(backend).__base__
     abilities = [name for name in dir(base) if name.startswith("supports_")]
     properties = [name for name in abilities if isinstance(getattr(base, name), property)]
-    assert [it for it in properties if getattr(base, it).fget(backend)] == ["supports_splitting"]
+    assert [it for it in properties if getattr(base, it).fget(backend)] == [
+        "supports_shrinking",
+        "supports_splitting",
+    ]
 
 
 @in_group(2)

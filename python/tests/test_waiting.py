@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 import signal
-import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from jobs import fails, on_ranks
+from jobs import fails, interrupted, on_ranks
 from numpy.testing import assert_array_equal
 
 import rondel
@@ -23,13 +22,6 @@ def signal_to(comm, peer):
 
 def await_signal(comm, peer):
     comm.recv(bytearray(), peer, tag=99)
-
-
-@contextlib.contextmanager
-def interrupted():
-    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        yield
 
 
 @on_ranks(2)

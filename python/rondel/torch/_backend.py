@@ -2,52 +2,34 @@
 
 import math
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import Backend as TorchBackend
-from torch._C._distributed_c10d import _DistributedBackendOptions
-from torch.distributed import Store
+from torch._C._distributed_c10d import ErrorType
+from torch.distributed import ProcessGroup, Store
+from torch.distributed.distributed_c10d import SHRINK_ABORT
 from torch.utils.dlpack import to_dlpack
 
-import rondel
-from rondel import Blocks, Comm, Operator, Request
+from rondel import Blocks, Comm, Error, ErrorKind, Operator, Request
 from rondel.torch import _reductions
-from rondel.torch._completer import Completer, Cores
+from rondel.torch._completer import Completer
+from rondel.torch._job import Job
 from rondel.torch._reductions import Start, Unsupported
-from rondel.torch._store import StoreExchange
+from rondel.torch._status import Status
 from rondel.torch._unfinished import Unfinished
 from rondel.torch._work import Finish, Transfer, Work
 
 NAME = "rondel"
+_FIXED_MEMBERS = "only a group from init_process_group with enable_reconfigure=True reconfigures"
 
 Tensors = Sequence[Tensor]
 
 # Under TORCH_DISTRIBUTED_DEBUG=DETAIL, PyTorch keeps only the C++ part of a backend.
 _open: set["Backend"] = set()
-
-
-def create(options: _DistributedBackendOptions, _: object) -> "Backend":
-    """Makes the backend of a new group. Only the group's members call it."""
-    members, timeout = options.global_ranks_in_group, options.timeout
-    if members and (default := _of_default_group()) is not None:
-        return default.among(members, options.group_id, timeout)
-    rank, ranks, seconds = options.group_rank, options.group_size, _seconds(timeout)
-    comm = rondel.join(rank, ranks, StoreExchange(options.store, rank, ranks, seconds), seconds)
-    return Backend(comm, timeout, Cores(comm), owns_job=True)
-
-
-def _of_default_group() -> "Backend | None":
-    """Where it is this backend, subgroups are communicators of its job."""
-    group, cpu = dist.group.WORLD, torch.device("cpu")
-    backend = group._get_backend(cpu) if group is not None and cpu in group._device_types else None
-    backend = getattr(backend, "wrapped_pg", backend)
-    return backend if isinstance(backend, Backend) else None
 
 
 def _lend(tensor: Tensor) -> Any:
@@ -57,7 +39,7 @@ def _lend(tensor: Tensor) -> Any:
     return to_dlpack(tensor.detach())
 
 
-def _seconds(timeout: timedelta) -> float:
+def seconds(timeout: timedelta) -> float:
     """To PyTorch, a timeout of zero is none."""
     return timeout.total_seconds() if timeout > timedelta(0) else math.inf
 
@@ -73,28 +55,48 @@ class Backend(TorchBackend):
     supports_splitting = True
     supports_coalescing = False
     supports_time_estimate = False
-    supports_shrinking = False
+    supports_shrinking = True
     supports_reconfigure = False
     supports_window = False
 
-    def __init__(self, comm: Comm, timeout: timedelta, cores: Cores, owns_job: bool) -> None:
-        super().__init__(comm.rank, comm.ranks)
-        self._owns_job = owns_job
-        self._cores = cores
-        self._completer = Completer(cores)
-        self._unfinished = Unfinished()
-        self._names: Counter[tuple[str, ...]] = Counter()
+    def __init__(self, rank: int, ranks: int, timeout: timedelta) -> None:
+        """It makes no calls until `attach`."""
+        super().__init__(rank, ranks)
+        # What each of its ranks is in the default group.
+        self.global_ranks: Sequence[int] = range(ranks)
+        self._timeout = timeout
+        self._job: Job | None = None
+        self._status = Status({})
         self._collectives = 0
+
+    @staticmethod
+    def of(job: Job, comm: Comm, global_ranks: Sequence[int], timeout: timedelta) -> "Backend":
+        backend = Backend(comm.rank, comm.ranks, timeout)
+        backend.global_ranks = global_ranks
+        backend.attach(job, comm)
+        return backend
+
+    def attach(self, job: Job, comm: Comm) -> None:
+        """Makes its calls on `comm` from now on, and forgets any error."""
         self._unlimited = comm.with_timeout(math.inf)
-        self.set_timeout(timeout)
+        self._completer = Completer(job.cores)
+        self._unfinished = Unfinished()
+        self._status = Status(self._status.hooks)
+        job.open(self._unlimited)
+        self._job = job
+        self.set_timeout(self._timeout)
         _open.add(self)
 
-    def among(self, members: Sequence[int], name: str, timeout: timedelta) -> "Backend":
-        """The backend of a subgroup. PyTorch may use a group's name again."""
-        key = (name, *map(str, members))
-        self._names[key] += 1
-        comm = self._comm._among(members, f"{self._names[key]} {name}")
-        return Backend(comm, timeout, self._cores, owns_job=False)
+    def among(self, members: Sequence[int], timeout: timedelta) -> "Backend":
+        """The backend of a subgroup."""
+        comm = self._comm.among(members)
+        assert self._job is not None
+        return Backend.of(self._job, comm, [self.global_ranks[it] for it in members], timeout)
+
+    def serve(self, group: ProcessGroup) -> None:
+        """Becomes the one backend of a group that PyTorch has not made."""
+        group._register_backend(torch.device("cpu"), group.BackendType.CUSTOM, self)
+        group._set_default_backend(group.BackendType.CUSTOM)
 
     def getBackendName(self) -> str:
         return NAME
@@ -106,20 +108,63 @@ class Backend(TorchBackend):
     def split(self, _: Store, ranks: list[int], options: TorchBackend.Options) -> "Backend | None":
         if self._comm.rank not in ranks:
             return None
-        return self.among(ranks, "split", options._timeout)
+        return self.among(ranks, options._timeout)
+
+    def shrink(
+        self,
+        ranks_to_exclude: list[int],
+        shrink_flags: int = 0,
+        opts_override: TorchBackend.Options | None = None,
+    ) -> "Backend":
+        """Only the ranks that remain call it. PyTorch then shuts this backend down."""
+        if shrink_flags & SHRINK_ABORT or self._comm.failed():
+            self._comm.revoke()
+        members = sorted(set(range(self._comm.ranks)).difference(ranks_to_exclude))
+        timeout = self._timeout if opts_override is None else opts_override._timeout
+        shrunk = self.among(members, timeout)
+        try:
+            # PyTorch aborts the subgroups next, and a slower rank may still be in a call on one.
+            # Unlike a barrier, this ends alike on all ranks if another dies meanwhile.
+            shrunk._comm.agree()
+        except BaseException:
+            shrunk.abort()
+            raise
+        return shrunk
+
+    def get_reconfigure_handle(self) -> str:
+        raise Error(_FIXED_MEMBERS, ErrorKind.Argument)
+
+    def reconfigure(self, opts: Any) -> Work:
+        raise Error(_FIXED_MEMBERS, ErrorKind.Argument)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
-        self._comm = self._unlimited.with_timeout(_seconds(timeout))
+        if self._job is not None:
+            self._comm = self._unlimited.with_timeout(seconds(timeout))
 
     def shutdown(self) -> None:
-        """A subgroup's pending calls go on. Whoever owns the job finishes them all."""
-        if isinstance(sys.exception(), KeyboardInterrupt):
-            return self.abort()
-        self._close(self._comm._leave if self._owns_job else lambda: None)
+        self._close(Job.abort if isinstance(sys.exception(), KeyboardInterrupt) else Job.close)
 
     def abort(self) -> None:
-        self._close(self._comm._abort if self._owns_job else self._comm._revoke)
+        self._status.fail(ErrorType.COMM_ERROR)
+        self._close(Job.abort)
+
+    def get_error(self) -> ErrorType:
+        if self in _open:
+            if (error := self._unfinished.error()) is not None:
+                self._status.note(error)
+            self._look_for_losses()
+        return self._status.error
+
+    def register_abort_hook(self, hook_id: int, hook: Callable[[], None]) -> None:
+        self._status.hooks[hook_id] = hook
+
+    def unregister_abort_hook(self, hook_id: int) -> None:
+        self._status.hooks.pop(hook_id, None)
+
+    # The names by which PyTorch's C++ looks for them.
+    registerAbortHook = register_abort_hook
+    unregisterAbortHook = unregister_abort_hook
 
     def broadcast(self, tensors: Tensors, opts: Any) -> Work:
         tensor = self._one("bcast", tensors)
@@ -238,15 +283,13 @@ class Backend(TorchBackend):
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
         """Every call's timeout names all ranks that have not entered it."""
-        self._on(opts).barrier()
+        Work([self._on(opts).ibarrier()], [], None, self._completer, self._status).wait()
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
-        request = self._unlimited.isend([_lend(it) for it in tensors], peer, tag % 2**32)
-        return Transfer(request, tensors, peer, self._timeout)
+        return self._transfer(self._unlimited.isend, tensors, peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> Work:
-        request = self._unlimited.irecv([_lend(it) for it in tensors], peer, tag % 2**32)
-        return Transfer(request, tensors, peer, self._timeout)
+        return self._transfer(self._unlimited.irecv, tensors, peer, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
         raise NotImplementedError("rondel cannot receive from any source; pass src")
@@ -254,15 +297,33 @@ class Backend(TorchBackend):
     def _get_sequence_number_for_group(self) -> int:
         return self._collectives
 
-    def _close(self, end: Callable[[], None]) -> None:
+    def _close(self, end: Callable[[Job, Comm], None]) -> None:
         _open.discard(self)
-        end()
-        self._completer.close()
+        if self._job is not None:
+            end(self._job, self._unlimited)
+            self._completer.close()
+
+    def _look_for_losses(self) -> None:
+        """A call would fail for these as it starts, and so have no work that reports its error."""
+        if self._comm.is_revoked:
+            self._status.fail(ErrorType.REMOTE_ERROR)
+        elif self._comm.failed():
+            self._status.fail(ErrorType.COMM_ERROR)
+
+    def _transfer(
+        self, start: Callable[..., Request[object]], tensors: Tensors, peer: int, tag: int
+    ) -> Work:
+        if self._status.hooks:
+            self._look_for_losses()
+        request = start([_lend(it) for it in tensors], peer, tag % 2**32)
+        return Transfer(request, tensors, peer, self._timeout, self._status)
 
     def _on(self, opts: Any) -> Comm:
         """The communicator with the call's own timeout, if it has one."""
+        if self._status.hooks:
+            self._look_for_losses()
         timeout = opts.timeout
-        return self._comm if timeout.days < 0 else self._comm.with_timeout(_seconds(timeout))
+        return self._comm if timeout.days < 0 else self._comm.with_timeout(seconds(timeout))
 
     def _one(self, collective: str, tensors: Tensors) -> Tensor:
         if len(tensors) != 1:
@@ -303,11 +364,15 @@ class Backend(TorchBackend):
     ) -> Work:
         self._collectives += 1
         if opts.asyncOp:
-            work = Work(requests, outputs, finish, self._completer)
+            work = Work(requests, outputs, finish, self._completer, self._status)
             self._unfinished.add(requests, work)
             return work
-        for request in requests:
-            request.wait()
+        try:
+            for request in requests:
+                request.wait()
+        except Error as error:
+            self._status.note(error)
+            raise
         if finish is not None:
             finish()
-        return Work([], outputs, None, self._completer)
+        return Work([], outputs, None, self._completer, self._status)

@@ -52,8 +52,9 @@ class Completer:
     So tasks that come from a completer's thread go to the thread of the next level.
     """
 
-    def __init__(self, cores: Cores | None = None) -> None:
+    def __init__(self, cores: Cores | None = None, is_closed: bool = False) -> None:
         self._cores = cores
+        self._is_closed = is_closed
         self._levels: dict[int, _Thread] = {}
         self._lock = threading.Lock()
 
@@ -68,10 +69,13 @@ class Completer:
             if level not in self._levels:
                 self._levels[level] = _Thread(level + 1)
             self._levels[level].submit(requests, task, cpu)
+            if self._is_closed:
+                self._levels.pop(level).close()
 
     def close(self) -> None:
-        """Its threads end once they have done their tasks."""
+        """Its threads end once they have done their tasks. A later task has its own thread."""
         with self._lock:
+            self._is_closed = True
             while self._levels:
                 self._levels.popitem()[1].close()
 

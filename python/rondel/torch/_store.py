@@ -11,7 +11,7 @@ an old name does not find its mark there, and tries again when the name changes.
 import json
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from torch.distributed import Store
 
@@ -21,11 +21,14 @@ _LONGEST_PAUSE = 0.05
 
 
 class StoreExchange:
-    def __init__(self, store: Store, rank: int, ranks: int, timeout: float) -> None:
+    def __init__(
+        self, store: Store, rank: int, ranks: int, timeout: float, check: Callable[[], None]
+    ) -> None:
         self._store = store
         self._rank = rank
         self._ranks = ranks
         self._timeout = timeout
+        self._check = check
         self._mark = secrets.token_hex(16)
         self._name: str | None = None
         self._round = 0
@@ -74,6 +77,7 @@ class StoreExchange:
         yield
         while time.monotonic() < deadline:
             time.sleep(pause)
+            self._check()
             pause = min(pause * 1.5, _LONGEST_PAUSE)
             yield
 

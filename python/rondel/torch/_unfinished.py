@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections import deque
 
-from rondel import Request
+from rondel import Error, Request
 from rondel.torch._work import Finish, Work, have_ended
 
 
@@ -35,6 +35,17 @@ class Unfinished:
             self._forget_finished()
 
         return wait if calls else None
+
+    def error(self) -> Error | None:
+        """That of the first one that has failed, though nobody may have waited for it."""
+        with self._lock:
+            requests = [it for requests, _ in self._calls for it in requests]
+        try:
+            for request in requests:
+                request.test()
+        except Error as error:
+            return error
+        return None
 
     def _forget_finished(self) -> None:
         with self._lock:

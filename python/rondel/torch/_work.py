@@ -12,6 +12,7 @@ from torch.futures import Future
 
 from rondel import Error, ErrorKind, Request
 from rondel.torch._completer import Completer, is_in_task
+from rondel.torch._status import Status
 
 Finish = Callable[[], object]
 
@@ -27,19 +28,22 @@ class Work(dist.Work):
         outputs: Sequence[Tensor],
         finish: Finish | None,
         completer: Completer,
+        status: Status,
     ) -> None:
         super().__init__()
         self._requests = requests
         self._outputs = list(outputs)
         self._finish = finish
         self._completer = completer
+        self._status = status
         self._lock = threading.Lock()
         self._error: Exception | None = None
         # Whether the program has been told of its end, or there is nothing to wait for.
         self._is_known_to_be_over = not requests
         self._future: Future[list[Tensor]] | None = None
         self._is_future_done: threading.Event | None = None
-        if finish is not None:
+        # An abort hook must hear of an error even if nobody waits.
+        if finish is not None or (status.hooks and requests):
             self._in_background(self.settle)
 
     @staticmethod
@@ -125,6 +129,8 @@ class Work(dist.Work):
                     finish()
                 except Exception as error:
                     self._error = error
+        if isinstance(self._error, Error):
+            self._status.note(self._error)
 
     def has_more_to_do(self) -> bool:
         """Whether anything is left once its requests have ended."""
@@ -145,7 +151,9 @@ class Work(dist.Work):
                 with contextlib.suppress(Error):
                     request.wait(deadline - time.monotonic())
         except TimeoutError:
-            raise self._timed_out(f"timed out after {seconds:g} s") from None
+            error = self._timed_out(f"timed out after {seconds:g} s")
+            self._status.note(error)
+            raise error from None
 
     def _timed_out(self, text: str) -> Error:
         return Error(f"{text} in wait; the call is still pending", ErrorKind.TimedOut)
@@ -155,19 +163,20 @@ class Transfer(Work):
     """A send or a recv. As with Gloo, the group's timeout limits only a wait for it."""
 
     def __init__(
-        self, request: Request[object], tensors: Sequence[Tensor], peer: int, timeout: timedelta
+        self,
+        request: Request[object],
+        tensors: Sequence[Tensor],
+        peer: int,
+        timeout: timedelta,
+        status: Status,
     ) -> None:
-        super().__init__([request], tensors, None, Completer())
+        # It has a thread of its own, since it may stay pending while later calls end.
+        super().__init__([request], tensors, None, Completer(is_closed=True), status)
         self._peer = peer
         self._timeout = timeout
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return super().wait(timeout or self._timeout)
-
-    def _in_background(self, task: Callable[[], None]) -> None:
-        # It has a thread of its own, since it may stay pending while later calls end.
-        super()._in_background(task)
-        self._completer.close()
 
     def _timed_out(self, text: str) -> Error:
         message = f"{text} waiting for rank {self._peer} to match a send or a recv"
