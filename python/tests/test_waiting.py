@@ -208,10 +208,11 @@ def test_ranks_that_disagree_are_named(comm):
 @on_ranks(3)
 def test_a_rank_that_stalls_is_named(comm):
     if comm.rank == 2:
-        await_signal(comm, 0)
+        # A rank that had yet to time out could still succeed with this one's data.
+        await_signal(comm, 0), await_signal(comm, 1)
     with fails("TimedOut", "rank 2 has not entered it", ranks=(2,)):
         comm.with_timeout(0.3).allreduce(np.ones(1))
-    if comm.rank == 0:
+    if comm.rank != 2:
         signal_to(comm, 2)
 
 
