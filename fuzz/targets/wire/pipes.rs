@@ -55,6 +55,7 @@ impl End {
         let Network { pipes, read_bytes } = &mut *self.network.lock().unwrap();
         let pipe = &mut pipes[peer][self.rank];
         match inbox.next(peer) {
+            Ok(Some(Arrival::Departure(_))) => self.inboxes[peer] = None,
             Ok(Some(arrival)) => return Some(arrival),
             Ok(None) if !pipe.bytes.is_empty() => {
                 inbox.read_from((&mut pipe.bytes).take(*read_bytes)).unwrap();
