@@ -16,6 +16,7 @@ mod mayhem;
 mod pairs;
 mod parting;
 mod plans;
+mod recovery;
 mod results;
 #[path = "../../../transport/tests/doubles/simulated.rs"]
 mod simulated;

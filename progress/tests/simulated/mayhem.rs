@@ -17,7 +17,7 @@ struct Program {
     spoilt: usize,
 }
 
-fn random_spec(world: &mut World, ranks: usize) -> Spec {
+pub fn random_spec(world: &mut World, ranks: usize) -> Spec {
     let serving: Vec<_> = choices().filter(|it| it.serves(ranks)).collect();
     let (choice, bytes) = (world.random.choice(serving), world.random.choice([0, 9, 200, 2500]));
     Spec::random(choice.unwrap(), ranks, bytes.unwrap(), &mut world.random)

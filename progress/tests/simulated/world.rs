@@ -121,7 +121,7 @@ impl World {
         self.open(id, self.communicators[parent], &members)
     }
 
-    fn open(&mut self, id: u64, communicator: u64, members: &[usize]) -> usize {
+    pub fn open(&mut self, id: u64, communicator: u64, members: &[usize]) -> usize {
         let open = |(rank, &member): (usize, &usize)| {
             let group = Group::new(rank, members.iter().copied());
             (member, self.ranks[member].endpoint.open_stream(id, communicator, group))
@@ -129,6 +129,15 @@ impl World {
         self.streams.push(members.iter().enumerate().map(open).collect());
         self.communicators.push(communicator);
         self.streams.len() - 1
+    }
+
+    /// The job rank that is `rank` of `stream`, and its handle on that.
+    pub fn handle(&self, stream: usize, rank: usize) -> (usize, Stream) {
+        self.streams[stream][rank]
+    }
+
+    pub fn endpoint(&mut self, member: usize) -> &mut Endpoint<Simulated> {
+        &mut self.ranks[member].endpoint
     }
 
     pub fn close_stream(&mut self, stream: usize, rank: usize) {
@@ -351,9 +360,10 @@ impl World {
         }
     }
 
-    fn turn(&mut self, member: usize) -> bool {
+    pub fn turn(&mut self, member: usize) -> bool {
         let Rank { endpoint, has_left, is_stopped, .. } = &mut self.ranks[member];
         let has_worked = !*has_left && !*is_stopped && endpoint.turn();
+        endpoint.run_sequels();
         self.collect(member) || self.part(member) || has_worked
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It delays frames, reorders them across peers, cuts messages at odd places, misaligns payloads,
 //! runs out of room, and by chance passes messages by reference, holds payloads and writes named ones once.
+//! A test may also cut its links, or have it report only the departures that a real network would.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
@@ -25,6 +26,9 @@ struct Link {
     holds: HashMap<u8, Parcel>,
     closed: bool,
     has_died: bool,
+    is_cut: bool,
+    /// Whether its receiver would have a connection to its sender.
+    is_watched: bool,
     /// The address and length of each loan that stands, by its number.
     loans: HashMap<u64, (usize, usize)>,
 }
@@ -49,6 +53,8 @@ pub struct Simulated {
     loans_made: u64,
     /// Whether it ever sends by reference.
     pub may_refer: bool,
+    /// Whether it hears only of the departures of peers that it has expected, or exchanged frames with.
+    pub is_network: bool,
 }
 
 /// The ends of a network of `ranks` ranks, whose character and every choice follow from `seed`.
@@ -72,6 +78,7 @@ pub fn network(ranks: usize, seed: u64) -> Vec<Simulated> {
         departure_reported: vec![false; ranks],
         loans_made: 0,
         may_refer: true,
+        is_network: false,
     };
     (0..ranks).map(end).collect()
 }
@@ -80,6 +87,20 @@ impl Simulated {
     fn link<R>(&self, from: usize, to: usize, visit: impl FnOnce(&mut Link) -> R) -> R {
         let mut links = self.links.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         visit(&mut links[to * self.ranks + from])
+    }
+
+    /// Loses any number of the last frames on the way to `peer`.
+    #[allow(dead_code, reason = "not every test binary uses it")]
+    pub fn lose_some(&mut self, peer: usize) {
+        let kept = self.random.usize(..4);
+        self.link(self.rank, peer, |link| link.parcels.truncate(kept));
+    }
+
+    /// Lets nothing more through to `peer`, which then finds this rank unreachable.
+    #[allow(dead_code, reason = "not every test binary uses it")]
+    pub fn cut(&mut self, peer: usize) {
+        self.lose_some(peer);
+        self.link(self.rank, peer, |link| (link.is_cut, link.closed) = (true, true));
     }
 
     /// The start of what `peer` has lent, if the loan stands and has `len` bytes.
@@ -105,6 +126,7 @@ unsafe impl Frames for Simulated {
     }
 
     fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
+        self.expect(peer);
         if self.link(self.rank, peer, |link| link.parcels.len() + link.holds.len())
             >= self.most_parcels
         {
@@ -133,7 +155,7 @@ unsafe impl Frames for Simulated {
             self.named.truncate(3);
             self.named.push_front((name, parcel.bytes[parcel.padding..].into()));
         }
-        self.link(self.rank, peer, |link| link.parcels.push_back(parcel));
+        self.link(self.rank, peer, |link| link.parcels.extend((!link.is_cut).then_some(parcel)));
     }
 
     fn flush(&mut self) {}
@@ -141,8 +163,10 @@ unsafe impl Frames for Simulated {
     fn receive(&mut self) -> Option<Arrival> {
         assert!(self.received.is_none(), "the last frame was not released");
         let peer = self.random.usize(..self.ranks);
-        let (parcel, closed) =
-            self.link(peer, self.rank, |link| (link.parcels.pop_front(), link.closed));
+        let (parcel, closed) = self.link(peer, self.rank, |link| {
+            link.is_watched |= !self.is_network || !link.parcels.is_empty();
+            (link.parcels.pop_front(), link.closed && link.is_watched)
+        });
         if let Some(parcel) = parcel {
             let Parcel { header, padding, bytes } = self.received.insert(parcel);
             let (payload, len) = (bytes[*padding..].as_ptr().cast(), bytes.len() - *padding);
@@ -207,6 +231,18 @@ unsafe impl RemoteMemory for Simulated {
 }
 
 impl Liveness for Simulated {
+    fn has_network(&self) -> bool {
+        self.is_network
+    }
+
+    fn expect(&mut self, peer: usize) {
+        self.link(peer, self.rank, |link| link.is_watched = true);
+    }
+
+    fn why_unreachable(&self, peer: usize) -> Option<String> {
+        self.link(peer, self.rank, |link| link.is_cut).then(|| "its link is cut".to_owned())
+    }
+
     fn has_died(&self, peer: usize) -> bool {
         self.link(peer, self.rank, |link| link.has_died)
     }
