@@ -16,14 +16,10 @@ use crate::context::Context;
 use crate::description::{CallKind, Description, Sizing};
 use crate::engine::Engine;
 use crate::error::{CallError, Cause};
+use crate::identity::{self, derived_id};
 use crate::program::Program;
-use crate::run::{Start, Stream, derived_id};
+use crate::run::{Start, Stream};
 use crate::user_code::clean_up;
-
-/// The numbers that derive the stream of a communicator's agreements, and the identities of its subsets.
-/// [`Channel::next_id`] never comes so far.
-const AGREEMENTS: u64 = 1 << 63;
-const SUBSETS: u64 = AGREEMENTS + 1;
 
 /// A handle on an open stream, which closes with its last one.
 pub struct Channel<T: Sleep> {
@@ -38,8 +34,9 @@ struct Open<T: Sleep> {
     engine: Engine<T>,
     stream: Stream,
     id: u64,
-    /// How many identities have been derived from this one.
+    /// How many identities have been derived from this one: for communicators, and for persistent calls.
     derived: AtomicU64,
+    persistent: AtomicU64,
     on_demand: Mutex<OnDemand<T>>,
 }
 
@@ -65,9 +62,10 @@ impl<T: Sleep> Channel<T> {
     fn open_in(engine: &Engine<T>, context: Arc<Context>, id: u64, communicator: u64) -> Self {
         let stream =
             engine.with(|endpoint| endpoint.open_stream(id, communicator, context.group().clone()));
-        let (stream, derived) = (stream.unwrap_or(Stream::NONE), AtomicU64::new(0));
+        let (stream, (derived, persistent)) = (stream.unwrap_or(Stream::NONE), Default::default());
         let on_demand = Mutex::new(OnDemand { agreements: None, subsets: FxHashMap::default() });
-        let open = Arc::new(Open { engine: engine.clone(), stream, id, derived, on_demand });
+        let open =
+            Arc::new(Open { engine: engine.clone(), stream, id, derived, persistent, on_demand });
         Self { engine: engine.clone(), context, stream, timeout_ms: 0, open }
     }
 
@@ -113,7 +111,9 @@ impl<T: Sleep> Channel<T> {
     /// Whether this rank has revoked it, or has heard that another has.
     pub fn is_revoked(&self) -> bool {
         self.engine.progress();
-        self.engine.with(|it| it.calls().matcher().streams().is_revoked(self.id())).unwrap_or(false)
+        self.engine
+            .with(|it| it.calls().matcher().streams().revoked(self.id()).is_some())
+            .unwrap_or(false)
     }
 
     /// See [`Endpoint::failed_in`](crate::Endpoint::failed_in).
@@ -127,7 +127,7 @@ impl<T: Sleep> Channel<T> {
     /// different numbers of other calls.
     pub fn for_recovery(&self, call: Sizing) -> Result<(Self, Description), Box<CallError>> {
         self.engine.check_process()?;
-        let (context, id) = (&self.context, derived_id(self.id(), AGREEMENTS));
+        let (context, id) = (&self.context, identity::of_agreements(self.id()));
         let mut kept = self.open.on_demand.lock().unwrap_or_else(PoisonError::into_inner);
         let open = || Self::open(&self.engine, context.clone(), id);
         let channel =
@@ -152,7 +152,7 @@ impl<T: Sleep> Channel<T> {
         let mut kept = self.open.on_demand.lock().unwrap_or_else(PoisonError::into_inner);
         let made = kept.subsets.entry(digest).or_default();
         *made += 1;
-        Ok([SUBSETS, digest, *made].into_iter().fold(self.id(), derived_id))
+        Ok(identity::of_subset(self.id(), digest, *made))
     }
 
     /// Ends the blocking collective for which [`Engine::run_within`] gave a ticket, though it may be pending.
@@ -160,7 +160,7 @@ impl<T: Sleep> Channel<T> {
         let _ = self.engine.with(|endpoint| endpoint.occupy(Some(self.stream), false));
     }
 
-    /// An identity for a new stream. All ranks take theirs in the same order.
+    /// An identity for a new communicator. All ranks take theirs in the same order.
     pub fn next_id(&self) -> u64 {
         derived_id(self.open.id, self.open.derived.fetch_add(1, Relaxed))
     }
@@ -172,7 +172,9 @@ impl<T: Sleep> Channel<T> {
         match kind {
             CallKind::Pair(_) => self.with(context, self.timeout_ms),
             CallKind::Collective(_) | CallKind::Composed(_) => {
-                let channel = Self::open_in(&self.engine, context, self.next_id(), self.open.id);
+                let id =
+                    identity::of_persistent(self.id(), self.open.persistent.fetch_add(1, Relaxed));
+                let channel = Self::open_in(&self.engine, context, id, self.id());
                 Self { timeout_ms: self.timeout_ms, ..channel }
             }
         }

@@ -54,9 +54,7 @@ impl<T: Transport> Endpoint<T> {
     /// Opens a stream. Every rank of `group` gives it the same `id`, which no other stream of theirs
     /// ever has. `communicator` is that same identity, unless the stream is a persistent call's.
     pub fn open_stream(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
-        let stream = self.calls.streams_mut().open(id, communicator, group);
-        self.health.note_opening(&mut self.calls, id, communicator);
-        stream
+        self.calls.streams_mut().open(id, communicator, group)
     }
 
     /// Closes a stream. Its pending calls go on.
@@ -398,7 +396,12 @@ impl<T: Transport> Endpoint<T> {
         let (run, transport) = (self.calls.get(ticket), self.calls.links().transport());
         run.filter(|run| run.error().is_none() && !self.health.is_overdue(run)).is_some_and(|run| {
             let mut sends = run.program().ops().iter().filter(|op| op.action == Action::Send);
+            // An agreement has no ops, and may have sent to any of its ranks.
+            let is_heard = |&peer: &usize| self.health.is_present(peer);
+            let mut voters =
+                run.others().filter(|_| run.fingerprint().ends_in_vote()).filter(is_heard);
             sends.any(|op| transport.has_backlog_toward(op.peer as usize))
+                || voters.any(|peer| transport.has_backlog_toward(peer))
         })
     }
 
@@ -425,6 +428,7 @@ impl<T: Transport> Endpoint<T> {
     /// Refuses all calls from now on, and tells the ranks that ask so. Pending calls go on.
     pub fn begin_leaving(&mut self) {
         self.calls.begin_leaving();
+        self.health.retire(&mut self.calls);
     }
 
     /// Fails the calls that are still running, and complains of those that nobody has collected.

@@ -4,7 +4,6 @@
 //! [`Channel`]. The channel's [`Context`] finds the [`Program`] for the call, and the [`Engine`] runs
 //! that on the rank's [`Endpoint`].
 
-mod ballot;
 mod channel;
 pub mod compose;
 mod context;
@@ -18,6 +17,7 @@ mod float_mode;
 mod group;
 mod header;
 mod health;
+mod identity;
 pub mod kernels;
 mod mistake;
 pub mod pack;
@@ -28,7 +28,6 @@ mod shorten;
 pub mod sizing;
 mod user_code;
 
-pub use ballot::Ballot;
 pub use channel::{Channel, Persistent};
 pub use context::{
     Access, Context, Elements, Invalid, View, accesses, check_shape, communicator_name, describe,
@@ -42,13 +41,14 @@ pub use fingerprint::algorithm_name;
 pub use float_mode::FloatMode;
 pub use group::Group;
 pub use health::{Farewell, StallLimits};
+pub use identity::derived_id;
 pub use mistake::{Difference, Mistake, Warn, are_interchangeable};
 pub use program::Program;
 pub use relay::Relay;
 pub use rondel_schedule::words::panic_message;
 pub use run::{
-    CallFacts, Closure, Memory, Operands, Operator, Recorder, Sequel, Stage, Start, StepFacts,
-    Stream, Ticket, TimedCall, TimedStep, Timeline, derived_id,
+    Ballot, CallFacts, Closure, Memory, Operands, Operator, Recorder, Sequel, Stage, Start,
+    StepFacts, Stream, Ticket, TimedCall, TimedStep, Timeline,
 };
 pub use shorten::shortened;
 pub use user_code::{catching, clean_up};

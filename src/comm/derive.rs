@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rondel_algorithms::Selector;
 use rondel_progress::{
-    Ballot, CallKind, Cause, Channel, Context, Description, Group, Operands, Sizing, derived_id,
+    Ballot, Cause, Channel, Context, Description, Group, Operands, Sizing, derived_id,
 };
 use rondel_schedule::{Grid, Neighbors};
 
@@ -35,23 +35,27 @@ impl Comm {
     }
 
     /// Refuses the collective that the other ranks are about to make.
-    fn refuse(&self, next: CallKind, cause: String) -> Error {
-        Error::of_call(self.channel.refuse(next, Cause::Invalid(cause)))
+    fn refuse(&self, cause: String) -> Error {
+        Error::of_call(self.channel.refuse(Sizing::Derive.kind(), Cause::Invalid(cause)))
     }
 
     /// Gives every rank the words of all, or fails on every rank that survives.
     pub(crate) fn confer<const N: usize>(&self, own: [u64; N]) -> Result<Vec<[u64; N]>> {
-        let (mut all, mut ballot) = (vec![own; self.ranks()], Ballot::default());
-        let mut words = all.as_flattened_mut();
-        let gathering = describe(&self.context().shape(Collective::Allgather, 0), &words, None);
-        let gathering = gathering.unwrap_or_else(|_| unreachable!("each rank has a block"));
-        let description = Description { sizing: Some(Sizing::Derive), ..gathering };
+        let mut all = vec![own; self.ranks()];
+        self.move_and_agree(Collective::Allgather, all.as_flattened_mut()).map(|()| all)
+    }
+
+    /// Makes a collective in place, which then ends in an agreement.
+    fn move_and_agree(&self, collective: Collective, mut words: &mut [u64]) -> Result<()> {
+        let moving = describe(&self.context().shape(collective, 0), &words, None);
+        let moving = moving.unwrap_or_else(|_| unreachable!("each rank has a block"));
+        let (description, mut ballot) =
+            (Description { sizing: Some(Sizing::Derive), ..moving }, Ballot::default());
         let (start, [input, output]) =
             (self.channel.prepare(&description).map_err(Error::of_call)?, words.memory());
         // SAFETY: these are the words that were described. They and the ballot stay until it has ended.
-        let ran =
-            unsafe { self.job.engine.run(&start, Operands { input, output, ..ballot.locate() }) };
-        ran.map(|()| all).map_err(Error::of_call)
+        unsafe { self.job.engine.run(&start, Operands { input, output, ..ballot.locate() }) }
+            .map_err(Error::of_call)
     }
 
     fn disagreement(&self, call: &str, cause: impl std::fmt::Display) -> Error {
@@ -171,8 +175,7 @@ impl Comm {
             }
             Ok(grid)
         });
-        let grid = grid
-            .map_err(|cause| self.refuse(Sizing::Derive.kind(), format!("cartesian: {cause}")))?;
+        let grid = grid.map_err(|cause| self.refuse(format!("cartesian: {cause}")))?;
         self.agree_on("cartesian", "the grid", (dims, periodic))?;
         Ok(self.child_on_grid(id, self.group().clone(), grid))
     }
@@ -183,7 +186,7 @@ impl Comm {
         let id = self.channel.next_id();
         let Some(grid) = self.grid.as_ref().filter(|grid| grid.dims().len() == keep.len()) else {
             let cause = format!("subgrid: this is no grid of {} dimensions", keep.len());
-            return Err(self.refuse(Sizing::Derive.kind(), cause));
+            return Err(self.refuse(cause));
         };
         self.agree_on("subgrid", "the dimensions to keep", keep)?;
         let own = grid.coordinates(self.rank());
@@ -205,10 +208,13 @@ impl Comm {
     /// The same ranks on a directed graph, in which each names its own edges: the ranks that it
     /// receives from and sends to, in the order of their blocks. Both ends must name each edge.
     pub fn graph(&self, sources: &[usize], destinations: &[usize]) -> Result<Self> {
-        let id = self.channel.next_id();
+        self.graph_as(self.channel.next_id(), sources, destinations)
+    }
+
+    fn graph_as(&self, id: u64, sources: &[usize], destinations: &[usize]) -> Result<Self> {
         self.check_ranks(sources.iter().chain(destinations))?;
         let (declared, mut announced) = (self.tally(sources), self.tally(destinations));
-        self.alltoall(&mut announced)?;
+        self.move_and_agree(Collective::Alltoall, &mut announced)?;
         let odd = (0..self.ranks()).find(|&from| declared[from] != announced[from]);
         let odd = self.confer([odd.map_or(0, |from| from as u64 + 1)])?;
         let odd = odd.iter().zip(0..).filter_map(|(it, to)| Some((it[0].checked_sub(1)?, to)));
@@ -224,6 +230,7 @@ impl Comm {
     /// Like [`graph`](Self::graph), but any rank may name any edges `[from, to]`. A rank's neighbours
     /// are in the order of the ranks that named them.
     pub fn graph_of_edges(&self, edges: &[[usize; 2]]) -> Result<Self> {
+        let id = self.channel.next_id();
         self.check_ranks(edges.iter().flatten())?;
         // Each edge goes to both of its ends, once for each role.
         let mut notes = vec![Vec::new(); self.ranks()];
@@ -235,18 +242,18 @@ impl Comm {
         let in_role = |role| {
             heard.iter().filter(|note| note[0] == role).map(|note| note[1]).collect::<Vec<_>>()
         };
-        self.graph(&in_role(0), &in_role(1))
+        self.graph_as(id, &in_role(0), &in_role(1))
     }
 
     fn check_ranks<'a>(&self, mut named: impl Iterator<Item = &'a usize>) -> Result<()> {
         named.find(|&&rank| rank >= self.ranks()).map_or(Ok(()), |rank| {
             let cause = format!("graph: there is no rank {rank} among {}", self.ranks());
-            Err(self.refuse(CallKind::Collective(Collective::Alltoall), cause))
+            Err(self.refuse(cause))
         })
     }
 
     /// How often each rank is named.
-    fn tally(&self, named: &[usize]) -> Vec<usize> {
+    fn tally(&self, named: &[usize]) -> Vec<u64> {
         let mut counts = vec![0; self.ranks()];
         named.iter().for_each(|&rank| counts[rank] += 1);
         counts

@@ -173,15 +173,16 @@ fn rounds_of_revoking_and_shrinking_leave_nothing_behind() {
             let (rank, next) = (comm.rank(), (comm.rank() + 1) % 3);
             if rank != round as usize % 3 {
                 let _ = (comm.isend([round; 100], next, round as u32), comm.irecv([0], next, 0));
+                let _ = comm.allreduce_init([round; 100], Sum).map(|mut it| it.start());
                 comm.allreduce(&mut [round; 100], Sum).unwrap_err();
             }
             comm.revoke();
             comm.shrink()
         };
-        let comm = (0..600).try_fold(comm, recover)?;
+        // The tables of closed streams take this long to reach their size.
+        let comm = (0..2 * ROUNDS).try_fold(comm, recover)?;
         let warm = BALANCE.get();
         let comm = (0..ROUNDS).try_fold(comm, recover)?;
-        // A hash table may double once.
         let growth = BALANCE.get() - warm;
         assert!(growth < 16 * ROUNDS, "{growth} bytes more");
         comm.finalize()

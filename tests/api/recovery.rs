@@ -76,7 +76,7 @@ fn survivors_that_have_made_different_calls_need_not_revoke() {
         let shrunk = comm.shrink()?;
         // The survivors' messages on the old one still meet.
         match comm.rank() {
-            0 => comm.send(&[7], 1, 0)?,
+            0 => comm.send([7], 1, 0)?,
             1 => assert_eq!(comm.irecv([0], 0, 0)?.wait()?, [7]),
             _ => {}
         }
@@ -158,14 +158,14 @@ fn one_revoke_ends_every_kind_of_call_on_every_rank_and_no_other() {
         }
         sleep_until(|| copy.is_revoked());
         assert_fails(copy.allreduce(&mut [1], Sum), Revoked, "has been revoked");
-        assert_fails(copy.send(&[1], next, 0), Revoked, "has been revoked");
+        assert_fails(copy.send([1], next, 0), Revoked, "has been revoked");
         assert_fails(copy.split(0, 0), Revoked, "has been revoked");
         assert_fails(copy.barrier_init()?.start(), Revoked, "has been revoked");
         let shrunk = copy.shrink()?;
         assert_eq!(shrunk.ranks(), 5);
         [&comm, &inner, &shrunk].into_iter().for_each(assert_usable);
         let recv = comm.irecv([0], (comm.rank() + 4) % 5, 1)?;
-        comm.send(&[9], next, 1)?;
+        comm.send([9], next, 1)?;
         assert_eq!(recv.wait()?, [9]);
         comm.finalize()
     });
@@ -246,5 +246,71 @@ fn a_wrong_list_of_ranks_is_refused() {
         assert_fails(comm.among(&[]), Argument, "only the ranks in the list");
         assert_usable(&comm.among(&[1, 0])?);
         Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_with_calls_pending_holds_up_no_agreement() {
+    jobs(3, |comm| {
+        let copy = comm.dup()?;
+        if comm.rank() == 0 {
+            drop(copy.ibarrier()?);
+        } else {
+            assert_eq!(members(&comm.shrink()?, comm.rank())?, [1, 2]);
+            copy.barrier()?;
+        }
+        comm.finalize()
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_in_an_agreement_splits_no_survivors() {
+    for (ranks, leaver) in [(2, 0), (3, 2), (4, 0)] {
+        let results = in_time(move || {
+            Settings::default().spawn(ranks, |comm| {
+                if comm.rank() == leaver {
+                    drop(comm.ishrink()?);
+                    return comm.finalize().map(|()| None);
+                }
+                // This rank thus learns that the other is leaving, and the rest do not.
+                if comm.rank() == 1 {
+                    assert_fails(comm.recv(&mut [0], leaver, 0), PeerLeft, "has left");
+                }
+                let survivors = members(&comm.shrink()?, comm.rank())?;
+                comm.finalize().map(|()| Some(survivors))
+            })
+        });
+        let others = Vec::from_iter((0..ranks).filter(|&it| it != leaver));
+        for (rank, result) in results.unwrap().into_iter().enumerate().filter(|it| it.0 != leaver) {
+            assert_eq!(result.unwrap().as_ref(), Some(&others), "rank {rank}");
+        }
+    }
+}
+
+#[test]
+fn ranks_that_have_recovered_are_not_blamed_for_the_death_by_others() {
+    jobs(5, |comm| {
+        let half = comm.split(comm.rank() / 3, 0)?;
+        let Some(comm) = surviving(comm, &[2]) else { return Ok(()) };
+        if comm.rank() > 2 {
+            sleep_until(|| comm.failed() == [2]);
+            assert_fails(comm.finalize(), PeerLeft, "rank 2 has");
+            return Ok(());
+        }
+        half.shrink()?.finalize()
+    });
+}
+
+#[test]
+fn a_revoke_passes_ranks_that_never_make_the_communicator() {
+    jobs(6, |comm| {
+        let copy = [0, 3, 5].contains(&comm.rank()).then(|| comm.dup()).transpose()?;
+        match (comm.rank(), &copy) {
+            (0, Some(copy)) => copy.revoke(),
+            (3, Some(copy)) => assert_fails(copy.recv(&mut [0], 5, 0), Revoked, "has been revoked"),
+            _ => {}
+        }
+        comm.barrier()?;
+        comm.finalize()
     });
 }

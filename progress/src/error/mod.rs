@@ -108,7 +108,11 @@ impl Cause {
 
     /// The rank that is gone, if that is the cause.
     pub(crate) fn lost_rank(&self) -> Option<usize> {
-        self.kind().is_loss().then(|| self.summary(0, "").ranks.first().copied())?
+        match self {
+            Self::PeerLeft(peer) | Self::Unreachable { peer, .. } => Some(*peer),
+            Self::PeerFailed { cause, .. } if cause.kind.is_loss() => cause.ranks.first().copied(),
+            _ => None,
+        }
     }
 
     /// Whether it is, or reports a peer's, disagreement on a size.

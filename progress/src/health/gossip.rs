@@ -3,7 +3,7 @@
 //! A rank passes news on to the ranks 1, 2, 4, … places after it, or to the next that is not gone. When
 //! one of those goes, it tells the one in its place. So if any survivor has heard, all do.
 
-use rondel_transport::{SMALL_PAYLOAD, Transport};
+use rondel_transport::Transport;
 use rustc_hash::FxHashMap;
 
 use super::roster::Roster;
@@ -23,6 +23,8 @@ pub enum News {
     Exclusion,
     /// The sender is leaving, and takes part in no more agreements.
     Retirement,
+    /// The sender takes the receiver, which is leaving, for retired.
+    Dismissal,
 }
 
 impl News {
@@ -38,6 +40,14 @@ struct Audience {
 }
 
 impl Audience {
+    fn of(group: Group) -> Self {
+        Self { group, told: Vec::new() }
+    }
+
+    fn everyone(transport: &impl Transport) -> Self {
+        Self::of(Group::new(transport.rank(), 0..transport.ranks()))
+    }
+
     /// The job ranks to tell now.
     fn untold(&mut self, roster: &Roster) -> &[usize] {
         let Self { group, told } = self;
@@ -62,13 +72,24 @@ pub struct Gossip {
 impl Gossip {
     /// Has the deaths spread anew. Without a network, each rank sees them for itself.
     pub fn note_death(&mut self, transport: &impl Transport) {
-        let everyone = || Group::new(transport.rank(), 0..transport.ranks());
-        self.deaths =
-            transport.has_network().then(|| Audience { group: everyone(), told: Vec::new() });
+        self.deaths = transport.has_network().then(|| Audience::everyone(transport));
     }
 
-    pub fn note_revocation(&mut self, communicator: u64, group: Group) {
-        self.revocations.entry(communicator).or_insert(Audience { group, told: Vec::new() });
+    /// Spreads a revocation through `group`. A rank that has not made the communicator knows no group, and
+    /// tells its neighbours in the job, once.
+    pub fn revoke<T: Transport>(
+        &mut self,
+        (communicator, group): (u64, Option<Group>),
+        roster: &Roster,
+        links: &mut Links<T>,
+    ) {
+        let is_known = group.is_some();
+        let audience = group.map_or_else(|| Audience::everyone(links.transport()), Audience::of);
+        self.revocations.insert(communicator, audience);
+        self.spread(roster, links);
+        if !is_known {
+            self.forget(communicator);
+        }
     }
 
     pub fn forget(&mut self, communicator: u64) {
@@ -79,9 +100,7 @@ impl Gossip {
     pub fn spread<T: Transport>(&mut self, roster: &Roster, links: &mut Links<T>) {
         for &peer in self.deaths.iter_mut().flat_map(|it| it.untold(roster)) {
             let dead = Vec::from_iter(roster.dead().map(|it| it.0 as u64));
-            for part in bytemuck::cast_slice(&dead).chunks(SMALL_PAYLOAD) {
-                links.tell(peer, News::Deaths.header(0), part);
-            }
+            links.tell_words(peer, News::Deaths.header(0), &dead);
             links.transport_mut().expect(peer);
         }
         for (&communicator, audience) in &mut self.revocations {

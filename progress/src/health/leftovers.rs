@@ -113,8 +113,9 @@ pub fn hear_leaving<T: Transport>(
     if key.role() == Role::Posted || (standing, key.role()) == (Standing::Never, Role::Collective) {
         calls.fail_each(|_, run| {
             let other = run.key();
-            let is_in_line =
-                (other.stream, other.role(), other.peer()) == (key.stream, key.role(), key.peer());
+            let is_in_line = !run.is_voting()
+                && (other.stream, other.role(), other.peer())
+                    == (key.stream, key.role(), key.peer());
             (is_in_line && (key.role() == Role::Posted || other.number >= key.number))
                 .then(|| cause_for(run))?
         });

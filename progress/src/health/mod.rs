@@ -84,6 +84,11 @@ impl Health {
         self.watchdog.is_overdue(run)
     }
 
+    /// Whether nothing says that the job rank `peer` is gone.
+    pub fn is_present(&self, peer: usize) -> bool {
+        self.recovery.roster().fate_of(peer).is_none()
+    }
+
     pub fn has_unheard(&self) -> bool {
         !self.unheard.is_empty()
     }
@@ -177,8 +182,7 @@ impl Health {
 
     fn hear_answer<T: Transport>(&mut self, calls: &mut Calls<T>, answer: &Frame<'_>) {
         let (peer, key, mut standing) = (answer.peer, answer.key(), Standing::of(answer));
-        let is_voting = calls.find(key).is_some_and(Run::is_voting);
-        if matches!(standing, Standing::Never | Standing::Unknown) && !is_voting {
+        if matches!(standing, Standing::Never | Standing::Unknown) {
             leftovers::hear_leaving(calls, &self.history, &mut self.parting, (peer, key, standing));
             standing = Standing::Finished;
         }
@@ -222,12 +226,9 @@ impl Health {
         self.recovery.vote(&mut Rank { calls, parting: &mut self.parting }, ticket);
     }
 
-    /// Follows the opening of the stream `id`, which other ranks may have revoked already.
-    pub fn note_opening<T: Transport>(&mut self, calls: &mut Calls<T>, id: u64, communicator: u64) {
-        if calls.matcher().streams().is_revoked(id) {
-            self.recovery.pass_on_revocation(calls, communicator);
-            discard_early(calls);
-        }
+    /// See [`Recovery::retire`].
+    pub fn retire<T: Transport>(&mut self, calls: &mut Calls<T>) {
+        self.recovery.retire(calls);
     }
 
     /// Closes a stream. If it has lost a rank, what the others have sent for further calls is dropped.
@@ -251,7 +252,6 @@ impl Health {
     /// See [`leftovers::settle`].
     pub fn settle_accounts<T: Transport>(&mut self, calls: &mut Calls<T>) {
         self.catch_up(calls);
-        self.recovery.retire(calls);
         leftovers::settle(calls, &mut self.unheard, &mut self.parting);
     }
 

@@ -17,7 +17,7 @@ use crate::fingerprint::Fingerprint;
 use crate::run::{CallKey, Frame, Header, Kind, Links};
 
 /// A tree opens the fewest connections, and a wide one is short.
-const CHILDREN: usize = 8;
+pub const CHILDREN: usize = 8;
 
 const COMPLAINT: u64 = 0;
 const REPORT: u64 = 1;
@@ -100,7 +100,9 @@ impl Parting {
         match note.key().number {
             REPORT => _ = self.reporters.insert(note.peer),
             RELEASE => self.is_released = true,
-            _ => self.blame(note.peer, note.summary()),
+            _ if self.is_written_off(note.peer) => {}
+            // In place of a stream it has the rank that it is blamed on, or else its sender.
+            _ => self.blame(note.key().stream as usize, note.summary()),
         }
     }
 
@@ -159,14 +161,14 @@ impl Parting {
     }
 
     fn tell<T: Transport>(&self, peer: usize, note: Option<u64>, links: &mut Links<T>) {
-        let key = |number| CallKey::collective(0, number);
-        if let Some(complaint) = self.complaint().cloned() {
-            let (print, origin) = (Fingerprint::default(), (links.transport().rank(), complaint));
-            let (header, text) = Header::of_error(Kind::Leaving, key(COMPLAINT), print, &origin);
+        if let Some((blamed, complaint)) = self.complaints.first().cloned() {
+            let (own, print) = (links.transport().rank(), Fingerprint::default());
+            let key = CallKey::collective(blamed.unwrap_or(own) as u64, COMPLAINT);
+            let (header, text) = Header::of_error(Kind::Leaving, key, print, &(own, complaint));
             links.tell(peer, header, &text);
         }
         if let Some(note) = note {
-            links.tell(peer, Header::control(Kind::Leaving, key(note), 0), &[]);
+            links.tell(peer, Header::control(Kind::Leaving, CallKey::collective(0, note), 0), &[]);
         }
     }
 }

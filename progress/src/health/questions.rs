@@ -8,7 +8,7 @@ use super::roster::Roster;
 use super::standing::Standing;
 use crate::error::{Cause, Disagreement};
 
-use crate::run::{Calls, Frame, Record, Role};
+use crate::run::{Calls, Frame, Role};
 
 /// Gives a disagreement in place of an answer, if the question shows one in a call that has succeeded.
 pub fn answer<T: Transport>(
@@ -26,6 +26,10 @@ pub fn answer<T: Transport>(
     // The key of a recv that has met no send means nothing here.
     let (run, record) =
         (calls.find(key).filter(|_| key.role() != Role::Posted), streams.find(key.stream));
+    if let Some(communicator) = streams.revoked(key.stream).filter(|_| run.is_none()) {
+        calls.links_mut().tell(question.peer, News::Revoked.header(communicator), &[]);
+        return None;
+    }
     let (standing, last_calls) = match (run, record) {
         (Some(run), _) => {
             if let Some(cause) = differs(run.rank(), run.fingerprint()).filter(|_| run.is_running())
@@ -34,11 +38,6 @@ pub fn answer<T: Transport>(
                 return None;
             }
             (Standing::Running, String::new())
-        }
-        (None, _) if streams.is_revoked(key.stream) => {
-            let communicator = record.map_or(key.stream, Record::communicator);
-            calls.links_mut().tell(question.peer, News::Revoked.header(communicator), &[]);
-            return None;
         }
         (None, Some(record)) if calls.matcher().has_made(key) => {
             let rank = record.group().rank();

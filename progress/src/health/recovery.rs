@@ -81,13 +81,14 @@ impl Recovery {
         &mut self,
         rank: &mut Rank<'_, T>,
         gone: impl IntoIterator<Item = (usize, Fate)>,
-        why_unreachable: &str,
     ) {
         let mut is_any_news = false;
         for (peer, fate) in gone {
             let is_news = self.note(rank, peer, fate);
             if is_news && fate == Fate::Unreachable {
-                exclude(rank.calls, peer, why_unreachable);
+                // The link may still work, so the peer is told, and neither end waits for the other.
+                rank.calls.links_mut().exclude(peer, EXCLUDED.into(), News::Exclusion.header(0));
+                rank.calls.fail_each(Calls::loss_of);
             }
             is_any_news |= is_news;
         }
@@ -112,11 +113,17 @@ impl Recovery {
         key: CallKey,
         error: &CallError,
     ) -> Option<usize> {
-        self.votes.forget(key);
+        let was_voting = self.votes.forget(key);
         let group = rank.calls.matcher().streams().find(key.stream)?.group();
+        if error.cause == Cause::ShutDown && was_voting && !rank.calls.has_left() {
+            for peer in group.clone().others() {
+                rank.calls.links_mut().tell(peer, News::Retirement.header(0), &[]);
+            }
+            return None;
+        }
         let peer = group.member(error.cause.lost_rank()?)?;
         if error.cause.kind() == ErrorKind::PeerLeft {
-            self.hear_of(rank, [(peer, Fate::Left)], EXCLUDED);
+            self.hear_of(rank, [(peer, Fate::Left)]);
         }
         self.roster.miss(peer);
         Some(peer)
@@ -125,21 +132,16 @@ impl Recovery {
     /// Fails the pending calls of a communicator, refuses its later ones, and tells its other ranks.
     pub fn revoke<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
         if calls.streams_mut().revoke(communicator) {
-            self.pass_on_revocation(calls, communicator);
+            if !calls.has_left() {
+                let group =
+                    calls.matcher().streams().find(communicator).map(|it| it.group().clone());
+                self.gossip.revoke((communicator, group), &self.roster, calls.links_mut());
+                calls.links_mut().transport_mut().flush();
+            }
             calls.fail_each(|_, run| {
                 (run.communicator() == communicator && !run.is_voting()).then_some(Cause::Revoked)
             });
             discard_early(calls);
-        }
-    }
-
-    /// Tells the other ranks of a communicator that is revoked, unless it has yet to be opened here.
-    pub fn pass_on_revocation<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
-        let record = calls.matcher().streams().find(communicator);
-        if let Some(record) = record.filter(|_| !calls.has_left()) {
-            self.gossip.note_revocation(communicator, record.group().clone());
-            self.gossip.spread(&self.roster, calls.links_mut());
-            calls.links_mut().transport_mut().flush();
         }
     }
 
@@ -150,16 +152,25 @@ impl Recovery {
     /// Takes a frame of the kind `News` or `Vote`.
     pub fn hear<T: Transport>(&mut self, rank: &mut Rank<'_, T>, frame: &Frame<'_>) {
         if frame.header.kind() == Kind::Vote {
-            return self.votes.read(frame).into_iter().for_each(|it| self.hear_letter(rank, it));
+            self.votes.read(frame).into_iter().for_each(|it| self.hear_letter(rank, it));
+            return self.retire(rank.calls);
         }
         match News::try_from(frame.header.ordinal()) {
             Ok(News::Revoked) => self.revoke(rank.calls, frame.key().stream),
             Ok(News::Deaths) => {
-                self.hear_of(rank, frame.all_words().map(|it| (it as usize, Fate::Died)), EXCLUDED)
+                self.hear_of(rank, frame.all_words().map(|it| (it as usize, Fate::Died)))
             }
-            Ok(News::Exclusion) => self.hear_of(rank, [(frame.peer, Fate::Unreachable)], EXCLUDING),
-            Ok(News::Retirement) => self.hear_of(rank, [(frame.peer, Fate::Left)], EXCLUDED),
-            Err(_) => {}
+            Ok(News::Exclusion) => {
+                self.note(rank, frame.peer, Fate::Unreachable);
+                rank.calls.links_mut().cut_off(frame.peer, Some(EXCLUDING.to_owned()));
+                rank.calls.fail_each(Calls::loss_of);
+                self.follow_up(rank);
+            }
+            Ok(News::Dismissal) if rank.calls.refusal().is_some() => {
+                rank.calls.fail_each(|_, run| run.is_voting().then_some(Cause::ShutDown))
+            }
+            Ok(News::Retirement) => self.hear_of(rank, [(frame.peer, Fate::Left)]),
+            _ => {}
         }
     }
 
@@ -173,13 +184,8 @@ impl Recovery {
     }
 
     fn hear_letter<T: Transport>(&mut self, rank: &mut Rank<'_, T>, letter: Letter) {
-        match self.roster.fate_of(letter.peer) {
-            None => {}
-            // It is leaving, and would wait for an answer for ever.
-            Some(Fate::Left) if letter.note.awaits_answer() => {
-                return rank.calls.links_mut().tell(letter.peer, News::Exclusion.header(0), &[]);
-            }
-            Some(_) => return,
+        if self.roster.fate_of(letter.peer).is_some() {
+            return self.dismiss(rank.calls, [letter.peer]);
         }
         let Some(run) = self.votes.run_of(rank.calls, letter.key) else {
             return self.votes.put_aside(rank.calls, letter);
@@ -194,7 +200,7 @@ impl Recovery {
             return rank.calls.fail(ticket, Cause::Disagreement(difference));
         }
         let gone = letter.note.view.iter().filter_map(|it| Some((group.member(it.0)?, it.1)));
-        self.hear_of(rank, gone, EXCLUDED);
+        self.hear_of(rank, gone);
         self.votes.deliver(rank.calls, sender, letter);
         self.conclude(rank);
     }
@@ -205,6 +211,7 @@ impl Recovery {
             let Some(run) = rank.calls.get(ticket).filter(|it| it.is_running()) else { continue };
             let (group, is_recovery) =
                 (run.program().group().clone(), run.fingerprint().is_recovery());
+            self.dismiss(rank.calls, group.others());
             match verdict {
                 Verdict::Outnumbered(peer) => {
                     rank.calls.fail(ticket, Cause::Unreachable { peer, cause: OUTNUMBERED.into() })
@@ -231,16 +238,18 @@ impl Recovery {
         }
     }
 
-    /// Tells those that wait for it in an agreement that this rank, which has no call pending, is leaving.
+    /// Tells those of `peers` that are leaving, and may be in an agreement yet, that they wait in vain.
+    fn dismiss<T: Transport>(&self, calls: &mut Calls<T>, peers: impl IntoIterator<Item = usize>) {
+        for peer in peers.into_iter().filter(|&it| self.roster.fate_of(it) == Some(Fate::Left)) {
+            calls.links_mut().tell(peer, News::Dismissal.header(0), &[]);
+        }
+    }
+
+    /// If this rank is leaving, tells those that wait for it in an agreement that it will never begin.
     pub fn retire<T: Transport>(&mut self, calls: &mut Calls<T>) {
-        for peer in self.votes.take_waiting() {
+        let is_leaving = calls.refusal().is_some() && !calls.has_left();
+        for peer in if is_leaving { self.votes.take_waiting(calls) } else { Vec::new() } {
             calls.links_mut().tell(peer, News::Retirement.header(0), &[]);
         }
     }
-}
-
-/// Gives up a link that may still work, so that neither end waits for the other.
-fn exclude<T: Transport>(calls: &mut Calls<T>, peer: usize, why: &str) {
-    calls.links_mut().exclude(peer, why.to_owned(), News::Exclusion.header(0));
-    calls.fail_each(Calls::loss_of);
 }

@@ -1,20 +1,18 @@
 //! The calls that end in an agreement: carrying their notes, and ending them.
 //!
-//! A rank on which such a call fails tells all others, as for any call with a sequel. So no agreement
-//! waits for a rank that has given up, and nothing is kept of one that is over.
+//! A rank on which such a call fails tells all others: with an abort or, if it is leaving, that it has
+//! retired. So no agreement waits for a rank that has given up, and nothing is kept of one that is over.
 
 use std::collections::BTreeMap;
 
-use rondel_transport::{SMALL_PAYLOAD, Transport};
+use rondel_transport::Transport;
 use rustc_hash::FxHashMap;
 
 use super::agreement::{Agreement, Note, Outbox, Verdict};
+use super::parting::CHILDREN;
 use super::roster::Roster;
 use crate::fingerprint::Fingerprint;
-use crate::run::{CallKey, Calls, Frame, Header, Kind, Links, Run, Ticket};
-
-/// A tree opens the fewest connections, and a wide one is short.
-const FAN_OUT: usize = 8;
+use crate::run::{CallKey, Calls, Frame, Header, Kind, Run, Ticket};
 
 /// A note with its frame's facts.
 pub struct Letter {
@@ -44,7 +42,7 @@ impl Votes {
     ) -> Vec<Letter> {
         let (run, mut outbox) = (calls.get(ticket).expect("it is running"), Outbox::new());
         let (key, group) = (run.key(), run.program().group());
-        let (place, view) = ([group.rank(), group.ranks(), FAN_OUT], roster.gone_from(group));
+        let (place, view) = ([group.rank(), group.ranks(), CHILDREN], roster.gone_from(group));
         let agreement = Agreement::begin(place, flags, &view, &mut outbox);
         post(calls, ticket, &agreement, outbox);
         self.open.insert(key, (ticket, agreement));
@@ -82,7 +80,8 @@ impl Votes {
     pub fn put_aside<T: Transport>(&mut self, calls: &mut Calls<T>, letter: Letter) {
         let Letter { key, peer, print, .. } = letter;
         if let Some(answer) = letter.note.late_answer() {
-            send(calls.links_mut(), peer, Header::new(Kind::Vote, key, print, 0, 0), &answer);
+            let header = Header::new(Kind::Vote, key, print, 0, 0);
+            calls.links_mut().tell_words(peer, header, &answer.encode());
         } else if letter.note.awaits_answer()
             && calls.find(key).map_or(!calls.matcher().has_made(key), Run::is_running)
         {
@@ -107,15 +106,15 @@ impl Votes {
         Some((ticket, agreement.verdict()?.clone()))
     }
 
-    /// Forgets a call that has failed.
-    pub fn forget(&mut self, key: CallKey) {
-        self.open.remove(&key);
+    /// Forgets a call that has failed, and says whether its agreement was open.
+    pub fn forget(&mut self, key: CallKey) -> bool {
         self.early.retain(|it| it.key != key);
+        self.open.remove(&key).is_some()
     }
 
-    /// Gives the job ranks that wait for this one in agreements that it has not begun.
-    pub fn take_waiting(&mut self) -> impl Iterator<Item = usize> {
-        self.early.drain(..).map(|it| it.peer)
+    /// Gives the job ranks that wait for this one in calls that it has not made.
+    pub fn take_waiting<T: Transport>(&mut self, calls: &Calls<T>) -> Vec<usize> {
+        self.early.extract_if(.., |it| calls.find(it.key).is_none()).map(|it| it.peer).collect()
     }
 }
 
@@ -125,14 +124,6 @@ fn post<T: Transport>(calls: &mut Calls<T>, ticket: Ticket, agreement: &Agreemen
     let header = Header::new(Kind::Vote, run.key(), run.fingerprint(), 0, 0);
     let (links, member) =
         (calls.links_mut(), |rank| group.member(rank).expect("it is in the group"));
-    outbox.iter().for_each(|(rank, note)| send(links, member(*rank), header, note));
+    outbox.iter().for_each(|(rank, note)| links.tell_words(member(*rank), header, &note.encode()));
     agreement.neighbors().for_each(|rank| links.transport_mut().expect(member(rank)));
-}
-
-fn send<T: Transport>(links: &mut Links<T>, peer: usize, header: Header, note: &Note) {
-    let words = note.encode();
-    let mut parts = bytemuck::cast_slice(&words).chunks(SMALL_PAYLOAD).peekable();
-    while let Some(part) = parts.next() {
-        links.tell(peer, header.with_flags(parts.peek().is_none(), false), part);
-    }
 }

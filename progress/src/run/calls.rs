@@ -19,7 +19,7 @@ use super::ops::withdraw_loans;
 use super::places::Places;
 use super::resources::{Notices, Resources};
 use super::state::{Run, Ticket};
-use super::streams::{Stream, Streams, derived_id};
+use super::streams::{Stream, Streams};
 use super::table::Table;
 use super::timeline::Recorder;
 use crate::description::{CallKind, Description};
@@ -27,6 +27,7 @@ use crate::error::{CallError, Cause, Fallible};
 use crate::fingerprint::Fingerprint;
 use crate::group::Group;
 use crate::header::{CallKey, Header, Kind, Role};
+use crate::identity::derived_id;
 use crate::program::{Op, Program};
 
 /// After so many small allocations have been freed, the C library is asked to give their pages back.
@@ -250,14 +251,16 @@ impl<T: Transport> Calls<T> {
 
     /// Keeps a call that is voting pending, now that its sequel has returned. Gives its flags.
     pub fn hold_for_vote(&mut self, ticket: Ticket) -> u64 {
-        self.table[ticket.slot()].enter_vote().flags()
+        let run = &mut self.table[ticket.slot()];
+        run.enter_vote();
+        run.ballot().flags()
     }
 
     /// Ends such a call with what was decided.
     pub fn end_vote(&mut self, ticket: Ticket, flags: u64, absent: Vec<usize>) {
         let run = &mut self.table[ticket.slot()];
         let id = derived_id(run.key().stream, run.key().number);
-        run.enter_vote().fill_in(flags, absent, id);
+        run.ballot().fill_in(flags, absent, id);
         run.leave_sequel();
         self.end(ticket.slot());
     }
@@ -322,29 +325,31 @@ impl<T: Transport> Calls<T> {
             // Any rank may be waiting for this one in a later stage.
             waiting.extend(run.others());
         }
+        // The others go on without a rank that leaves their agreement.
+        let withdraws = run.has_voted() && *cause == Cause::ShutDown;
         run.stop().for_each(|queue| self.with.discard_all(queue));
         let (program, ticket) = (run.program().clone(), Some(run.ticket()));
         let call = Failing { key: run.key(), ticket, kind: run.kind(), group: program.group() };
-        let error = self.announce(call, *cause, waiting);
+        let error = self.announce(call, *cause, (!withdraws).then_some(waiting));
         self.table[slot].set_error(error);
         self.end_if_drained(slot);
     }
 
     /// Drops what came early for a failed call, and tells its other ranks. If they hear of the
-    /// cause anyway, it tells only those that are `waiting`.
+    /// cause anyway, it tells only those that are `waiting`. With no such set, it tells nobody.
     pub(super) fn announce(
         &mut self,
         Failing { key, ticket, kind, group }: Failing<'_>,
         cause: Cause,
-        waiting: BTreeSet<usize>,
+        waiting: Option<BTreeSet<usize>>,
     ) -> Box<CallError> {
         let serial = ticket.map_or(0, Ticket::serial);
         self.with.discard_all(self.matcher.take_early(key));
-        let peers = match (&cause, key.peer()) {
-            _ if self.has_left => BTreeSet::new(),
-            (Cause::PeerFailed { .. } | Cause::Revoked, _) => waiting,
-            (_, Some(peer)) => [peer].into(),
-            (_, None) => group.others().collect(),
+        let peers = match (waiting.filter(|_| !self.has_left), &cause, key.peer()) {
+            (None, ..) => BTreeSet::new(),
+            (Some(waiting), Cause::PeerFailed { .. } | Cause::Revoked, _) => waiting,
+            (.., Some(peer)) => [peer].into(),
+            (.., None) => group.others().collect(),
         };
         let (bare, origin) = (Fingerprint::bare(kind.collective()), cause.origin(group.rank()));
         if let Some((key, ahead)) = self.matcher.note_failure(key, serial, &cause) {
@@ -361,7 +366,7 @@ impl<T: Transport> Calls<T> {
     /// Fails a call that had succeeded. Gives the error, and whether the call's holder will get it.
     pub fn fail_finished(&mut self, call: Failing<'_>, cause: Cause) -> (Box<CallError>, bool) {
         let (key, ticket) = (call.key, call.ticket);
-        let error = self.announce(call, cause, BTreeSet::new());
+        let error = self.announce(call, cause, Some(BTreeSet::new()));
         let run = match ticket {
             Some(ticket) => self.table.get_mut(ticket),
             None => self.uncollected().find(|it| it.key() == key),

@@ -243,5 +243,5 @@ fn announce_refusal<T: Transport>(
         recorder.refuse_call(facts, &cause);
     }
     let call = Failing { key, ticket: Some(ticket), kind, group: &group };
-    calls.announce(call, cause, key.peer().into_iter().collect())
+    calls.announce(call, cause, Some(key.peer().into_iter().collect()))
 }

@@ -199,6 +199,14 @@ impl<T: Transport> Links<T> {
         }
     }
 
+    /// The same for any number of words, in as many frames as they take. The last is marked.
+    pub fn tell_words(&mut self, peer: usize, header: Header, words: &[u64]) {
+        let mut parts = bytemuck::cast_slice(words).chunks(SMALL_PAYLOAD).peekable();
+        while let Some(part) = parts.next() {
+            self.tell(peer, header.with_flags(parts.peek().is_none(), false), part);
+        }
+    }
+
     /// Notes that this rank holds `frame` no more.
     #[inline(always)]
     pub fn let_go(&mut self, frame: &Frame<'_>) {

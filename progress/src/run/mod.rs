@@ -10,6 +10,7 @@
 //!    is in flight, and so may the call's sequel and its steps; a failed run is `Draining` until none does.
 //! 3. Once the run has `Ended` nothing does, and its cargo can be collected.
 
+mod ballot;
 mod calls;
 mod cargo;
 mod cursors;
@@ -36,6 +37,7 @@ mod unexpected;
 mod work;
 
 pub use crate::header::{CallKey, Frame, Header, Kind, Role};
+pub use ballot::Ballot;
 pub use calls::{Calls, Failing};
 pub use cargo::Cargo;
 pub use dispatch::{
@@ -52,6 +54,6 @@ pub use ops::STEP_PIECE_BYTES;
 pub use places::{Pages, Places};
 pub use pool::Pool;
 pub use state::{Run, Ticket};
-pub use streams::{Record, Stream, Streams, derived_id};
+pub use streams::{Stream, Streams};
 pub use timeline::{CallFacts, Recorder, StepFacts, TimedCall, TimedStep, Timeline};
 pub use work::work;

@@ -8,13 +8,13 @@ use std::time::Instant;
 use rondel_schedule::{Collective, Wait};
 use rondel_transport::Reference;
 
+use super::ballot::Ballot;
 use super::cargo::Cargo;
 use super::cursors::{Cursor, Cursors, Flow, OpRef};
 use super::operands::{CallPart, Operands, Operator, Parts, Sequel, Slice};
 use super::places::Places;
 use super::pool::Pool;
 use super::unexpected::Queue;
-use crate::ballot::Ballot;
 use crate::description::{CallKind, Description};
 use crate::error::{Awaited, CallError, Fallible, Outcome};
 use crate::fingerprint::Fingerprint;
@@ -62,6 +62,16 @@ pub enum Phase {
     Ended,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum SequelIs {
+    #[default]
+    Kept,
+    /// It has been handed out, and has yet to return.
+    Out,
+    /// It has returned, and the call waits for its agreement.
+    Back,
+}
+
 /// A send's memory, while its receiver may read it.
 pub struct Loan {
     pub op: u32,
@@ -95,10 +105,7 @@ struct Call {
     loans: Vec<Loan>,
     operator: Operator,
     sequel: Option<Sequel>,
-    /// Whether the sequel has been handed out, and has yet to return.
-    is_in_sequel: bool,
-    /// Whether it has returned, and the call waits for its agreement.
-    has_voted: bool,
+    sequel_is: SequelIs,
     /// How many pieces of its steps are being computed.
     pieces_out: u32,
     /// That of the thread which started it, if it runs a user's code.
@@ -310,19 +317,28 @@ impl Run {
 
     /// Hands out the sequel, unless it is out already.
     pub(super) fn enter_sequel(&mut self) -> Option<(Sequel, FloatMode)> {
-        let was_out = self.call.has_voted || std::mem::replace(&mut self.call.is_in_sequel, true);
-        self.call.sequel.filter(|_| !was_out).map(|it| (it, self.call.float_mode))
+        let sequel = self.call.sequel.filter(|_| self.call.sequel_is == SequelIs::Kept)?;
+        self.call.sequel_is = SequelIs::Out;
+        Some((sequel, self.call.float_mode))
     }
 
     pub(super) fn leave_sequel(&mut self) {
-        (self.call.is_in_sequel, self.call.has_voted, self.call.sequel) = (false, false, None);
+        (self.call.sequel_is, self.call.sequel) = (SequelIs::Kept, None);
     }
 
-    /// The ballot of a call that is voting, whose sequel has returned.
-    pub(super) fn enter_vote(&mut self) -> &mut Ballot {
+    /// Notes that the sequel of a call that is voting has returned.
+    pub(super) fn enter_vote(&mut self) {
+        self.call.sequel_is = SequelIs::Back;
+    }
+
+    pub(super) fn has_voted(&self) -> bool {
+        self.call.sequel_is == SequelIs::Back
+    }
+
+    /// That of a call that is voting.
+    pub(super) fn ballot(&mut self) -> &mut Ballot {
         let sequel = self.call.sequel.filter(|_| self.is_voting()).expect("it is voting");
-        (self.call.is_in_sequel, self.call.has_voted) = (false, true);
-        // SAFETY: the promise on `Operands`.
+        // SAFETY: the promise on `Operands`; a ballot's sequel does not touch it.
         unsafe { &mut *sequel.state.cast() }
     }
 
@@ -338,12 +354,15 @@ impl Run {
 
     /// Whether a thread uses its memory without the lock: for its sequel, or for a step.
     pub(super) fn is_used_unlocked(&self) -> bool {
-        self.call.is_in_sequel || self.call.pieces_out > 0
+        self.call.sequel_is == SequelIs::Out || self.call.pieces_out > 0
     }
 
     /// Stops all ops, and gives the queues of frames that they had.
     pub(super) fn stop(&mut self) -> impl Iterator<Item = Queue> {
-        (self.phase, self.call.expected, self.call.has_voted) = (Phase::Draining, NO_OP, false);
+        (self.phase, self.call.expected) = (Phase::Draining, NO_OP);
+        if self.call.sequel_is == SequelIs::Back {
+            self.leave_sequel();
+        }
         self.call.cursors.abandon()
     }
 

@@ -9,25 +9,17 @@ use super::pool::is_oversized;
 use crate::error::Cause;
 use crate::group::Group;
 use crate::header::CallKey;
+use crate::identity::belongs_to;
 
 /// Frames may still come for a stream that has closed, so this many of those are remembered.
 const CLOSED_KEPT: usize = 256;
 
-/// So many identities are remembered of streams that take no frames, and are forgotten or yet to be opened.
-const STRAYS_KEPT: usize = 256;
+/// So many are remembered of the communicators that discard their frames, whether they are open or not.
+const DISCARDING_KEPT: usize = 256;
 
 /// What keeps a stream from starting a collective.
 const OCCUPIED: u8 = 1;
 const REVOKED: u8 = 2;
-
-/// The identity of a stream derived from `parent`. All ranks compute it alike, with no exchange.
-pub fn derived_id(parent: u64, number: u64) -> u64 {
-    // SplitMix64: distinct for one parent, and as good as random between parents.
-    let mut id = parent.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    id = (id ^ (id >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    id = (id ^ (id >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    id ^ (id >> 31)
-}
 
 /// An open stream of one endpoint.
 #[derive(Clone, Copy, Debug)]
@@ -109,14 +101,14 @@ pub struct Streams {
     old_failures: FxHashMap<u64, u64>,
     /// By communicator, the first failure of a collective for want of a rank that is gone.
     losses: FxHashMap<u64, Cause>,
-    /// The last streams with no record that discard their frames.
-    strays: VecDeque<u64>,
-    has_any_discarded: bool,
+    /// The last communicators to be revoked or abandoned, and whether each was revoked.
+    discarding: VecDeque<(u64, bool)>,
 }
 
 impl Streams {
     pub fn open(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
-        let (bars, is_abandoned) = (u8::from(self.is_revoked(communicator)) * REVOKED, false);
+        let (bars, is_abandoned) =
+            (u8::from(self.revoked(communicator).is_some()) * REVOKED, false);
         let record =
             Record { id, made: 0, communicator, bars, is_abandoned, last_failed: None, group };
         let index = self.records.insert(record) as u32;
@@ -134,16 +126,8 @@ impl Streams {
             self.by_id.remove(&id);
         }
         self.losses.remove(&id);
-        match record.discards() {
-            true => self.remember_stray(id),
-            false => self.old_failures.extend(last_failed.map(|number| (id, number))),
-        }
+        self.old_failures.extend(last_failed.filter(|_| !record.discards()).map(|it| (id, it)));
         Some(id)
-    }
-
-    fn remember_stray(&mut self, id: u64) {
-        self.strays.truncate(STRAYS_KEPT - 1);
-        self.strays.push_front(id);
     }
 
     #[inline]
@@ -173,38 +157,48 @@ impl Streams {
 
     /// Says whether that is news.
     pub fn revoke(&mut self, communicator: u64) -> bool {
-        if self.is_revoked(communicator) {
+        if self.revoked(communicator).is_some() {
             return false;
         }
-        self.has_any_discarded = true;
         let its = self.records.iter_mut().filter(|it| it.1.communicator == communicator);
         its.for_each(|it| it.1.bars |= REVOKED);
-        if self.find(communicator).is_none() {
-            self.remember_stray(communicator);
-        }
+        self.remember(communicator, true);
         true
     }
 
     /// Has a stream that is about to close discard its frames.
     pub fn abandon(&mut self, stream: Stream) {
-        (self.get_mut(stream).is_abandoned, self.has_any_discarded) = (true, true);
+        let record = self.get_mut(stream);
+        record.is_abandoned = true;
+        if let Some(id) = Some(record.id).filter(|_| !record.is_revoked()) {
+            self.remember(id, false);
+        }
     }
 
-    /// Whether the communicator of the stream with this identity has been revoked.
-    pub fn is_revoked(&self, id: u64) -> bool {
-        self.find(id).map_or_else(|| self.strays.contains(&id), Record::is_revoked)
+    fn remember(&mut self, communicator: u64, is_revoked: bool) {
+        self.discarding.truncate(DISCARDING_KEPT - 1);
+        self.discarding.push_front((communicator, is_revoked));
+    }
+
+    /// The communicator of the stream with this identity, if that has been revoked.
+    pub fn revoked(&self, id: u64) -> Option<u64> {
+        match self.find(id) {
+            Some(record) => record.is_revoked().then_some(record.communicator),
+            None => self.discarding.iter().find(|it| it.1 && belongs_to(id, it.0)).map(|it| it.0),
+        }
     }
 
     /// See [`Record::discards`].
     #[inline]
     pub fn discards(&self, id: u64) -> bool {
-        self.has_any_discarded
-            && self.find(id).map_or_else(|| self.strays.contains(&id), Record::discards)
+        let is_remembered = || self.discarding.iter().any(|it| belongs_to(id, it.0));
+        self.has_any_discarded() && self.find(id).map_or_else(is_remembered, Record::discards)
     }
 
     /// Whether any stream has ever discarded its frames.
+    #[inline]
     pub fn has_any_discarded(&self) -> bool {
-        self.has_any_discarded
+        !self.discarding.is_empty()
     }
 
     /// Whether this rank has already made the collective with this key.

@@ -1,6 +1,6 @@
 //! What a call that ends in an agreement is given, and what it gives back.
 
-use crate::run::{Operands, Sequel};
+use super::operands::{Operands, Sequel};
 
 /// One rank's flags and, once its call has succeeded, the decision.
 #[derive(Debug, Default)]
@@ -24,7 +24,7 @@ impl Ballot {
         Operands { sequel: Some(sequel), ..Operands::default() }
     }
 
-    pub(crate) fn fill_in(&mut self, flags: u64, absent: Vec<usize>, id: u64) {
+    pub(super) fn fill_in(&mut self, flags: u64, absent: Vec<usize>, id: u64) {
         *self = Self { flags, absent, id };
     }
 
