@@ -135,6 +135,7 @@ struct Inference;
 #[doc = include_str!("../docs/compose.md")]
 #[doc = include_str!("../docs/exchange.md")]
 #[doc = include_str!("../docs/inter-communicators.md")]
+#[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/from-mpi.md")]
 #[doc = include_str!("../docs/datatypes.md")]
 #[doc = include_str!("../docs/settings.md")]
