@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::compose::Linked;
 use crate::context::Context;
-use crate::description::{CallKind, Description, Sizing};
+use crate::description::{CallKind, Compound, Description};
 use crate::engine::Engine;
 use crate::error::{CallError, Cause};
 use crate::identity::{self, derived_id};
@@ -125,7 +125,7 @@ impl<T: Sleep> Channel<T> {
     /// The channel and the description of an agree or a shrink, whose operands are a
     /// [`Ballot`](crate::Ballot)'s. Such calls have a stream of their own, since survivors have made
     /// different numbers of other calls.
-    pub fn for_recovery(&self, call: Sizing) -> Result<(Self, Description), Box<CallError>> {
+    pub fn for_recovery(&self, call: Compound) -> Result<(Self, Description), Box<CallError>> {
         self.engine.check_process()?;
         let (context, id) = (&self.context, identity::of_agreements(self.id()));
         let mut kept = self.open.on_demand.lock().unwrap_or_else(PoisonError::into_inner);
@@ -134,7 +134,7 @@ impl<T: Sleep> Channel<T> {
             kept.agreements.get_or_insert_with(open).with(context.clone(), self.timeout_ms);
         drop(kept);
         let empty = Description::empty(Collective::NeighborAlltoallv);
-        let description = Description { sizing: Some(call), ..empty };
+        let description = Description { compound: Some(call), ..empty };
         let program = context.direct_program(&description, [&[]; 2]);
         context.keep(&description, program.map_err(|cause| channel.refuse(call.kind(), cause))?);
         Ok((channel, description))

@@ -22,10 +22,10 @@ pub struct Description {
     /// The type of all elements, if they have a single basic one.
     pub basic: Option<Basic>,
     /// 0 for a call of one program. The programs of a call with a [sequel](crate::Sequel) have rising
-    /// numbers below 64, from 1 on unless it is a self-sizing one.
+    /// numbers below 64, from 1 on unless it is a compound one.
     pub stage: u8,
-    /// The self-sizing call that this is a stage of.
-    pub sizing: Option<Sizing>,
+    /// The compound call that this is a stage of.
+    pub compound: Option<Compound>,
     /// The bytes that no block boundary and no reduction may split. At least 1. Every block holds a
     /// multiple of them.
     pub element_bytes: usize,
@@ -58,7 +58,7 @@ impl Description {
             operator: OperatorKind::None,
             basic: None,
             stage: 0,
-            sizing: None,
+            compound: None,
             element_bytes: 1,
             input_bytes: 0,
             output_bytes: 0,
@@ -95,7 +95,7 @@ impl Description {
     /// What is called.
     #[inline]
     pub fn kind(&self) -> CallKind {
-        let whole = || self.sizing.map_or(CallKind::Collective(self.collective), Sizing::kind);
+        let whole = || self.compound.map_or(CallKind::Collective(self.collective), Compound::kind);
         self.pair.map_or_else(whole, CallKind::Pair)
     }
 
@@ -109,7 +109,7 @@ impl Description {
         // Each is the byte that the field holds, which takes no work to find.
         let basic = self.basic.map_or(Basic::ALL.len() as u64, |basic| basic as u64);
         rank << 30
-            | self.sizing.map_or(0, |sizing| sizing as u64) << 26
+            | self.compound.map_or(0, |compound| compound as u64) << 26
             | u64::from(self.stage) << 20
             | self.operator.code() << 14
             | (self.collective as u64 * 2 + self.placement as u64) << 8
@@ -118,12 +118,13 @@ impl Description {
     }
 }
 
-/// A call that finds its own sizes. Its stages may be different collectives, so ranks compare this.
+/// A call that is more than one collective: it finds its own sizes, or ends in an agreement. Its stages may be
+/// different collectives, so ranks compare this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFrom)]
 #[try_from(repr)]
 #[repr(u8)]
 #[expect(missing_docs, reason = "`kind` names them")]
-pub enum Sizing {
+pub enum Compound {
     Exchange = 1,
     SparseExchange,
     Allgather,
@@ -137,7 +138,7 @@ pub enum Sizing {
     Shrink,
 }
 
-impl Sizing {
+impl Compound {
     /// What errors call it.
     pub fn kind(self) -> CallKind {
         CallKind::Composed(match self {
@@ -286,8 +287,8 @@ mod tests {
             operators.map(|operator| Description { operator, ..first() }).collect(),
             basics.map(|basic| Description { basic, ..first() }).collect(),
             (0..64).map(|stage| Description { stage, ..first() }).collect(),
-            (0..=Sizing::Shrink as u8)
-                .map(|code| Description { sizing: code.try_into().ok(), ..first() })
+            (0..=Compound::Shrink as u8)
+                .map(|code| Description { compound: code.try_into().ok(), ..first() })
                 .collect(),
             ends,
         ];

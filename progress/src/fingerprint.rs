@@ -5,7 +5,7 @@ use std::fmt;
 use rondel_algorithms::{Choice, Facts};
 use rondel_schedule::{Basic, Collective, Layout, Shape, SharedSize};
 
-use crate::description::{CallKind, Description, OperatorKind, Sizing, UNKNOWN_ROOT};
+use crate::description::{CallKind, Compound, Description, OperatorKind, UNKNOWN_ROOT};
 use crate::mistake::are_interchangeable;
 
 /// The name of the algorithm with this number.
@@ -62,9 +62,9 @@ impl Field {
 /// Or the digest of the counts, in a collective whose ranks share them.
 const ROOT: Field = Field { shift: 0, bits: 25 };
 const STAGE: Field = Field { shift: 25, bits: 6 };
-const IS_SIZING: Field = Field { shift: 31, bits: 1 };
+const IS_COMPOUND: Field = Field { shift: 31, bits: 1 };
 const COLLECTIVE: Field = Field { shift: 32, bits: 5 };
-/// Or which self-sizing call it is, since no stage of those has an operator.
+/// Or which compound call it is, since no stage of those has an operator.
 const OPERATOR: Field = Field { shift: 37, bits: 5 };
 const BASIC: Field = Field { shift: 42, bits: 5 };
 const ALGORITHM: Field = Field { shift: 47, bits: 17 };
@@ -98,10 +98,10 @@ pub fn sizes_itself(shape: &Shape, peer: usize) -> bool {
 impl Fingerprint {
     /// That of any call with the signature of `description`, but for its sizes.
     pub fn of_signature(description: &Description, algorithm: u32) -> Self {
-        let operator = description.sizing.map_or(description.operator.code(), |it| it as u64);
+        let operator = description.compound.map_or(description.operator.code(), |it| it as u64);
         let fields = u64::from(description.root) << ROOT.shift
             | u64::from(description.stage) << STAGE.shift
-            | u64::from(description.sizing.is_some()) << IS_SIZING.shift
+            | u64::from(description.compound.is_some()) << IS_COMPOUND.shift
             | (description.collective as u64) << COLLECTIVE.shift
             | operator << OPERATOR.shift
             | description.basic.map_or(0, |basic| basic as u64 + 1) << BASIC.shift
@@ -154,8 +154,8 @@ impl Fingerprint {
 
     /// What is called, if all ranks call it.
     pub fn kind(self) -> CallKind {
-        match (self.sizing(), self.algorithm()) {
-            (Some(sizing), _) => sizing.kind(),
+        match (self.compound(), self.algorithm()) {
+            (Some(compound), _) => compound.kind(),
             (_, COMPOSED) => CallKind::Composed("composition"),
             _ => CallKind::Collective(self.collective()),
         }
@@ -188,23 +188,23 @@ impl Fingerprint {
 
     /// Whether it is that of a later stage of the same kind of call.
     pub fn follows(self, earlier: Self) -> bool {
-        self.stage() > earlier.stage() && self.sizing() == earlier.sizing()
+        self.stage() > earlier.stage() && self.compound() == earlier.compound()
     }
 
-    fn sizing(self) -> Option<Sizing> {
-        Sizing::try_from((self.get(IS_SIZING) * self.get(OPERATOR)) as u8).ok()
+    fn compound(self) -> Option<Compound> {
+        Compound::try_from((self.get(IS_COMPOUND) * self.get(OPERATOR)) as u8).ok()
     }
 
     pub fn ends_in_vote(self) -> bool {
-        self.sizing().is_some_and(Sizing::ends_in_vote)
+        self.compound().is_some_and(Compound::ends_in_vote)
     }
 
     pub fn is_recovery(self) -> bool {
-        self.sizing().is_some_and(Sizing::is_recovery)
+        self.compound().is_some_and(Compound::is_recovery)
     }
 
     fn has_root(self) -> bool {
-        self.sizing().map_or(self.collective().has_root(), Sizing::has_root)
+        self.compound().map_or(self.collective().has_root(), Compound::has_root)
     }
 
     /// Whether it is that of a rank that is [standing by](Description::standing_by).
@@ -237,7 +237,7 @@ impl Fingerprint {
     /// stages, or hold the sizes of different messages. Types that are interchangeable keep no rank
     /// waiting, so they are left for the receiver of a message to judge.
     pub fn comparable_with(self, theirs: Self) -> [Self; 2] {
-        if self.sizing().or(theirs.sizing()).is_some() && self.stage() != theirs.stage() {
+        if self.compound().or(theirs.compound()).is_some() && self.stage() != theirs.stage() {
             return [self, theirs].map(Self::of_any_stage);
         }
         if self.stands_by() || theirs.stands_by() {
@@ -262,10 +262,11 @@ impl Fingerprint {
         })
     }
 
-    /// What all stages of a self-sizing call have in common.
+    /// What all stages of a compound call have in common.
     fn of_any_stage(self) -> Self {
         let root = if self.has_root() { ROOT.mask() } else { 0 };
-        let kept = self.sizing().map_or(u64::MAX, |_| IS_SIZING.mask() | OPERATOR.mask() | root);
+        let kept =
+            self.compound().map_or(u64::MAX, |_| IS_COMPOUND.mask() | OPERATOR.mask() | root);
         Self { fields: self.fields & kept, sizes: 0 }
     }
 
@@ -291,7 +292,7 @@ impl Fingerprint {
         // Here the stage follows from the algorithm, and the sizes from the stage.
         let may_relay = matches!(own, Collective::Gatherv | Collective::Scatterv);
         let checks = [
-            (differs(COLLECTIVE) || self.sizing() != other.sizing(), Subject::Collective),
+            (differs(COLLECTIVE) || self.compound() != other.compound(), Subject::Collective),
             (differs(ROOT) && self.has_root(), Subject::Root),
             (differs(STAGE), if may_relay { Subject::Algorithm } else { Subject::Argument }),
             (differs(OPERATOR), Subject::Operator),
@@ -343,7 +344,7 @@ impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let collective = self.collective();
         write!(f, "{}", self.kind())?;
-        if matches!(self.algorithm(), NO_ALGORITHM | COMPOSED) || self.sizing().is_some() {
+        if matches!(self.algorithm(), NO_ALGORITHM | COMPOSED) || self.compound().is_some() {
             return Ok(());
         }
         if Facts::has_bytes(collective) && !self.is_lopsided() {

@@ -33,7 +33,7 @@ pub use context::{
     Access, Context, Elements, Invalid, View, accesses, check_shape, communicator_name, describe,
     describe_transfer, moved_type,
 };
-pub use description::{CallKind, Description, OperatorKind, Pair, Sizing};
+pub use description::{CallKind, Compound, Description, OperatorKind, Pair};
 pub use endpoint::Endpoint;
 pub use engine::{Companion, Engine, IdleTimer, Linger, Progress};
 pub use error::{CallError, Cause, Disagreement, ErrorKind, Outcome, Stall, Summary};

@@ -124,7 +124,7 @@ impl Relay {
             input_bytes: size_of_val(&told[..]),
             output_bytes: size_of_val(&learnt[..]),
             stage: SIZES_STAGE,
-            sizing: description.sizing,
+            compound: description.compound,
             ..Description::empty(description.collective)
         };
         let (context, description) = (context.clone(), std::mem::replace(description, sizes));

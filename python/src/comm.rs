@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use rondel::Collective::*;
 use rondel::raw::{self, Channel};
 use rondel::{ErrorKind, Settings};
-use rondel_progress::{CallKind, Pair, Sizing};
+use rondel_progress::{CallKind, Compound, Pair};
 
 use crate::call::{Arguments, Call, Made};
 use crate::error::{error, invalid, of_rondel, refuse};
@@ -17,7 +17,7 @@ use crate::operator::Operator;
 use crate::recovery::{self, Flags, Vote};
 use crate::request::{self, Persistent, Request};
 use crate::schedule::Schedule;
-use crate::{sizing, waiting};
+use crate::{compound, waiting};
 
 /// What `rondel.Comm` inherits.
 #[pyclass(module = "rondel._native", frozen, subclass)]
@@ -101,7 +101,7 @@ fn agreed_child<'py>(
 
 fn shrinking(parent: &Bound<'_, Comm>) -> PyResult<Vote> {
     let kept = parent.clone().unbind();
-    recovery::vote(parent.py(), parent.get().channel(), (Sizing::Shrink, 0), move |py, ballot| {
+    recovery::vote(parent.py(), parent.get().channel(), (Compound::Shrink, 0), move |py, ballot| {
         let old = &kept.get().comm;
         let shrunk = raw::among(old, &ballot.present(old.ranks()), ballot.id());
         child(kept.bind(py), Ok(shrunk)).map(Bound::unbind)

@@ -3,7 +3,7 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use rondel::raw::Channel;
-use rondel_progress::{Ballot, Sizing};
+use rondel_progress::{Ballot, Compound};
 
 use crate::call::{Call, Made};
 use crate::error::{self, invalid};
@@ -45,16 +45,16 @@ impl FromPyObject<'_, '_> for Flags {
 /// The result has the type of `flags`.
 pub fn agree(py: Python<'_>, channel: &Channel, flags: Flags) -> PyResult<Vote> {
     match flags {
-        Flags::Boolean(own) => vote(py, channel, (Sizing::Agree, own.into()), |py, ballot| {
+        Flags::Boolean(own) => vote(py, channel, (Compound::Agree, own.into()), |py, ballot| {
             (ballot.flags() != 0).into_py_any(py)
         }),
-        Flags::Integer(own) => vote(py, channel, (Sizing::Agree, own as u64), |py, ballot| {
+        Flags::Integer(own) => vote(py, channel, (Compound::Agree, own as u64), |py, ballot| {
             (ballot.flags() as i64).into_py_any(py)
         }),
         Flags::Invalid(shown) => {
-            let (channel, _) = channel.for_recovery(Sizing::Agree).map_err(error::of_call)?;
+            let (channel, _) = channel.for_recovery(Compound::Agree).map_err(error::of_call)?;
             let why = format!("flags are a boolean or a signed 64-bit integer, not {shown}");
-            Err(error::refuse(py, &channel, Sizing::Agree.kind(), invalid(why)))
+            Err(error::refuse(py, &channel, Compound::Agree.kind(), invalid(why)))
         }
     }
 }
@@ -63,7 +63,7 @@ pub fn agree(py: Python<'_>, channel: &Channel, flags: Flags) -> PyResult<Vote> 
 pub fn vote(
     py: Python<'_>,
     channel: &Channel,
-    (kind, flags): (Sizing, u64),
+    (kind, flags): (Compound, u64),
     decide: impl Fn(Python<'_>, &Ballot) -> PyResult<Py<PyAny>> + Send + Sync + 'static,
 ) -> PyResult<Vote> {
     let (channel, description) = channel.for_recovery(kind).map_err(error::of_call)?;

@@ -10,7 +10,7 @@ use rondel::raw::Channel;
 use rondel_progress::sizing::{
     Chain, Dense, Element, ElementType, Route, Span, Sparse, Stages, Step,
 };
-use rondel_progress::{CallKind, Cause, Context, Description, Operands, Pair, Sizing};
+use rondel_progress::{CallKind, Cause, Compound, Context, Description, Operands, Pair};
 use rondel_schedule::Basic;
 
 use crate::arrays::Buffer;
@@ -170,15 +170,15 @@ pub fn prepare(
     pair: Option<Pair>,
 ) -> PyResult<Prepared> {
     let (route, rank) = (arguments.route(pair)?, channel.context().group().rank());
-    let sizing = route.map_or(Sizing::SparseExchange, Route::sizing);
-    let kind = pair.map_or(sizing.kind(), CallKind::Pair);
+    let compound = route.map_or(Compound::SparseExchange, Route::compound);
+    let kind = pair.map_or(compound.kind(), CallKind::Pair);
     let parts = arguments.parts.iter().map(|part| Buffer::borrow(part, false));
     let parts: Vec<_> =
         parts.collect::<PyResult<_>>().map_err(|it| error::refuse(py, channel, kind, it))?;
     // SAFETY: the promise on `Prepared`.
     let stages = unsafe { Moving::new(rank, route, arguments, &parts) };
     let (chain, description) =
-        Chain::new(channel, (sizing, pair), stages).map_err(error::of_call)?;
+        Chain::new(channel, (compound, pair), stages).map_err(error::of_call)?;
     let chain = Settled::new(chain);
     // SAFETY: nothing else has the chain yet.
     let operands = unsafe { (*chain.get()).locate() };

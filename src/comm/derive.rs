@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rondel_algorithms::Selector;
 use rondel_progress::{
-    Ballot, Cause, Channel, Context, Description, Group, Operands, Sizing, derived_id,
+    Ballot, Cause, Channel, Compound, Context, Description, Group, Operands, derived_id,
 };
 use rondel_schedule::{Grid, Neighbors};
 
@@ -36,7 +36,7 @@ impl Comm {
 
     /// Refuses the collective that the other ranks are about to make.
     fn refuse(&self, cause: String) -> Error {
-        Error::of_call(self.channel.refuse(Sizing::Derive.kind(), Cause::Invalid(cause)))
+        Error::of_call(self.channel.refuse(Compound::Derive.kind(), Cause::Invalid(cause)))
     }
 
     /// Gives every rank the words of all, or fails on every rank that survives.
@@ -50,7 +50,7 @@ impl Comm {
         let moving = describe(&self.context().shape(collective, 0), &words, None);
         let moving = moving.unwrap_or_else(|_| unreachable!("each rank has a block"));
         let (description, mut ballot) =
-            (Description { sizing: Some(Sizing::Derive), ..moving }, Ballot::default());
+            (Description { compound: Some(Compound::Derive), ..moving }, Ballot::default());
         let (start, [input, output]) =
             (self.channel.prepare(&description).map_err(Error::of_call)?, words.memory());
         // SAFETY: these are the words that were described. They and the ballot stay until it has ended.

@@ -1,6 +1,6 @@
 //! Going on after a rank has died: ULFM's revoke, agree and shrink.
 
-use rondel_progress::{Ballot, Outcome, Sizing, Ticket};
+use rondel_progress::{Ballot, Compound, Outcome, Ticket};
 
 use crate::{Comm, Engine, Error, Request, Result};
 
@@ -101,12 +101,12 @@ impl Comm {
     /// # Ok::<_, rondel::Error>(())
     /// ```
     pub fn agree<F: Flags>(&self, flags: F) -> Result<F> {
-        Ok(flags.decided(&self.vote(Sizing::Agree, flags.to_bits())?))
+        Ok(flags.decided(&self.vote(Compound::Agree, flags.to_bits())?))
     }
 
     /// Starts [`agree`](Self::agree).
     pub fn iagree<F: Flags>(&self, flags: F) -> Result<Request<F>> {
-        self.start_vote(Sizing::Agree, flags.to_bits(), flags)
+        self.start_vote(Compound::Agree, flags.to_bits(), flags)
     }
 
     /// A communicator of the surviving ranks, in their order here and with no topology. All of them get the
@@ -114,19 +114,19 @@ impl Comm {
     ///
     /// It works and fails as [`agree`](Self::agree) does.
     pub fn shrink(&self) -> Result<Self> {
-        Ok(self.handle().decided(&self.vote(Sizing::Shrink, 0)?))
+        Ok(self.handle().decided(&self.vote(Compound::Shrink, 0)?))
     }
 
     /// Starts [`shrink`](Self::shrink). A request that fails gives back the old communicator.
     pub fn ishrink(&self) -> Result<Request<Self>> {
-        self.start_vote(Sizing::Shrink, 0, self.handle())
+        self.start_vote(Compound::Shrink, 0, self.handle())
     }
 
     fn handle(&self) -> Self {
         self.with_channel(self.channel.with(self.context().clone(), self.channel.timeout_ms()))
     }
 
-    fn vote(&self, call: Sizing, flags: u64) -> Result<Ballot> {
+    fn vote(&self, call: Compound, flags: u64) -> Result<Ballot> {
         let (channel, description) = self.channel.for_recovery(call).map_err(Error::of_call)?;
         let (start, mut ballot) =
             (channel.prepare(&description).map_err(Error::of_call)?, Ballot::new(flags));
@@ -135,7 +135,7 @@ impl Comm {
         Ok(ballot)
     }
 
-    fn start_vote<G: Given>(&self, call: Sizing, flags: u64, given: G) -> Result<Request<G>> {
+    fn start_vote<G: Given>(&self, call: Compound, flags: u64, given: G) -> Result<Request<G>> {
         let (channel, description) = self.channel.for_recovery(call).map_err(Error::of_call)?;
         let (engine, start) =
             (channel.engine().clone(), channel.prepare(&description).map_err(Error::of_call)?);

@@ -1,13 +1,13 @@
 //! The two forms of a self-sizing call: blocking and nonblocking.
 
 use rondel_progress::sizing::{Chain, Stages};
-use rondel_progress::{CallError, Cause, Outcome, Sizing, Ticket};
+use rondel_progress::{CallError, Cause, Compound, Outcome, Ticket};
 
 use crate::{Channel, Engine, Error, Failed, Request};
 
 /// A call that has yet to be made.
 pub(super) struct Call<S, E> {
-    pub sizing: Sizing,
+    pub compound: Compound,
     /// Or why the call is refused.
     pub stages: Result<S, Cause>,
     /// Owns the input, which the stages may borrow. It makes the result of them, and if the call has
@@ -30,16 +30,16 @@ impl<S: Stages, E> Call<S, E> {
     where
         E: End<S, R>,
     {
-        let Self { sizing, stages, end } = self;
-        Call { sizing, stages, end: |stages: Option<&mut S>| change(end(stages)) }
+        let Self { compound, stages, end } = self;
+        Call { compound, stages, end: |stages: Option<&mut S>| change(end(stages)) }
     }
 
     pub fn run<R>(self, channel: &Channel) -> Result<R, Failed<R>>
     where
         E: End<S, R>,
     {
-        let Self { sizing, stages, end } = self;
-        let ran = Chain::new(channel, (sizing, None), stages).and_then(|(mut chain, first)| {
+        let Self { compound, stages, end } = self;
+        let ran = Chain::new(channel, (compound, None), stages).and_then(|(mut chain, first)| {
             // SAFETY: the chain and its input stay in this frame until the call has ended.
             unsafe { channel.engine().run(&channel.prepare(&first)?, chain.locate()) }?;
             Ok(chain)
@@ -55,8 +55,8 @@ impl<S: Stages, E> Call<S, E> {
         S: 'static,
         E: End<S, R> + 'static,
     {
-        let Self { sizing, stages, end } = self;
-        let (chain, first) = match Chain::new(channel, (sizing, None), stages) {
+        let Self { compound, stages, end } = self;
+        let (chain, first) = match Chain::new(channel, (compound, None), stages) {
             Ok(made) => made,
             Err(error) => return Err(failed(error, end)),
         };

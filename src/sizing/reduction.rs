@@ -10,7 +10,7 @@
 //! ```
 
 use rondel_progress::sizing::{Dense, Route, Span, Stages, Step};
-use rondel_progress::{Cause, Context, Sizing};
+use rondel_progress::{Cause, Compound, Context};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -52,7 +52,7 @@ fn legs(rank: usize, ranks: usize, root: Option<usize>) -> Vec<Leg> {
 }
 
 pub(super) struct Reduction<V, F> {
-    sizing: Sizing,
+    compound: Compound,
     root: Option<usize>,
     combine: F,
     legs: std::vec::IntoIter<Leg>,
@@ -76,7 +76,8 @@ impl<V: Serialize + DeserializeOwned, F: FnMut(V, V) -> V> Reduction<V, F> {
         let sent = sends.then(|| Span::of(&mut self.encoded.0)).into_iter().collect();
         // SAFETY: they are bytes, which are left alone until the leg is over.
         let transfer = unsafe { Dense::new(leg.route, ENCODED, sent) };
-        self.current = Some((leg, transfer.within(self.sizing, self.root.unwrap_or(0), leg.stage)));
+        self.current =
+            Some((leg, transfer.within(self.compound, self.root.unwrap_or(0), leg.stage)));
         Ok(())
     }
 
@@ -133,16 +134,16 @@ where
     V: Serialize + DeserializeOwned + Send,
 {
     let (rank, ranks) = (comm.rank(), comm.ranks());
-    let sizing = root.map_or(Sizing::Allreduce, |_| Sizing::Reduce);
+    let compound = root.map_or(Compound::Allreduce, |_| Compound::Reduce);
     let encoded = match root.filter(|&root| root >= ranks) {
         Some(root) => Err(Cause::Invalid(format!("there is no root {root} among {ranks} ranks"))),
         None => encode(&value),
     };
     let stages = encoded.map(|bytes| {
         let (legs, encoded) = (legs(rank, ranks, root).into_iter(), (bytes, rank));
-        Reduction { sizing, root, combine, legs, current: None, value: None, encoded }
+        Reduction { compound, root, combine, legs, current: None, value: None, encoded }
     });
     let end =
         |stages: Option<&mut Reduction<V, F>>| stages.map_or(Some(value), |it| it.value.take());
-    Call { sizing, stages, end }
+    Call { compound, stages, end }
 }

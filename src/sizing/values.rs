@@ -4,7 +4,7 @@
 //! only moved.
 
 use rondel_progress::sizing::{Dense, Route, Span, Sparse, Stages, Step};
-use rondel_progress::{Cause, Context, Sizing};
+use rondel_progress::{Cause, Compound, Context};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -92,7 +92,7 @@ fn dense<V: Serialize + DeserializeOwned + Send>(
         own.into_iter().for_each(|[from, to]| received.insert(to, values.swap_remove(from)));
         received
     };
-    Call { sizing: route.sizing(), stages, end }
+    Call { compound: route.compound(), stages, end }
 }
 
 fn sparse<V: Serialize + DeserializeOwned + Send>(
@@ -109,7 +109,7 @@ fn sparse<V: Serialize + DeserializeOwned + Send>(
         Some(stages) => with_own(std::mem::take(&mut stages.decoded), values, rank),
         None => values,
     };
-    Call { sizing: Sizing::SparseExchange, stages, end }
+    Call { compound: Compound::SparseExchange, stages, end }
 }
 
 fn only<V>(mut values: Vec<V>) -> V {

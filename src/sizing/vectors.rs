@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::hash::{Hash, Hasher};
 
-use rondel_progress::Sizing;
+use rondel_progress::Compound;
 use rondel_progress::sizing::{self, Dense, ElementType, Route, Span, Sparse};
 
 use super::call::{Call, End, forms};
@@ -42,7 +42,7 @@ fn dense<T: Element>(
         own.into_iter().for_each(|[from, to]| received[to] = parts.swap_remove(from));
         received
     };
-    Call { sizing: route.sizing(), stages, end }
+    Call { compound: route.compound(), stages, end }
 }
 
 /// Parts, each with its destination or its sender.
@@ -59,7 +59,7 @@ fn sparse<T: Element>(
         Some(stages) => with_own(stages.take_received().collect(), parts, rank),
         None => parts,
     };
-    Call { sizing: Sizing::SparseExchange, stages, end }
+    Call { compound: Compound::SparseExchange, stages, end }
 }
 
 /// What a sparse exchange has brought, and in its place what `rank` has `sent` to itself.

@@ -316,7 +316,7 @@ pub fn describe_transfer(
         placement: Placement::Apart,
         operator: OperatorKind::None,
         stage: 0,
-        sizing: None,
+        compound: None,
         element_bytes: 1,
     }
 }

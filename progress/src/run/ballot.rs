@@ -16,7 +16,7 @@ impl Ballot {
         Self { flags, ..Self::default() }
     }
 
-    /// The operands of a call that [ends in an agreement](crate::Sizing::ends_in_vote), but for its
+    /// The operands of a call that [ends in an agreement](crate::Compound::ends_in_vote), but for its
     /// buffers. They keep their promise while this is neither used nor moved.
     pub fn locate(&mut self) -> Operands {
         // The engine sees the call again when this has returned, and then begins the agreement.

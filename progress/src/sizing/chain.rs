@@ -7,7 +7,7 @@ use rondel_transport::Sleep;
 
 use crate::channel::Channel;
 use crate::context::Context;
-use crate::description::{CallKind, Description, Pair, Sizing};
+use crate::description::{CallKind, Compound, Description, Pair};
 use crate::error::{CallError, Cause};
 use crate::program::Program;
 use crate::relay::Relay;
@@ -67,7 +67,7 @@ impl<S: Stages> Chain<S> {
     /// recv. If the stages are an error, the call is refused.
     pub fn new<T: Sleep>(
         channel: &Channel<T>,
-        (sizing, pair): (Sizing, Option<Pair>),
+        (compound, pair): (Compound, Option<Pair>),
         stages: Result<S, Cause>,
     ) -> Result<(Self, Description), Box<CallError>> {
         // In a forked child, a lock of the context may be held by a thread that is not there.
@@ -79,14 +79,14 @@ impl<S: Stages> Chain<S> {
             let has_more = step.is_some();
             // A rank that is alone has nothing to send, but its call takes a number all the same.
             let alone =
-                || Step::direct(context, stage_of(sizing, 0, 0), [&[]; 2], Default::default());
+                || Step::direct(context, stage_of(compound, 0, 0), [&[]; 2], Default::default());
             let Step { description, program, bases } = step.map_or_else(alone, Ok)?;
             // The peers of a first stage follow from its signature.
             program.into_iter().for_each(|program| context.keep(&description, program));
             let (context, first) = (context.clone(), (bases, has_more));
             Ok((Self { stages, context, first, relay: None }, description))
         };
-        let kind = pair.map_or(sizing.kind(), CallKind::Pair);
+        let kind = pair.map_or(compound.kind(), CallKind::Pair);
         stages.and_then(first).map_err(|cause| channel.refuse(kind, cause))
     }
 
@@ -104,9 +104,9 @@ impl<S: Stages> Chain<S> {
 }
 
 /// A stage that moves nothing yet.
-pub(super) fn stage_of(sizing: Sizing, root: usize, stage: u8) -> Description {
+pub(super) fn stage_of(compound: Compound, root: usize, stage: u8) -> Description {
     let empty = Description::empty(Collective::Barrier);
-    Description { sizing: Some(sizing), root: root as u32, stage, ..empty }
+    Description { compound: Some(compound), root: root as u32, stage, ..empty }
 }
 
 fn operands<S: Stages>(chain: *mut Chain<S>, bases: [*mut u8; 2]) -> Operands {

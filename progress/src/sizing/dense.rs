@@ -13,7 +13,7 @@ use super::parts::{Arriving, Span, layout, origin};
 use crate::context::{
     Access, Context, DATA_STAGE, Elements, View, accesses, check_shape, describe, describe_transfer,
 };
-use crate::description::{Description, Pair, Sizing};
+use crate::description::{Compound, Description, Pair};
 use crate::error::Cause;
 
 /// Who sends to whom. A root is the call's.
@@ -42,14 +42,14 @@ pub enum Route {
 
 impl Route {
     /// The call that takes just this route. A hop is only ever a part of one.
-    pub fn sizing(self) -> Sizing {
+    pub fn compound(self) -> Compound {
         match self {
-            Self::Exchange => Sizing::Exchange,
-            Self::Allgather => Sizing::Allgather,
-            Self::Gather(_) => Sizing::Gather,
-            Self::Scatter(_) => Sizing::Scatter,
-            Self::Bcast(_) | Self::Pair(_) => Sizing::Bcast,
-            Self::Hop { .. } => Sizing::SparseExchange,
+            Self::Exchange => Compound::Exchange,
+            Self::Allgather => Compound::Allgather,
+            Self::Gather(_) => Compound::Gather,
+            Self::Scatter(_) => Compound::Scatter,
+            Self::Bcast(_) | Self::Pair(_) => Compound::Bcast,
+            Self::Hop { .. } => Compound::SparseExchange,
         }
     }
 
@@ -147,7 +147,7 @@ enum Phase {
 pub struct Dense<T> {
     route: Route,
     /// The call, its root, and the number of the first of these stages.
-    call: (Sizing, usize, u8),
+    call: (Compound, usize, u8),
     element: Element,
     phase: Phase,
     /// Those that have gone in their records are emptied.
@@ -162,13 +162,13 @@ impl<T: Copy> Dense<T> {
     /// The vectors that are `sent` can be read until the call has ended, and that of an allgather can be
     /// written. `element` tells of any padding in a `T`, and a peer that agrees on it sends valid ones.
     pub unsafe fn new(route: Route, element: Element, sent: Vec<Span<T>>) -> Self {
-        let (call, phase) = ((route.sizing(), route.root(), 0), Phase::New);
+        let (call, phase) = ((route.compound(), route.root(), 0), Phase::New);
         Self { route, call, element, phase, sent, records: Vec::new(), received: Vec::new() }
     }
 
     /// The same as a part of a longer call, from this stage on. A hop takes two numbers, and others four.
-    pub fn within(self, sizing: Sizing, root: usize, stage: u8) -> Self {
-        Self { call: (sizing, root, stage), ..self }
+    pub fn within(self, compound: Compound, root: usize, stage: u8) -> Self {
+        Self { call: (compound, root, stage), ..self }
     }
 
     /// What has come, once the call has succeeded. The place of the rank's [own](Route::own) is empty.
@@ -272,14 +272,14 @@ impl<T: Copy> Dense<T> {
         [input, output]: [View; 2],
         mut bases: [*mut u8; 2],
     ) -> Result<Step, Cause> {
-        let (route, (sizing, root, first)) = (self.route, self.call);
+        let (route, (compound, root, first)) = (self.route, self.call);
         let description = match route {
             Route::Hop { to, from } => {
                 let description = Description {
                     input_bytes: input.bytes,
                     output_bytes: output.bytes,
                     layouts: [input.layout, output.layout],
-                    ..stage_of(sizing, root, first + index as u8)
+                    ..stage_of(compound, root, first + index as u8)
                 };
                 return Step::direct(context, description, [to.as_slice(), from.as_slice()], bases);
             }
@@ -293,7 +293,7 @@ impl<T: Copy> Dense<T> {
         };
         // A relay puts its two stages in the place of that for the data.
         let stage = first + [0, DATA_STAGE + 1][index];
-        let description = Description { sizing: Some(sizing), stage, ..description };
+        let description = Description { compound: Some(compound), stage, ..description };
         Ok(Step { description, program: None, bases })
     }
 }

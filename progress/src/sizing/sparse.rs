@@ -20,7 +20,7 @@ use super::dense::{Dense, Route};
 use super::element::Element;
 use super::parts::{Arriving, Span, layout, origin, reserve};
 use crate::context::Context;
-use crate::description::{Description, Sizing};
+use crate::description::{Compound, Description};
 use crate::error::Cause;
 
 /// The most bytes that ride in a note, and so may be copied in every round.
@@ -123,7 +123,7 @@ impl<T: Copy> Sparse<T> {
         let (route, element) = (Route::Hop { to, from }, Element::plain(element.compared));
         // SAFETY: they are bytes, which are left alone until the hop is over.
         let hop = unsafe { Dense::new(route, element, vec![Span::of(leaving)]) };
-        Ok(hop.within(Sizing::SparseExchange, 0, 2 * round))
+        Ok(hop.within(Compound::SparseExchange, 0, 2 * round))
     }
 
     /// Makes room for what the notes announce, and gives the stage for the long vectors if there are any.
@@ -148,7 +148,7 @@ impl<T: Copy> Sparse<T> {
             input_bytes: input.bytes(),
             output_bytes: output.bytes(),
             layouts: [Some(input), Some(output)],
-            ..stage_of(Sizing::SparseExchange, 0, stage)
+            ..stage_of(Compound::SparseExchange, 0, stage)
         };
         Step::direct(context, description, [&destinations, &sources], [origin(); 2]).map(Some)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rondel_algorithms::Choice;
 use rondel_progress::{
-    Ballot, Description, ErrorKind, Group, Program, Sizing, Start, Ticket, derived_id,
+    Ballot, Compound, Description, ErrorKind, Group, Program, Start, Ticket, derived_id,
 };
 use rondel_schedule::{Builder, Collective, Placement, Shape, compile};
 
@@ -34,7 +34,7 @@ enum Doing {
     /// It is about to make the call with this number in its round.
     Next(usize),
     Call(usize, CallId),
-    Vote(Sizing, Ticket),
+    Vote(Compound, Ticket),
     Leaving,
     /// It has been told that its side is too small.
     Outnumbered,
@@ -94,19 +94,19 @@ impl Job {
         Group::new(members.iter().position(|&it| it == member).unwrap(), members.clone())
     }
 
-    fn question(&self, member: usize, call: Sizing) -> Question {
+    fn question(&self, member: usize, call: Compound) -> Question {
         (self.ranks[member].communicator, self.ranks[member].rounds, call as u8)
     }
 
     /// Making a communicator is a barrier that ends in an agreement.
-    fn vote(&mut self, member: usize, call: Sizing, flags: u64) -> Doing {
-        let (group, is_derive) = (self.group(member), call == Sizing::Derive);
+    fn vote(&mut self, member: usize, call: Compound, flags: u64) -> Doing {
+        let (group, is_derive) = (self.group(member), call == Compound::Derive);
         let shape = Shape::new(Collective::Barrier, group.ranks(), group.rank());
         let barrier = Choice::all().find(|it| it.collective() == Collective::Barrier).unwrap();
         let schedule =
             if is_derive { barrier.schedule(shape) } else { Builder::build(shape, |_| {}) };
         let description =
-            &Description { sizing: Some(call), ..Description::empty(Collective::Barrier) };
+            &Description { compound: Some(call), ..Description::empty(Collective::Barrier) };
         let plan = compile(&schedule, Placement::Apart).unwrap();
         let program = &Arc::new(Program::bind(&plan, 0, &group, description, 0..=0).unwrap());
         let streams = self.communicators[self.ranks[member].communicator].streams;
@@ -124,15 +124,15 @@ impl Job {
         if !has_worked {
             let id = self.communicators[self.ranks[member].communicator].id;
             self.world.endpoint(member).revoke(id);
-            self.objections.entry(self.question(member, Sizing::Agree)).or_default().push(member);
+            self.objections.entry(self.question(member, Compound::Agree)).or_default().push(member);
         }
-        self.vote(member, Sizing::Agree, !(1 << member | u64::from(!has_worked) * HAS_WORKED))
+        self.vote(member, Compound::Agree, !(1 << member | u64::from(!has_worked) * HAS_WORKED))
     }
 
     fn after_vote(
         &mut self,
         member: usize,
-        call: Sizing,
+        call: Compound,
         ballot: Result<Ballot, ErrorKind>,
     ) -> Doing {
         let (group, question) = (self.group(member), self.question(member, call));
@@ -142,7 +142,7 @@ impl Job {
         });
         self.answers[member].insert(question, answer.clone());
         let (ballot, (flags, members)) = match (call, ballot) {
-            (Sizing::Derive, ballot) => return self.agree(member, ballot.is_ok()),
+            (Compound::Derive, ballot) => return self.agree(member, ballot.is_ok()),
             (_, Ok(ballot)) => (ballot, answer.unwrap()),
             (_, Err(kind)) => {
                 assert_eq!(kind, ErrorKind::Unreachable);
@@ -153,7 +153,7 @@ impl Job {
         assert!(
             (0..group.ranks()).all(|it| failed.contains(&it) || present(&ballot).any(|p| p == it))
         );
-        if call == Sizing::Shrink {
+        if call == Compound::Shrink {
             let old = self.communicators[question.0].streams;
             old.into_iter().for_each(|stream| self.world.close_stream(stream, group.rank()));
             let communicator = self.communicator(ballot.id(), members);
@@ -166,7 +166,7 @@ impl Job {
             members.iter().fold(u64::from(objection) * HAS_WORKED, |all, it| all | 1 << it);
         assert_eq!(flags, !own_bits);
         if objection {
-            return self.vote(member, Sizing::Shrink, 0);
+            return self.vote(member, Compound::Shrink, 0);
         }
         let rank = &mut self.ranks[member];
         (rank.rounds, rank.good_rounds) = (rank.rounds + 1, rank.good_rounds + 1);
@@ -181,7 +181,7 @@ impl Job {
     fn step(&mut self, member: usize) -> bool {
         let Rank { doing, communicator, rounds, .. } = self.ranks[member];
         self.ranks[member].doing = match doing {
-            Doing::Next(CALLS_IN_ROUND) => self.vote(member, Sizing::Derive, 0),
+            Doing::Next(CALLS_IN_ROUND) => self.vote(member, Compound::Derive, 0),
             Doing::Next(number) => {
                 let Communicator { members, streams, calls, .. } =
                     &mut self.communicators[communicator];
@@ -289,8 +289,11 @@ fn survivors_agree_and_finish_whichever_ranks_are_killed_whenever() {
         assert_eq!(survivors.len() + dead.len(), ranks);
         job.assert_finishers_agree();
         for &member in &survivors {
-            let last =
-                (job.ranks[member].communicator, job.ranks[member].rounds - 1, Sizing::Agree as u8);
+            let last = (
+                job.ranks[member].communicator,
+                job.ranks[member].rounds - 1,
+                Compound::Agree as u8,
+            );
             let (_, present) = job.answers[member][&last].as_ref().unwrap();
             assert!(survivors.iter().all(|it| present.contains(it)) && job.world.has_left(member));
             // Nobody has recovered from a death after the last agreement.
