@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rondel_algorithms::Selector;
-use rondel_progress::{CallError, Context, Group, Linger, Summary};
+use rondel_progress::{Ballot, CallError, Context, Group, Linger, Summary};
 use rondel_schedule::Neighbors;
 use rondel_transport::Seating;
 use rondel_transport::launch::Launcher;
@@ -62,16 +62,15 @@ pub unsafe fn child(comm: &Comm, id: u64, group: Group, neighbors: Option<Arc<Ne
 /// The same for an inter-communicator, whose second group starts at the rank `boundary` of `group`.
 ///
 /// # Safety
-/// As for [`child`]. Collectives on it and its copies are described with [`Context::inter_shape`], as
+/// As for [`child`]. Collectives on it and its copies are described with [`Context::full_shape`], as
 /// those of `Comm` are not.
 pub unsafe fn inter_child(comm: &Comm, id: u64, group: Group, boundary: usize) -> Comm {
     comm.divided_child(id, group, boundary)
 }
 
-/// A communicator of `members`, which are distinct ranks of `comm` and include this one. They alone make
-/// it, with no message, and all give it an `id` that no other communicator of theirs ever has.
-pub fn among(comm: &Comm, members: &[usize], id: u64) -> Comm {
-    comm.child(id, comm.subgroup(members), None, None)
+/// What a shrink of `comm` gives, once it has succeeded with this ballot.
+pub fn shrunk(comm: &Comm, ballot: &Ballot) -> Comm {
+    comm.of_survivors(ballot)
 }
 
 /// Like [`Comm::dump`] with no job, for `ranks` ranks on one node with a core each.

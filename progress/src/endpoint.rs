@@ -288,6 +288,11 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
+    /// Whether the call has an error that has yet to be collected.
+    pub fn has_failed(&self, ticket: Ticket) -> bool {
+        self.calls.get(ticket).is_some_and(|run| run.error().is_some())
+    }
+
     /// Gives back the cargo of a call that has ended.
     ///
     /// # Safety

@@ -102,9 +102,7 @@ fn agreed_child<'py>(
 fn shrinking(parent: &Bound<'_, Comm>) -> PyResult<Vote> {
     let kept = parent.clone().unbind();
     recovery::vote(parent.py(), parent.get().channel(), (Compound::Shrink, 0), move |py, ballot| {
-        let old = &kept.get().comm;
-        let shrunk = raw::among(old, &ballot.present(old.ranks()), ballot.id());
-        child(kept.bind(py), Ok(shrunk)).map(Bound::unbind)
+        child(kept.bind(py), Ok(raw::shrunk(&kept.get().comm, ballot))).map(Bound::unbind)
     })
 }
 

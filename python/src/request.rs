@@ -159,6 +159,12 @@ impl Request {
         self.ticket().is_none_or(|ticket| self.job.has_ended(ticket))
     }
 
+    /// Whether it has an error that has yet to be raised.
+    fn _has_unraised_error(&self) -> bool {
+        let has_failed = |ticket| self.job.engine().with(|it| it.has_failed(ticket));
+        self.ticket().is_some_and(|ticket| has_failed(ticket).unwrap_or(false))
+    }
+
     /// Says whether the call has ended. If not, `bell` is rung with `token` when it is worth asking again.
     fn _test_or_ring(&self, py: Python<'_>, bell: &Bell, token: u64) -> bool {
         let engine = self.job.engine();

@@ -121,6 +121,31 @@ def test_a_timeout_that_nobody_waits_for_is_reported(rank):
     assert backend().get_error() == ErrorType.SUCCESS
 
 
+@in_group(2)
+def test_an_error_that_nobody_waits_for_outlasts_later_calls(rank):
+    group = dist.new_group()
+    dist.all_reduce(torch.ones(1 + rank), group=group, async_op=True)
+    dist.all_reduce(torch.ones(1), group=group)
+    dist.all_reduce(torch.ones(1), group=group, async_op=True).wait()
+    assert backend(group).get_error() == ErrorType.COMM_ERROR
+    dist.barrier()
+    group.abort()
+
+
+@in_group(2, enable_reconfigure=True)
+def test_the_calls_that_a_reconfigure_ends_run_no_abort_hook(rank):
+    reconfigure(1, [0, 1])
+    dist.group.WORLD.register_abort_hook(0, (heard := threading.Event()).set)
+    pending = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
+    reconfigure(2, [0, 1])
+    if pending is not None:
+        with pytest.raises(RuntimeError):
+            pending.wait()
+    dist.barrier()
+    assert not heard.is_set()
+    assert backend().get_error() == ErrorType.SUCCESS
+
+
 @pytest.mark.parametrize("flags", [SHRINK_DEFAULT, SHRINK_ABORT])
 @in_group(4, killed=[0, 2], transports=TRANSPORTS)
 def test_ddp_trains_on_as_ranks_die_and_the_group_shrinks(rank, flags):

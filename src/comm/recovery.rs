@@ -47,7 +47,7 @@ impl<F: Flags> Given for F {
 
 impl Given for Comm {
     fn decided(self, ballot: &Ballot) -> Self {
-        self.child(ballot.id(), self.subgroup(&ballot.present(self.ranks())), None, None)
+        self.of_survivors(ballot)
     }
 }
 
@@ -114,16 +114,17 @@ impl Comm {
     ///
     /// It works and fails as [`agree`](Self::agree) does.
     pub fn shrink(&self) -> Result<Self> {
-        Ok(self.handle().decided(&self.vote(Compound::Shrink, 0)?))
+        Ok(self.of_survivors(&self.vote(Compound::Shrink, 0)?))
     }
 
     /// Starts [`shrink`](Self::shrink). A request that fails gives back the old communicator.
     pub fn ishrink(&self) -> Result<Request<Self>> {
-        self.start_vote(Compound::Shrink, 0, self.handle())
+        let same = self.channel.with(self.context().clone(), self.channel.timeout_ms());
+        self.start_vote(Compound::Shrink, 0, self.with_channel(same))
     }
 
-    fn handle(&self) -> Self {
-        self.with_channel(self.channel.with(self.context().clone(), self.channel.timeout_ms()))
+    pub(crate) fn of_survivors(&self, ballot: &Ballot) -> Self {
+        self.child(ballot.id(), self.subgroup(&ballot.present(self.ranks())), None, None)
     }
 
     fn vote(&self, call: Compound, flags: u64) -> Result<Ballot> {

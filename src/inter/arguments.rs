@@ -46,14 +46,14 @@ impl Moving {
     fn shape(self, context: &Context) -> Result<Option<Shape>, Invalid> {
         let groups = context.inter().expect("its context has two groups");
         let (name, group, number) = match self.1 {
-            None => return Ok(Some(context.inter_shape(self.0, 0))),
+            None => return Ok(Some(context.full_shape(self.0, 0))),
             Some(Root::Local(number)) => ("local", groups.local(), number),
             Some(Root::Remote(number)) => ("remote", groups.remote(), number),
         };
         let root = group.clone().nth(number).ok_or_else(|| {
             format!("there is no root {number} among the {} ranks of the {name} group", group.len())
         })?;
-        Ok((!groups.stands_by(root)).then(|| context.inter_shape(self.0, root)))
+        Ok((!groups.stands_by(root)).then(|| context.full_shape(self.0, root)))
     }
 }
 

@@ -314,3 +314,14 @@ fn a_revoke_passes_ranks_that_never_make_the_communicator() {
         comm.finalize()
     });
 }
+
+#[test]
+fn a_burst_of_revokes_comes_to_an_end() {
+    jobs(4, |comm| {
+        if comm.rank() == 0 {
+            (0..600).try_for_each(|_| comm.dup().map(|it| it.revoke()))?;
+        }
+        comm.barrier()?;
+        comm.finalize()
+    });
+}

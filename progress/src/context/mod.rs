@@ -114,7 +114,7 @@ impl Context {
     }
 
     /// That of an inter-communicator, in which the ranks from `boundary` on are the second group. Its
-    /// collectives are described with [`inter_shape`](Self::inter_shape).
+    /// collectives are described with [`full_shape`](Self::full_shape).
     pub fn divided_at(self, boundary: usize) -> Self {
         assert!((1..self.group.ranks()).contains(&boundary), "each group has a rank");
         Self { boundary, may_hand_over: false, kept: Kept::default(), ..self }
@@ -187,8 +187,8 @@ impl Context {
         self.shape_of_kind(false, collective, root)
     }
 
-    /// The same for any communicator.
-    pub fn inter_shape(&self, collective: Collective, root: usize) -> Shape {
+    /// The same with the boundary, if this is an inter-communicator.
+    pub fn full_shape(&self, collective: Collective, root: usize) -> Shape {
         self.shape_of_kind(true, collective, root).clone()
     }
 
@@ -375,7 +375,7 @@ impl Context {
                     nodes: self.nodes.clone(),
                     groups,
                     stage,
-                    ..self.inter_shape(collective, root as usize)
+                    ..self.full_shape(collective, root as usize)
                 };
                 choice.prove_call(&shape).map_err(unplanned)?;
                 let schedule = choice.schedule(shape);

@@ -1,7 +1,7 @@
 //! Spreading deaths through the job, and revocations through their communicators.
 //!
 //! A rank passes news on to the ranks 1, 2, 4, … places after it, or to the next that is not gone. When
-//! one of those goes, it tells the one in its place. So if any survivor has heard, all do.
+//! one of those goes, or has not made the communicator, it tells the one in its place. So if any survivor has heard, all do.
 
 use rondel_transport::Transport;
 use rustc_hash::FxHashMap;
@@ -17,6 +17,8 @@ use crate::run::{CallKey, Header, Kind, Links};
 pub enum News {
     /// The communicator that is the frame's stream has been revoked.
     Revoked,
+    /// Answers that: the sender has not made the communicator, and so cannot pass the news on.
+    Unmade,
     /// The job ranks in the payload have died.
     Deaths,
     /// The sender has gone on without the receiver, and hears nothing more from it.
@@ -37,24 +39,22 @@ impl News {
 struct Audience {
     group: Group,
     told: Vec<usize>,
+    /// Those of them that cannot pass it on.
+    dead_ends: Vec<usize>,
 }
 
 impl Audience {
     fn of(group: Group) -> Self {
-        Self { group, told: Vec::new() }
-    }
-
-    fn everyone(transport: &impl Transport) -> Self {
-        Self::of(Group::new(transport.rank(), 0..transport.ranks()))
+        Self { group, told: Vec::new(), dead_ends: Vec::new() }
     }
 
     /// The job ranks to tell now.
     fn untold(&mut self, roster: &Roster) -> &[usize] {
-        let Self { group, told } = self;
+        let Self { group, told, dead_ends } = self;
         let (rank, ranks, known) = (group.rank(), group.ranks(), told.len());
         for distance in rondel_schedule::doublings(ranks) {
             let mut onward = (distance..ranks).filter_map(|it| group.member((rank + it) % ranks));
-            let next = onward.find(|&it| roster.fate_of(it).is_none());
+            let next = onward.find(|it| roster.fate_of(*it).is_none() && !dead_ends.contains(it));
             told.extend(next.filter(|it| !told.contains(it)));
         }
         &told[known..]
@@ -72,24 +72,17 @@ pub struct Gossip {
 impl Gossip {
     /// Has the deaths spread anew. Without a network, each rank sees them for itself.
     pub fn note_death(&mut self, transport: &impl Transport) {
-        self.deaths = transport.has_network().then(|| Audience::everyone(transport));
+        let everyone = || Audience::of(Group::new(transport.rank(), 0..transport.ranks()));
+        self.deaths = transport.has_network().then(everyone);
     }
 
-    /// Spreads a revocation through `group`. A rank that has not made the communicator knows no group, and
-    /// tells its neighbours in the job, once.
-    pub fn revoke<T: Transport>(
-        &mut self,
-        (communicator, group): (u64, Option<Group>),
-        roster: &Roster,
-        links: &mut Links<T>,
-    ) {
-        let is_known = group.is_some();
-        let audience = group.map_or_else(|| Audience::everyone(links.transport()), Audience::of);
-        self.revocations.insert(communicator, audience);
-        self.spread(roster, links);
-        if !is_known {
-            self.forget(communicator);
-        }
+    pub fn note_revocation(&mut self, communicator: u64, group: Group) {
+        self.revocations.insert(communicator, Audience::of(group));
+    }
+
+    /// Notes that the job rank `peer` cannot pass on the revocation of `communicator`.
+    pub fn pass_over(&mut self, communicator: u64, peer: usize) {
+        self.revocations.entry(communicator).and_modify(|it| it.dead_ends.push(peer));
     }
 
     pub fn forget(&mut self, communicator: u64) {

@@ -132,10 +132,10 @@ impl Recovery {
     /// Fails the pending calls of a communicator, refuses its later ones, and tells its other ranks.
     pub fn revoke<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
         if calls.streams_mut().revoke(communicator) {
-            if !calls.has_left() {
-                let group =
-                    calls.matcher().streams().find(communicator).map(|it| it.group().clone());
-                self.gossip.revoke((communicator, group), &self.roster, calls.links_mut());
+            let record = calls.matcher().streams().find(communicator);
+            if let Some(record) = record.filter(|_| !calls.has_left()) {
+                self.gossip.note_revocation(communicator, record.group().clone());
+                self.gossip.spread(&self.roster, calls.links_mut());
                 calls.links_mut().transport_mut().flush();
             }
             calls.fail_each(|_, run| {
@@ -155,8 +155,18 @@ impl Recovery {
             self.votes.read(frame).into_iter().for_each(|it| self.hear_letter(rank, it));
             return self.retire(rank.calls);
         }
+        let communicator = frame.key().stream;
         match News::try_from(frame.header.ordinal()) {
-            Ok(News::Revoked) => self.revoke(rank.calls, frame.key().stream),
+            Ok(News::Revoked) => {
+                self.revoke(rank.calls, communicator);
+                if rank.calls.matcher().streams().find(communicator).is_none() {
+                    rank.calls.links_mut().tell(frame.peer, News::Unmade.header(communicator), &[]);
+                }
+            }
+            Ok(News::Unmade) => {
+                self.gossip.pass_over(communicator, frame.peer);
+                self.gossip.spread(&self.roster, rank.calls.links_mut());
+            }
             Ok(News::Deaths) => {
                 self.hear_of(rank, frame.all_words().map(|it| (it as usize, Fate::Died)))
             }

@@ -13,9 +13,7 @@ use crate::identity::belongs_to;
 
 /// Frames may still come for a stream that has closed, so this many of those are remembered.
 const CLOSED_KEPT: usize = 256;
-
-/// So many are remembered of the communicators that discard their frames, whether they are open or not.
-const DISCARDING_KEPT: usize = 256;
+const STRAYS_KEPT: usize = 256;
 
 /// What keeps a stream from starting a collective.
 const OCCUPIED: u8 = 1;
@@ -101,14 +99,15 @@ pub struct Streams {
     old_failures: FxHashMap<u64, u64>,
     /// By communicator, the first failure of a collective for want of a rank that is gone.
     losses: FxHashMap<u64, Cause>,
-    /// The last communicators to be revoked or abandoned, and whether each was revoked.
-    discarding: VecDeque<(u64, bool)>,
+    /// The last communicators that discard their frames and have no record, since they are forgotten or
+    /// have yet to be made. Each with whether it was revoked.
+    strays: VecDeque<(u64, bool)>,
+    has_any_discarded: bool,
 }
 
 impl Streams {
     pub fn open(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
-        let (bars, is_abandoned) =
-            (u8::from(self.revoked(communicator).is_some()) * REVOKED, false);
+        let (bars, is_abandoned) = (u8::from(self.is_revoked(communicator)) * REVOKED, false);
         let record =
             Record { id, made: 0, communicator, bars, is_abandoned, last_failed: None, group };
         let index = self.records.insert(record) as u32;
@@ -126,6 +125,9 @@ impl Streams {
             self.by_id.remove(&id);
         }
         self.losses.remove(&id);
+        if record.discards() && id == record.communicator {
+            self.remember(id, record.is_revoked());
+        }
         self.old_failures.extend(last_failed.filter(|_| !record.discards()).map(|it| (id, it)));
         Some(id)
     }
@@ -157,48 +159,61 @@ impl Streams {
 
     /// Says whether that is news.
     pub fn revoke(&mut self, communicator: u64) -> bool {
-        if self.revoked(communicator).is_some() {
+        if self.is_revoked(communicator) {
             return false;
         }
         let its = self.records.iter_mut().filter(|it| it.1.communicator == communicator);
         its.for_each(|it| it.1.bars |= REVOKED);
-        self.remember(communicator, true);
+        self.has_any_discarded = true;
+        if self.find(communicator).is_none() {
+            self.remember(communicator, true);
+        }
         true
     }
 
     /// Has a stream that is about to close discard its frames.
     pub fn abandon(&mut self, stream: Stream) {
-        let record = self.get_mut(stream);
-        record.is_abandoned = true;
-        if let Some(id) = Some(record.id).filter(|_| !record.is_revoked()) {
-            self.remember(id, false);
-        }
+        (self.get_mut(stream).is_abandoned, self.has_any_discarded) = (true, true);
     }
 
     fn remember(&mut self, communicator: u64, is_revoked: bool) {
-        self.discarding.truncate(DISCARDING_KEPT - 1);
-        self.discarding.push_front((communicator, is_revoked));
+        self.strays.truncate(STRAYS_KEPT - 1);
+        self.strays.push_front((communicator, is_revoked));
+    }
+
+    pub fn is_revoked(&self, communicator: u64) -> bool {
+        let is_stray = || self.strays.contains(&(communicator, true));
+        self.find(communicator).map_or_else(is_stray, Record::is_revoked)
     }
 
     /// The communicator of the stream with this identity, if that has been revoked.
     pub fn revoked(&self, id: u64) -> Option<u64> {
         match self.find(id) {
             Some(record) => record.is_revoked().then_some(record.communicator),
-            None => self.discarding.iter().find(|it| it.1 && belongs_to(id, it.0)).map(|it| it.0),
+            None => self.owner_of(id).filter(|it| it.1).map(|it| it.0),
         }
     }
 
     /// See [`Record::discards`].
     #[inline]
     pub fn discards(&self, id: u64) -> bool {
-        let is_remembered = || self.discarding.iter().any(|it| belongs_to(id, it.0));
-        self.has_any_discarded() && self.find(id).map_or_else(is_remembered, Record::discards)
+        self.has_any_discarded
+            && self.find(id).map_or_else(|| self.owner_of(id).is_some(), Record::discards)
+    }
+
+    /// The communicator that an identity with no record belongs to, if that discards its frames, and
+    /// whether it was revoked.
+    #[cold]
+    fn owner_of(&self, id: u64) -> Option<(u64, bool)> {
+        let records = self.records.iter().take(if self.has_any_discarded { usize::MAX } else { 0 });
+        let known = records.filter(|it| it.1.discards()).map(|it| (it.1.id, it.1.is_revoked()));
+        known.chain(self.strays.iter().copied()).find(|it| belongs_to(id, it.0))
     }
 
     /// Whether any stream has ever discarded its frames.
     #[inline]
     pub fn has_any_discarded(&self) -> bool {
-        !self.discarding.is_empty()
+        self.has_any_discarded
     }
 
     /// Whether this rank has already made the collective with this key.

@@ -77,11 +77,10 @@ class Backend(TorchBackend):
         return backend
 
     def attach(self, job: Job, comm: Comm) -> None:
-        """Makes its calls on `comm` from now on, and forgets any error."""
+        """Makes its calls on `comm` from now on."""
         self._unlimited = comm.with_timeout(math.inf)
         self._completer = Completer(job.cores)
         self._unfinished = Unfinished()
-        self._status = Status(self._status.hooks)
         job.open(self._unlimited)
         self._job = job
         self.set_timeout(self._timeout)

@@ -86,6 +86,7 @@ class Reconfigurable(Backend):
         limit = seconds(self._timeout if opts.timeout is None else opts.timeout)
         job = Job(store, rank, ranks, limit, self._check_not_aborted)
         # Only now, since until all have come, one of them may still be in its last call.
+        self._status = self._status.successor()
         self._close(Job.abort)
         self.attach(job, job.world)
         self._rank, self.global_ranks = rank, range(ranks)

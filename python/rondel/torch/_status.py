@@ -23,6 +23,11 @@ class Status:
         self.hooks = hooks
         self._lock = threading.Lock()
 
+    def successor(self) -> "Status":
+        """That of the group's next job. It takes the hooks, so no older error runs them."""
+        hooks, self.hooks = self.hooks, {}
+        return Status(hooks)
+
     def note(self, error: Error) -> None:
         self.fail(_TYPES.get(error.kind, ErrorType.COMM_ERROR))
 

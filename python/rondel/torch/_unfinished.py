@@ -13,6 +13,8 @@ class Unfinished:
 
     def __init__(self) -> None:
         self._calls: deque[tuple[list[Request[object]], weakref.ref[Work]]] = deque()
+        # The first of the forgotten ones to have failed with nobody hearing of it.
+        self._failed: list[Request[object]] = []
         self._lock = threading.Lock()
 
     def add(self, requests: list[Request[object]], work: Work) -> None:
@@ -39,7 +41,7 @@ class Unfinished:
     def error(self) -> Error | None:
         """That of the first one that has failed, though nobody may have waited for it."""
         with self._lock:
-            requests = [it for requests, _ in self._calls for it in requests]
+            requests = self._failed + [it for requests, _ in self._calls for it in requests]
         try:
             for request in requests:
                 request.test()
@@ -50,7 +52,8 @@ class Unfinished:
     def _forget_finished(self) -> None:
         with self._lock:
             while self._calls and self._is_over(*self._calls[0]):
-                self._calls.popleft()
+                requests, _ = self._calls.popleft()
+                self._failed = self._failed or [it for it in requests if it._has_unraised_error()]
 
     @staticmethod
     def _is_over(requests: list[Request[object]], reference: weakref.ref[Work]) -> bool:
