@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use rondel_transport::Transport;
 
-use crate::error::Summary;
+use crate::error::{ErrorKind, Summary};
 use crate::fingerprint::Fingerprint;
 use crate::run::{CallKey, Frame, Header, Kind, Links};
 
@@ -81,6 +81,15 @@ impl Parting {
     pub fn write_off(&mut self, peer: usize) {
         self.written_off.insert(peer);
         self.complaints.retain(|it| it.0 != Some(peer));
+    }
+
+    /// Forgets the complaints that a rank cannot be reached, of those that have since taken part in an
+    /// agreement. The rank that could not reach them has not.
+    pub fn acquit(&mut self, has_taken_part: impl Fn(usize) -> bool) {
+        let is_refuted = |(peer, complaint): &(Option<usize>, Summary)| {
+            complaint.kind == ErrorKind::Unreachable && peer.is_some_and(&has_taken_part)
+        };
+        self.complaints.retain(|it| !is_refuted(it));
     }
 
     pub fn is_written_off(&self, peer: usize) -> bool {

@@ -234,6 +234,9 @@ impl Recovery {
                 }
                 Verdict::Decided(it) => {
                     self.write_off(rank.parting, &group, &it.absent);
+                    rank.parting.acquit(|peer| {
+                        group.rank_of(peer).is_some() && self.roster.fate_of(peer).is_none()
+                    });
                     rank.calls.end_vote(ticket, it.flags, it.absent);
                 }
             }

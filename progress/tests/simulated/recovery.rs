@@ -126,7 +126,7 @@ impl Job {
             self.world.endpoint(member).revoke(id);
             self.objections.entry(self.question(member, Compound::Agree)).or_default().push(member);
         }
-        self.vote(member, Compound::Agree, !(1 << member | u64::from(!has_worked) * HAS_WORKED))
+        self.vote(member, Compound::Agree, !((1 << member) | (u64::from(!has_worked) * HAS_WORKED)))
     }
 
     fn after_vote(
@@ -252,6 +252,12 @@ impl Job {
         (0..self.ranks.len()).filter(|&it| self.ranks[it].doing == doing).collect()
     }
 
+    /// The ranks that took part in the last agreement of one that got to the end.
+    fn last_present(&self, member: usize) -> Vec<usize> {
+        let Rank { communicator, rounds, .. } = self.ranks[member];
+        self.answers[member][&(communicator, rounds - 1, Compound::Agree as u8)].clone().unwrap().1
+    }
+
     /// Of a call that both have made, the ranks that got to the end have had the same answer.
     #[track_caller]
     fn assert_finishers_agree(&self) {
@@ -289,15 +295,10 @@ fn survivors_agree_and_finish_whichever_ranks_are_killed_whenever() {
         assert_eq!(survivors.len() + dead.len(), ranks);
         job.assert_finishers_agree();
         for &member in &survivors {
-            let last = (
-                job.ranks[member].communicator,
-                job.ranks[member].rounds - 1,
-                Compound::Agree as u8,
-            );
-            let (_, present) = job.answers[member][&last].as_ref().unwrap();
+            let present = job.last_present(member);
             assert!(survivors.iter().all(|it| present.contains(it)) && job.world.has_left(member));
             // Nobody has recovered from a death after the last agreement.
-            let is_clean = *present == survivors;
+            let is_clean = present == survivors;
             let verdict = job.world.verdict(member);
             assert!(
                 verdict.is_none() || (!is_clean && verdict == Some(ErrorKind::PeerLeft)),
@@ -346,6 +347,7 @@ fn whatever_links_are_cut_and_ranks_killed_no_two_sides_go_on() {
         let mut job = Job::new(ranks, seed);
         let (mut faults, odds) =
             (job.world.random.usize(1..2 * ranks), job.world.random.usize(4..100));
+        let mut cuts = Vec::new();
         job.run(|job, member| {
             let peer = (member + job.world.random.usize(1..ranks)) % ranks;
             let is_running =
@@ -354,6 +356,7 @@ fn whatever_links_are_cut_and_ranks_killed_no_two_sides_go_on() {
                 return;
             }
             faults -= 1;
+            cuts.push([member, peer]);
             match job.world.random.usize(..4) {
                 0 => job.kill(member),
                 _ => [(member, peer), (peer, member)]
@@ -362,7 +365,13 @@ fn whatever_links_are_cut_and_ranks_killed_no_two_sides_go_on() {
             }
         });
         job.assert_finishers_agree();
-        finished += usize::from(!job.doing(Doing::Leaving).is_empty());
+        let finishers = job.doing(Doing::Leaving);
+        let are_linked = !cuts.iter().any(|ends| ends.iter().all(|it| finishers.contains(it)));
+        for &member in &finishers {
+            let is_clean = are_linked && job.last_present(member) == finishers;
+            assert_eq!(job.world.verdict(member).filter(|_| is_clean), None);
+        }
+        finished += usize::from(!finishers.is_empty());
         outnumbered += job.doing(Doing::Outnumbered).len();
     }
     assert!(finished > 300 && outnumbered > 1000, "{finished} {outnumbered}");
