@@ -113,6 +113,8 @@ struct State {
     /// By receiver and sender.
     queues: [[u16; MOST]; MOST],
     cuts: u8,
+    /// The flags that were first decided with no link cut, by a rank that may have left or died since.
+    first_decided: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -160,6 +162,9 @@ impl Explorer {
         }
         let (next, sent) = self.effects[&key].clone();
         state.ranks[rank] = next;
+        if let (0, Stage::Decided(it)) = (state.cuts, &self.rank(&state, rank).unwrap().stage) {
+            assert_eq!(*state.first_decided.get_or_insert(it.flags as u8), it.flags as u8);
+        }
         for (to, message) in sent {
             if self.rank(&state, to).is_some_and(|it| it.roster[rank].is_none()) {
                 self.change(&mut state.queues[to][rank], |it| it.push_back(message));
@@ -208,7 +213,7 @@ impl Explorer {
                     next.push(self.step(state, rank, Input::Gone(peer, fate)));
                 }
                 if state.cuts < cuts && roster[peer].is_none() {
-                    let after = State { cuts: state.cuts + 1, ..state };
+                    let after = State { cuts: state.cuts + 1, first_decided: None, ..state };
                     next.push(self.step(after, rank, Input::Gone(peer, Fate::Unreachable)));
                 }
             }
