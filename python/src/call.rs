@@ -109,7 +109,7 @@ enum Input {
     None,
     Borrowed(Buffer),
     Copied(Snapshot),
-    /// The parts of a self-sizing call, and what owns its stages.
+    /// The parts of a compound call, and what owns its stages.
     Parts(#[expect(dead_code, reason = "it is only kept")] (Vec<Buffer>, Py<PyAny>)),
 }
 
@@ -143,7 +143,7 @@ impl Call {
         Ok((call, operands, arguments.result(py)))
     }
 
-    pub fn self_sizing(py: Python<'_>, prepared: Prepared) -> Made {
+    pub fn compound(py: Python<'_>, prepared: Prepared) -> Made {
         let Prepared { description, operands, parts, result } = prepared;
         let input = Input::Parts((parts, result.clone_ref(py)));
         (Self::plain(description, input, None), operands, result)

@@ -17,7 +17,7 @@ use crate::operator::Operator;
 use crate::recovery::{self, Flags, Vote};
 use crate::request::{self, Persistent, Request};
 use crate::schedule::Schedule;
-use crate::{compound, waiting};
+use crate::{sizing, waiting};
 
 /// What `rondel.Comm` inherits.
 #[pyclass(module = "rondel._native", frozen, subclass)]
@@ -131,7 +131,7 @@ impl Comm {
         let pair =
             |(peer, tag, is_sender)| self.pair(peer as isize, u32::try_from(tag)?, is_sender);
         let pair = call.end().map(pair).transpose()?;
-        Ok(Call::self_sizing(py, sizing::prepare(py, self.channel(), call, pair)?))
+        Ok(Call::compound(py, sizing::prepare(py, self.channel(), call, pair)?))
     }
 }
 

@@ -72,5 +72,5 @@ pub fn vote(
     let operands = unsafe { (*ballot.get()).locate() };
     let result = Pending::of(py, channel.engine(), Decision(ballot, decide))?;
     let prepared = Prepared { description, operands, parts: Vec::new(), result };
-    Ok((channel, Call::self_sizing(py, prepared)))
+    Ok((channel, Call::compound(py, prepared)))
 }

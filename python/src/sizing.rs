@@ -154,7 +154,7 @@ struct Receiver {
     received: PyOnceLock<Py<PyList>>,
 }
 
-/// What a self-sizing call is made of. The `parts` and the `result` must outlive its run.
+/// What a compound call is made of. The `parts` and the `result` must outlive its run.
 pub struct Prepared {
     pub description: Description,
     pub operands: Operands,
