@@ -1,11 +1,11 @@
 //! How long it takes until the last process has its error, and until it has recovered from a death.
 //!
 //! It runs itself as the ranks, which print the times at which they did the harm and were done.
-//! Recovery is timed beside Open MPI's, in `yardstick/recovery.c`. The argument `errors` or
-//! `recovery` chooses one table.
+//! Recovery is timed beside Open MPI's, in `yardstick/recovery.c`. The argument `errors`,
+//! `recovery` or `agreement` chooses one table.
 
 use std::process::{Command, Output, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rondel::{Comm, ErrorKind, Result, Sum};
 use rustix::process::{Signal, getpid, kill_process};
@@ -144,14 +144,41 @@ fn compare_recoveries() {
     }
 }
 
+/// The median of some batches, in µs for each call.
+fn time_calls(call: impl Fn() -> Result<()>) -> f64 {
+    const CALLS: u32 = 1000;
+    let mut times = [(); 11].map(|()| {
+        let start = Instant::now();
+        (0..CALLS).try_for_each(|_| call()).expect("no rank dies");
+        start.elapsed() / CALLS
+    });
+    times.sort();
+    1e6 * times[times.len() / 2].as_secs_f64()
+}
+
+/// What the calls that recover cost while no rank dies. Ranks are threads.
+fn compare_agreements() {
+    println!("{:<6}{:>12}{:>12}{:>12}", "ranks", "barrier µs", "agree µs", "shrink µs");
+    for ranks in [2, 8] {
+        let times = rondel::spawn(ranks, |comm| {
+            let barrier = time_calls(|| comm.barrier());
+            let agree = time_calls(|| comm.agree(true).map(drop));
+            [barrier, agree, time_calls(|| comm.shrink().map(drop))]
+        });
+        let [barrier, agree, shrink] = times.expect("the job runs")[0];
+        println!("{ranks:<6}{barrier:>12.2}{agree:>12.2}{shrink:>12.2}");
+    }
+}
+
 fn main() -> Result<()> {
     let argument = std::env::args().skip(1).find(|it| !it.starts_with('-'));
     match argument.as_deref() {
         Some(task) if std::env::var_os("RONDEL_JOB").is_some() => be_a_rank(task)?,
         Some("errors") => compare_errors(),
         Some("recovery") => compare_recoveries(),
-        Some(other) => panic!("there is no table {other:?}: name errors, recovery or none"),
-        None => [compare_errors, compare_recoveries].iter().for_each(|table| table()),
+        Some("agreement") => compare_agreements(),
+        Some(other) => panic!("there is no table {other:?}: name errors, recovery or agreement"),
+        None => [compare_errors, compare_recoveries, compare_agreements].iter().for_each(|it| it()),
     }
     Ok(())
 }
