@@ -111,7 +111,7 @@ impl<T: Sleep> Channel<T> {
     /// Whether this rank has revoked it, or has heard that another has.
     pub fn is_revoked(&self) -> bool {
         self.engine.progress();
-        self.engine.with(|it| it.calls().matcher().streams().is_revoked(self.id())).unwrap_or(false)
+        self.engine.with(|it| it.is_revoked(self.id())).unwrap_or(false)
     }
 
     /// See [`Endpoint::failed_in`](crate::Endpoint::failed_in).

@@ -54,7 +54,11 @@ impl<T: Transport> Endpoint<T> {
     /// Opens a stream. Every rank of `group` gives it the same `id`, which no other stream of theirs
     /// ever has. `communicator` is that same identity, unless the stream is a persistent call's.
     pub fn open_stream(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
-        self.calls.streams_mut().open(id, communicator, group)
+        let stream = self.calls.streams_mut().open(id, communicator, group);
+        if id == communicator && self.is_revoked(id) {
+            self.health.pass_on_revocation(&mut self.calls, id);
+        }
+        stream
     }
 
     /// Closes a stream. Its pending calls go on.
@@ -65,6 +69,11 @@ impl<T: Transport> Endpoint<T> {
     /// Fails the pending and later calls of a communicator, here and on its other ranks.
     pub fn revoke(&mut self, communicator: u64) {
         self.health.revoke(&mut self.calls, communicator);
+    }
+
+    /// Whether this rank has heard that it is.
+    pub fn is_revoked(&self, communicator: u64) -> bool {
+        self.calls.matcher().streams().is_revoked(communicator)
     }
 
     /// The ranks of `group` that have died, or that a call has needed after they had gone.

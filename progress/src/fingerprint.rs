@@ -214,7 +214,8 @@ impl Fingerprint {
 
     /// Whether it is that of a call between groups that may differ in their sizes.
     fn is_lopsided(self) -> bool {
-        Choice::is_inter_id(self.algorithm()) && groups_may_differ(self.collective())
+        let id = self.algorithm();
+        Choice::is_inter_id(id) && id < COMPOSED && groups_may_differ(self.collective())
     }
 
     pub fn algorithm(self) -> u32 {

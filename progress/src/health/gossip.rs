@@ -4,7 +4,7 @@
 //! one of those goes, or has not made the communicator, it tells the one in its place. So if any survivor has heard, all do.
 
 use rondel_transport::Transport;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::roster::Roster;
 use crate::group::Group;
@@ -38,26 +38,26 @@ impl News {
 /// Who is to hear some news, and the job ranks that this one has told.
 struct Audience {
     group: Group,
-    told: Vec<usize>,
+    told: FxHashSet<usize>,
     /// Those of them that cannot pass it on.
-    dead_ends: Vec<usize>,
+    dead_ends: FxHashSet<usize>,
 }
 
 impl Audience {
     fn of(group: Group) -> Self {
-        Self { group, told: Vec::new(), dead_ends: Vec::new() }
+        Self { group, told: FxHashSet::default(), dead_ends: FxHashSet::default() }
     }
 
     /// The job ranks to tell now.
-    fn untold(&mut self, roster: &Roster) -> &[usize] {
+    fn untold(&mut self, roster: &Roster) -> Vec<usize> {
         let Self { group, told, dead_ends } = self;
-        let (rank, ranks, known) = (group.rank(), group.ranks(), told.len());
-        for distance in rondel_schedule::doublings(ranks) {
+        let (rank, ranks) = (group.rank(), group.ranks());
+        let successor = |distance| {
             let mut onward = (distance..ranks).filter_map(|it| group.member((rank + it) % ranks));
-            let next = onward.find(|it| roster.fate_of(*it).is_none() && !dead_ends.contains(it));
-            told.extend(next.filter(|it| !told.contains(it)));
-        }
-        &told[known..]
+            onward.find(|it| roster.fate_of(*it).is_none() && !dead_ends.contains(it))
+        };
+        let successors = rondel_schedule::doublings(ranks).filter_map(successor);
+        successors.filter(|&it| told.insert(it)).collect()
     }
 }
 
@@ -82,7 +82,7 @@ impl Gossip {
 
     /// Notes that the job rank `peer` cannot pass on the revocation of `communicator`.
     pub fn pass_over(&mut self, communicator: u64, peer: usize) {
-        self.revocations.entry(communicator).and_modify(|it| it.dead_ends.push(peer));
+        self.revocations.entry(communicator).and_modify(|it| _ = it.dead_ends.insert(peer));
     }
 
     pub fn forget(&mut self, communicator: u64) {
@@ -91,13 +91,13 @@ impl Gossip {
 
     /// Tells those that it has yet to.
     pub fn spread<T: Transport>(&mut self, roster: &Roster, links: &mut Links<T>) {
-        for &peer in self.deaths.iter_mut().flat_map(|it| it.untold(roster)) {
+        for peer in self.deaths.iter_mut().flat_map(|it| it.untold(roster)) {
             let dead = Vec::from_iter(roster.dead().map(|it| it.0 as u64));
             links.tell_words(peer, News::Deaths.header(0), &dead);
             links.transport_mut().expect(peer);
         }
         for (&communicator, audience) in &mut self.revocations {
-            for &peer in audience.untold(roster) {
+            for peer in audience.untold(roster) {
                 links.tell(peer, News::Revoked.header(communicator), &[]);
                 links.transport_mut().expect(peer);
             }

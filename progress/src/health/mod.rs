@@ -221,6 +221,11 @@ impl Health {
         self.catch_up(calls);
     }
 
+    /// See [`Recovery::pass_on_revocation`].
+    pub fn pass_on_revocation<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
+        self.recovery.pass_on_revocation(calls, communicator);
+    }
+
     /// See [`Recovery::vote`].
     pub fn vote<T: Transport>(&mut self, calls: &mut Calls<T>, ticket: Ticket) {
         self.recovery.vote(&mut Rank { calls, parting: &mut self.parting }, ticket);

@@ -72,7 +72,12 @@ impl Parting {
     fn add(&mut self, peer: Option<usize>, complaint: Summary) {
         // A report that has gone without any is made again.
         self.reported_to.take_if(|_| self.complaints.is_empty());
-        let says_as_much = |it: &Summary| it.kind.is_loss() || !complaint.kind.is_loss();
+        let says_as_much = |it: &Summary| match it.kind {
+            ErrorKind::PeerLeft => true,
+            // It may yet be refuted.
+            ErrorKind::Unreachable => complaint.kind == it.kind,
+            _ => !complaint.kind.is_loss(),
+        };
         if !self.complaints.iter().any(|it| it.0 == peer && says_as_much(&it.1)) {
             self.complaints.push((peer, complaint));
         }

@@ -106,7 +106,7 @@ impl Recovery {
         }
     }
 
-    /// Takes in that a call has failed. Gives the job rank that it has lost, if that is why.
+    /// Takes in that a call has failed. If it has lost a rank, gives the job rank to blame.
     pub fn note_failure<T: Transport>(
         &mut self,
         rank: &mut Rank<'_, T>,
@@ -122,6 +122,14 @@ impl Recovery {
             return None;
         }
         let peer = group.member(error.cause.lost_rank()?)?;
+        // That a rank is unreachable is no longer true of the job once the one that said so is left out.
+        if let Cause::PeerFailed { peer: witness, cause } = &error.cause
+            && cause.kind == ErrorKind::Unreachable
+            && let Some(witness) = group.member(*witness)
+            && rank.parting.is_written_off(witness)
+        {
+            return Some(witness);
+        }
         if error.cause.kind() == ErrorKind::PeerLeft {
             self.hear_of(rank, [(peer, Fate::Left)]);
         }
@@ -132,16 +140,21 @@ impl Recovery {
     /// Fails the pending calls of a communicator, refuses its later ones, and tells its other ranks.
     pub fn revoke<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
         if calls.streams_mut().revoke(communicator) {
-            let record = calls.matcher().streams().find(communicator);
-            if let Some(record) = record.filter(|_| !calls.has_left()) {
-                self.gossip.note_revocation(communicator, record.group().clone());
-                self.gossip.spread(&self.roster, calls.links_mut());
-                calls.links_mut().transport_mut().flush();
-            }
+            self.pass_on_revocation(calls, communicator);
             calls.fail_each(|_, run| {
                 (run.communicator() == communicator && !run.is_voting()).then_some(Cause::Revoked)
             });
             discard_early(calls);
+        }
+    }
+
+    /// Tells other ranks of a revoked communicator, if this one has made it.
+    pub fn pass_on_revocation<T: Transport>(&mut self, calls: &mut Calls<T>, communicator: u64) {
+        let record = calls.matcher().streams().find(communicator);
+        if let Some(record) = record.filter(|_| !calls.has_left()) {
+            self.gossip.note_revocation(communicator, record.group().clone());
+            self.gossip.spread(&self.roster, calls.links_mut());
+            calls.links_mut().transport_mut().flush();
         }
     }
 

@@ -376,3 +376,46 @@ fn whatever_links_are_cut_and_ranks_killed_no_two_sides_go_on() {
     }
     assert!(finished > 300 && outnumbered > 1000, "{finished} {outnumbered}");
 }
+
+#[test]
+fn a_rank_that_was_left_out_casts_no_blame_through_calls_on_an_older_communicator() {
+    for seed in seeds(100) {
+        let mut job = Job::new(4, seed);
+        let older = job.world.open_stream(&[0, 1, 2, 3]);
+        let spec = random_spec(&mut job.world, 4);
+        let call = job.world.call(older, spec);
+        // Rank 0 alone finds rank 2 unreachable, and fails the call of the others for that.
+        job.world.endpoint(2).transport().cut(0);
+        job.world.start(call, 0);
+        job.world.settle();
+        job.kill(0);
+        (1..4).for_each(|member| _ = job.vote(member, Compound::Shrink, 0));
+        job.world.wait(5);
+        for member in 1..4 {
+            job.world.start(call, member);
+            job.world.close_stream(older, member);
+            job.world.begin_parting(member);
+        }
+        job.world.wait(5);
+        assert!((1..4).all(|member| job.world.has_left(member)));
+        (1..4).for_each(|member| assert_eq!(job.world.verdict(member), None));
+    }
+}
+
+#[test]
+fn ranks_that_make_a_communicator_after_its_revocation_pass_that_on() {
+    for seed in seeds(20) {
+        let mut world = World::new(4, seed);
+        let open = |world: &mut World, rank| {
+            world.endpoint(rank).open_stream(seed, seed, Group::new(rank, 0..4));
+        };
+        // Rank 0 tells ranks 1 and 2, and dies before it hears that they cannot pass it on.
+        [0, 3].into_iter().for_each(|rank| open(&mut world, rank));
+        world.endpoint(0).revoke(seed);
+        world.kill(0);
+        world.settle();
+        (1..3).for_each(|rank| open(&mut world, rank));
+        world.settle();
+        assert!(world.endpoint(3).is_revoked(seed));
+    }
+}
