@@ -50,13 +50,17 @@ impl ScheduleFile {
     /// Gives an empty schedule to each rank that is missing and only [stands by](crate::Inter::stands_by).
     /// Those are not told the root, and so dump nothing.
     pub fn add_bystanders(&mut self) {
-        let call = self.schedules[0].shape.clone();
+        let (call, cut) = (self.schedules[0].shape.clone(), self.schedules[0].buffers.cut);
         let Some(inter) = call.inter().filter(|_| call.collective.has_root()) else { return };
         let present = Vec::from_iter(self.schedules.iter().map(|it| it.shape.rank));
         let beside_root = inter.opposite(inter.opposite(call.root).start).take(MOST_BYSTANDERS);
         let missing =
             beside_root.filter(|it| *it != call.root && present.binary_search(it).is_err());
-        let idle = |rank| Builder::build(Shape { rank, ..call.clone() }, |_| {});
+        let idle = |rank| {
+            let mut schedule = Builder::build(Shape { rank, ..call.clone() }, |_| {});
+            schedule.buffers.cut = cut;
+            schedule
+        };
         self.schedules.extend(missing.map(idle));
         self.schedules.sort_by_key(|it| it.shape.rank);
     }

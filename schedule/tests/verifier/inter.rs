@@ -167,13 +167,19 @@ fn a_scan_a_call_in_place_and_an_empty_group_are_refused() {
 
 #[test]
 fn a_file_keeps_the_boundary_and_needs_no_rank_that_stands_by() {
-    let gather = written(Gather, 3, &|s, rank, _| match rank {
-        0 | 1 => s.send(3, s.input()),
-        3 => (0..2).for_each(|peer| _ = s.recv(peer, s.output().block(peer))),
-        _ => {}
-    });
-    let busy = [0, 1, 3].map(|rank| gather[rank].clone());
-    let mut file = dump::read_ron(&dump::ron("linear", false, &busy).unwrap()).unwrap();
-    file.add_bystanders();
-    assert_eq!(file.schedules, gather);
+    for cut in [1, 4] {
+        let bcast = written(Bcast, 3, &|s, rank, _| {
+            s.cut(cut);
+            match rank {
+                0 | 1 => _ = s.recv(3, s.output()),
+                3 => (0..2).for_each(|peer| s.send(peer, s.output())),
+                _ => {}
+            }
+        });
+        let busy = [0, 1, 3].map(|rank| bcast[rank].clone());
+        let mut file = dump::read_ron(&dump::ron("linear", false, &busy).unwrap()).unwrap();
+        file.add_bystanders();
+        assert_eq!(file.schedules, bcast);
+        assert_right(&compile_all(&file.schedules, |_| true));
+    }
 }
