@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -132,18 +133,37 @@ def test_an_error_that_nobody_waits_for_outlasts_later_calls(rank):
     group.abort()
 
 
+@pytest.mark.parametrize("is_async", [False, True])
 @in_group(2, enable_reconfigure=True)
-def test_the_calls_that_a_reconfigure_ends_run_no_abort_hook(rank):
-    reconfigure(1, [0, 1])
-    dist.group.WORLD.register_abort_hook(0, (heard := threading.Event()).set)
-    pending = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
-    reconfigure(2, [0, 1])
-    if pending is not None:
+def test_the_calls_that_a_reconfigure_ends_leave_no_error_and_run_no_hook(rank, is_async):
+    def call():
         with pytest.raises(RuntimeError):
-            pending.wait()
-    dist.barrier()
+            work = dist.all_reduce(torch.ones(1), async_op=is_async)
+            work.wait()
+
+    reconfigure(0, [0, 1])
+    dist.group.WORLD.register_abort_hook(0, (heard := threading.Event()).set)
+    with ThreadPoolExecutor() as pool:
+        for uuid in range(1, 6):
+            pending = pool.submit(call) if rank == 0 else None
+            time.sleep(0.2)
+            reconfigure(uuid, [0, 1])
+            if pending is not None:
+                pending.result()
+            dist.barrier()
     assert not heard.is_set()
     assert backend().get_error() == ErrorType.SUCCESS
+
+
+@in_group(1, enable_reconfigure=True)
+def test_an_abort_ends_a_reconfigure_and_runs_the_hooks(rank):
+    reconfigure(0, [0])
+    dist.group.WORLD.register_abort_hook(0, (heard := threading.Event()).set)
+    absent = f"rondel:{1:010}:{0:032}"
+    threading.Timer(0.2, backend().abort).start()
+    with pytest.raises(RuntimeError, match="aborted"):
+        dist._reconfigure(1, [dist._get_reconfigure_handle(), absent])
+    assert heard.wait(30)
 
 
 @pytest.mark.parametrize("flags", [SHRINK_DEFAULT, SHRINK_ABORT])

@@ -149,11 +149,12 @@ class Backend(TorchBackend):
         self._close(Job.abort)
 
     def get_error(self) -> ErrorType:
+        status = self._status
         if self in _open:
             if (error := self._unfinished.error()) is not None:
-                self._status.note(error)
+                status.note(error)
             self._look_for_losses()
-        return self._status.error
+        return status.error
 
     def register_abort_hook(self, hook_id: int, hook: Callable[[], None]) -> None:
         self._status.hooks[hook_id] = hook
@@ -304,10 +305,11 @@ class Backend(TorchBackend):
 
     def _look_for_losses(self) -> None:
         """A call would fail for these as it starts, and so have no work that reports its error."""
+        status = self._status
         if self._comm.is_revoked:
-            self._status.fail(ErrorType.REMOTE_ERROR)
+            status.fail(ErrorType.REMOTE_ERROR)
         elif self._comm.failed():
-            self._status.fail(ErrorType.COMM_ERROR)
+            status.fail(ErrorType.COMM_ERROR)
 
     def _transfer(
         self, start: Callable[..., Request[object]], tensors: Tensors, peer: int, tag: int
@@ -362,16 +364,18 @@ class Backend(TorchBackend):
         finish: Finish | None = None,
     ) -> Work:
         self._collectives += 1
+        # Another thread may reconfigure the group during the wait.
+        status = self._status
         if opts.asyncOp:
-            work = Work(requests, outputs, finish, self._completer, self._status)
+            work = Work(requests, outputs, finish, self._completer, status)
             self._unfinished.add(requests, work)
             return work
         try:
             for request in requests:
                 request.wait()
         except Error as error:
-            self._status.note(error)
+            status.note(error)
             raise
         if finish is not None:
             finish()
-        return Work([], outputs, None, self._completer, self._status)
+        return Work([], outputs, None, self._completer, status)

@@ -16,6 +16,7 @@ from rondel import Error, ErrorKind
 from rondel.torch._backend import Backend, seconds
 from rondel.torch._completer import Completer
 from rondel.torch._job import Job
+from rondel.torch._status import Status
 from rondel.torch._work import Work
 
 # The rank that its process began with, by which a set is ordered, and a random number.
@@ -84,11 +85,14 @@ class Reconfigurable(Backend):
         store = PrefixStore(f"reconfigure/{opts.uuid}/{digest}", self._store)
         rank, ranks = handles.index(self._handle), len(handles)
         limit = seconds(self._timeout if opts.timeout is None else opts.timeout)
-        job = Job(store, rank, ranks, limit, self._check_not_aborted)
+        # A faster rank ends the old job's calls before this one has the new job.
+        with self._status.ending():
+            job = Job(store, rank, ranks, limit, self._check_not_aborted)
         # Only now, since until all have come, one of them may still be in its last call.
-        self._status = self._status.successor()
         self._close(Job.abort)
         self.attach(job, job.world)
+        # Last, so that a thread which finds the new status finds the new job too.
+        self._status = Status(self._status.hooks)
         self._rank, self.global_ranks = rank, range(ranks)
         self._renumber_default_group()
         if self._is_aborted.is_set():

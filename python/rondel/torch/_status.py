@@ -1,8 +1,9 @@
 """Whether a group has failed, in PyTorch's terms."""
 
+import contextlib
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from torch._C._distributed_c10d import ErrorType
 
@@ -21,12 +22,22 @@ class Status:
     def __init__(self, hooks: dict[int, Callable[[], None]]) -> None:
         self.error = ErrorType.SUCCESS
         self.hooks = hooks
+        self._is_ending = False
         self._lock = threading.Lock()
 
-    def successor(self) -> "Status":
-        """That of the group's next job. It takes the hooks, so no older error runs them."""
-        hooks, self.hooks = self.hooks, {}
-        return Status(hooks)
+    @contextlib.contextmanager
+    def ending(self) -> Iterator[None]:
+        """For a block that replaces the job. Errors run no hooks, unless the block raises."""
+        with self._lock:
+            self._is_ending, before = True, self.error
+        try:
+            yield
+        except BaseException:
+            with self._lock:
+                self._is_ending, after = False, self.error
+            if after != before:
+                self._run_hooks()
+            raise
 
     def note(self, error: Error) -> None:
         self.fail(_TYPES.get(error.kind, ErrorType.COMM_ERROR))
@@ -36,6 +47,11 @@ class Status:
             if self.error != ErrorType.SUCCESS:
                 return
             self.error = error
+            if self._is_ending:
+                return
+        self._run_hooks()
+
+    def _run_hooks(self) -> None:
         for hook in list(self.hooks.values()):
             try:
                 hook()
