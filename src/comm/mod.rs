@@ -121,6 +121,7 @@ impl Comm {
     /// Advances all pending calls of this rank without blocking, and says whether any remains.
     ///
     /// It serves a caller's own idle loop, above all in [`Progress::Poll`](crate::Progress::Poll).
+    #[inline]
     pub fn progress(&self) -> bool {
         self.job.engine.progress()
     }

@@ -373,7 +373,6 @@ impl<T: Sleep> Engine<T> {
     }
 
     /// Advances all calls without blocking, and says whether any is still pending.
-    #[inline(always)]
     pub fn progress(&self) -> bool {
         let is_pending = self.entered(|engine| {
             // Even with nothing pending, since idle memory is given back then.
