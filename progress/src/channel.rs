@@ -133,8 +133,10 @@ impl<T: Sleep> Channel<T> {
         drop(kept);
         let empty = Description::empty(Collective::NeighborAlltoallv);
         let description = Description { compound: Some(call), ..empty };
-        let program = context.direct_program(&description, [&[]; 2]);
-        context.keep(&description, program.map_err(|cause| channel.refuse(call.kind(), cause))?);
+        if context.known_program(&description).is_none() {
+            let program = context.direct_program(&description, [&[]; 2]);
+            context.keep(&description, program.map_err(|it| channel.refuse(call.kind(), it))?);
+        }
         Ok((channel, description))
     }
 

@@ -55,7 +55,7 @@ impl<T: Transport> Endpoint<T> {
     /// ever has. `communicator` is that same identity, unless the stream is a persistent call's.
     pub fn open_stream(&mut self, id: u64, communicator: u64, group: Group) -> Stream {
         let stream = self.calls.streams_mut().open(id, communicator, group);
-        if id == communicator && self.is_revoked(id) {
+        if id == communicator && self.calls.streams_mut().get_mut(stream).is_revoked() {
             self.health.pass_on_revocation(&mut self.calls, id);
         }
         stream

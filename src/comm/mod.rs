@@ -78,10 +78,9 @@ impl Comm {
     ///
     /// `Ok` means that the ranks made the same calls, and that each call delivered its data or
     /// returned an error. It fails if a rank skipped a call or is gone without its data (unless this one
-    /// has [gone on without it](Self::shrink)), if a request
-    /// that nobody waited for has failed, or if the [time limit](crate::Settings::timeout) passes
-    /// first. Dropping the last `Comm` leaves too, but waits only briefly for the others, and can
-    /// only log.
+    /// has [gone on without it](Self::shrink)), if a request that nobody waited for has failed, or if the
+    /// [time limit](crate::Settings::timeout) passes first. Dropping the last `Comm` leaves too, but waits
+    /// only briefly for the others, and can only log.
     pub fn finalize(self) -> Result<()> {
         self.job.finalize()
     }

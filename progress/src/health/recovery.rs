@@ -273,9 +273,10 @@ impl Recovery {
 
     /// If this rank is leaving, tells those that wait for it in an agreement that it will never begin.
     pub fn retire<T: Transport>(&mut self, calls: &mut Calls<T>) {
-        let is_leaving = calls.refusal().is_some() && !calls.has_left();
-        for peer in if is_leaving { self.votes.take_waiting(calls) } else { Vec::new() } {
-            calls.links_mut().tell(peer, News::Retirement.header(0), &[]);
+        if calls.refusal().is_some() && !calls.has_left() {
+            for peer in self.votes.take_waiting(calls) {
+                calls.links_mut().tell(peer, News::Retirement.header(0), &[]);
+            }
         }
     }
 }

@@ -205,8 +205,11 @@ impl Streams {
     /// whether it was revoked.
     #[cold]
     fn owner_of(&self, id: u64) -> Option<(u64, bool)> {
-        let records = self.records.iter().take(if self.has_any_discarded { usize::MAX } else { 0 });
-        let known = records.filter(|it| it.1.discards()).map(|it| (it.1.id, it.1.is_revoked()));
+        if !self.has_any_discarded {
+            return None;
+        }
+        let discarding = self.records.iter().filter(|it| it.1.discards());
+        let known = discarding.map(|it| (it.1.id, it.1.is_revoked()));
         known.chain(self.strays.iter().copied()).find(|it| belongs_to(id, it.0))
     }
 

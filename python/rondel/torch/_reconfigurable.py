@@ -14,7 +14,6 @@ from torch.distributed.distributed_c10d import _world
 
 from rondel import Error, ErrorKind
 from rondel.torch._backend import Backend, seconds
-from rondel.torch._completer import Completer
 from rondel.torch._job import Job
 from rondel.torch._status import Status
 from rondel.torch._work import Work
@@ -97,7 +96,7 @@ class Reconfigurable(Backend):
         self._renumber_default_group()
         if self._is_aborted.is_set():
             self.abort()
-        return Work([], [], None, Completer(is_closed=True), self._status)
+        return Work([], [], None, self._completer, self._status)
 
     def _in_order(self, given: set[str] | list[str]) -> list[str]:
         handles = sorted(given) if isinstance(given, set) else given
