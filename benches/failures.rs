@@ -90,6 +90,11 @@ fn time_a_job(transport: &str, ranks: usize, task: &str) -> f64 {
         assert!(output.status.code().is_none_or(|code| code == 0), "a rank failed");
         times.extend(times_in(&output));
     }
+    assert_eq!(
+        times.len(),
+        if task == "mismatch" { 2 * ranks } else { ranks },
+        "a time is missing"
+    );
     span(times)
 }
 

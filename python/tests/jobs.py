@@ -130,6 +130,14 @@ def interrupted():
         yield
 
 
+def signal_to(comm, peer):
+    comm.send(b"", peer, tag=99)
+
+
+def await_signal(comm, peer):
+    comm.recv(bytearray(), peer, tag=99)
+
+
 def until(holds):
     deadline = time.monotonic() + 30
     while not holds():

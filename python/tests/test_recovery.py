@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 from jobs import (
     TRANSPORTS,
+    await_signal,
     die,
     fails,
     interrupted,
     on_ranks,
     resources,
     run_script,
+    signal_to,
     until,
 )
 from numpy.testing import assert_array_equal
@@ -107,7 +109,7 @@ def test_recovery_is_polled_and_awaited_like_other_calls(comm):
                 agreement.wait(0.01)
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(agreement, 0.05)
-            comm.send(b"", 1)
+            signal_to(comm, 1)
         assert await asyncio.gather(agreement, agreement) == [6 & 8] * 2
         request = comm.ishrink()
         assert isinstance(request, rondel.Request)
@@ -116,7 +118,7 @@ def test_recovery_is_polled_and_awaited_like_other_calls(comm):
         return request.wait()
 
     if comm.rank == 1:
-        comm.recv(bytearray(), 0)
+        await_signal(comm, 0)
         die()
     assert asyncio.run(recover()).allgather_object(comm.rank) == [0, 2]
 
@@ -129,9 +131,9 @@ def test_an_agreement_goes_on_if_it_is_interrupted_or_dropped(comm):
         with interrupted():
             comm.shrink()
         comm.iagree(3)
-        comm.send(b"", 1)
+        signal_to(comm, 1)
     else:
-        comm.recv(bytearray(), 0)
+        await_signal(comm, 0)
         assert (comm.agree(7), comm.shrink().ranks, comm.agree(6)) == (5, 2, 2)
     assert comm.shrink().allgather_object(comm.rank) == [0, 1]
 

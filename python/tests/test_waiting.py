@@ -10,18 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from jobs import fails, interrupted, on_ranks
+from jobs import await_signal, fails, interrupted, on_ranks, signal_to
 from numpy.testing import assert_array_equal
 
 import rondel
-
-
-def signal_to(comm, peer):
-    comm.send(b"", peer, tag=99)
-
-
-def await_signal(comm, peer):
-    comm.recv(bytearray(), peer, tag=99)
 
 
 @on_ranks(2)

@@ -186,3 +186,18 @@ impl Parting {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_acquittal_leaves_the_other_complaints_about_its_rank() {
+        let mut parting = Parting::default();
+        for kind in [ErrorKind::Unreachable, ErrorKind::Disagreement] {
+            parting.blame(2, Summary::new(kind, vec![2], ""));
+        }
+        parting.acquit(|peer| peer == 2);
+        assert_eq!(parting.complaint().map(|it| it.kind), Some(ErrorKind::Disagreement));
+    }
+}

@@ -167,19 +167,26 @@ fn a_scan_a_call_in_place_and_an_empty_group_are_refused() {
 
 #[test]
 fn a_file_keeps_the_boundary_and_needs_no_rank_that_stands_by() {
-    for cut in [1, 4] {
-        let bcast = written(Bcast, 3, &|s, rank, _| {
+    let gather = written(Gather, 3, &|s, rank, _| match rank {
+        0 | 1 => s.send(3, s.input()),
+        3 => (0..2).for_each(|peer| _ = s.recv(peer, s.output().block(peer))),
+        _ => {}
+    });
+    let bcast = |cut| {
+        written(Bcast, 3, &|s, rank, _| {
             s.cut(cut);
             match rank {
                 0 | 1 => _ = s.recv(3, s.output()),
                 3 => (0..2).for_each(|peer| s.send(peer, s.output())),
                 _ => {}
             }
-        });
-        let busy = [0, 1, 3].map(|rank| bcast[rank].clone());
+        })
+    };
+    for (whole, is_in_place) in [(gather, false), (bcast(1), true), (bcast(4), true)] {
+        let busy = [0, 1, 3].map(|rank| whole[rank].clone());
         let mut file = dump::read_ron(&dump::ron("linear", false, &busy).unwrap()).unwrap();
         file.add_bystanders();
-        assert_eq!(file.schedules, bcast);
-        assert_right(&compile_all(&file.schedules, |_| true));
+        assert_eq!(file.schedules, whole);
+        assert_right(&compile_all(&file.schedules, |_| is_in_place));
     }
 }
