@@ -23,7 +23,7 @@ pub type Channel = crate::Channel;
 
 /// The world of the ranks of `launcher`.
 pub fn join(settings: &Settings, launcher: &mut Launcher) -> Result<Comm> {
-    settings.join_through(launcher, false)
+    settings.join_quietly(launcher, false)
 }
 
 /// Like [`spawn`](crate::spawn), with settings for each rank, which may put them on different nodes.
@@ -99,6 +99,11 @@ pub fn log_to_stderr() -> Result<(), String> {
 /// The node of each rank of the job, numbered from 0, unless all are on one.
 pub fn nodes(comm: &Comm) -> Option<&[u32]> {
     comm.job.seating.nodes()
+}
+
+/// The RDMA hardware that the job has passed over for TCP. [`join`] leaves the warning to its caller.
+pub fn unused_rdma(comm: &Comm) -> Option<&rondel_transport::UnusedRdma> {
+    comm.job.seating.unused_rdma()
 }
 
 /// The stream of its ordinary calls, with their context and engine.

@@ -31,6 +31,8 @@ mod ports;
 mod process;
 #[path = "jobs/ranks.rs"]
 mod ranks;
+#[path = "jobs/reads.rs"]
+mod reads;
 #[path = "jobs/recovery.rs"]
 mod recovery;
 #[path = "jobs/seccomp.rs"]

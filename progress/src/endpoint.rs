@@ -13,7 +13,7 @@ use crate::fingerprint::Fingerprint;
 use crate::group::Group;
 use crate::health::{Farewell, Health, StallLimits};
 use crate::mistake::Warn;
-use crate::program::Action;
+use crate::program::{Action, Op};
 use crate::run::{
     self, Calls, Cargo, Frame, Header, Notice, Operands, Run, Stage, Start, Stream, Ticket,
 };
@@ -409,7 +409,9 @@ impl<T: Transport> Endpoint<T> {
     pub(crate) fn has_backlog_of(&self, ticket: Ticket) -> bool {
         let (run, transport) = (self.calls.get(ticket), self.calls.links().transport());
         run.filter(|run| run.error().is_none() && !self.health.is_overdue(run)).is_some_and(|run| {
-            let mut sends = run.program().ops().iter().filter(|op| op.action == Action::Send);
+            let has_sent =
+                |op: &&Op| op.action == Action::Send || (op.is_message() && run.has_replied());
+            let mut sends = run.program().ops().iter().filter(has_sent);
             // An agreement has no ops, and may have sent to any of its ranks.
             let is_heard = |&peer: &usize| self.health.is_present(peer);
             let mut voters =

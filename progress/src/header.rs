@@ -84,6 +84,8 @@ pub enum Kind {
     News,
     /// The next part of a note in the agreement that a call ends in.
     Vote,
+    /// Never sent: what a read through a reference has brought.
+    Read,
     /// Never sent: this rank had no memory for a frame, whose size is in the fingerprint.
     Lost,
 }
@@ -225,7 +227,7 @@ pub struct Frame<'a> {
 
 impl Frame<'_> {
     /// # Safety
-    /// The payload can be read for as long as the result lives, and only that of a piece changes.
+    /// The payload can be read for as long as the result lives, and only that of a piece or a read changes.
     #[inline]
     pub unsafe fn new(peer: usize, header: Header, payload: *const u8, len: usize) -> Self {
         let payload = std::ptr::slice_from_raw_parts(payload, len);
@@ -248,10 +250,10 @@ impl Frame<'_> {
         self.payload.len()
     }
 
-    /// The payload of a frame other than a piece.
+    /// The payload of a frame other than a piece or a read.
     pub fn control_bytes(&self) -> &[u8] {
-        assert!(!self.header.is_piece());
-        // SAFETY: only pieces carry users' memory, which may have padding; `Links::tell` fills the
+        assert!(!matches!(self.header.kind(), Kind::Piece | Kind::Read));
+        // SAFETY: only those carry users' memory, which may have padding; `Links::tell` fills the
         // other frames from byte slices.
         unsafe { &*self.payload }
     }

@@ -232,7 +232,15 @@ impl Settings {
         all.into_iter().map(|it| Ok(self.world(self.start_job(it, true)?))).collect()
     }
 
-    pub(crate) fn join_through(&self, launcher: &mut Launcher, is_spawned: bool) -> Result<Comm> {
+    fn join_through(&self, launcher: &mut Launcher, is_spawned: bool) -> Result<Comm> {
+        let comm = self.join_quietly(launcher, is_spawned)?;
+        if let Some(unused) = comm.job.seating.unused_rdma().filter(|_| comm.rank() == 0) {
+            tracing::warn!("using TCP between nodes: {unused}");
+        }
+        Ok(comm)
+    }
+
+    pub(crate) fn join_quietly(&self, launcher: &mut Launcher, is_spawned: bool) -> Result<Comm> {
         let options = connect::Options {
             common: self.common(),
             patience: self.join_patience(),

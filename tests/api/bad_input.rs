@@ -112,7 +112,7 @@ fn an_unknown_algorithm_or_setting_is_an_error_that_lists_those_that_exist() {
         ("RONDEL_PROGRES", "poll", "RONDEL_PROGRESS,"),
         ("RONDEL_PROGRESS", "eager", "auto, poll and thread"),
         ("RONDEL_PROGRESS_CORES", "0,-1", "core numbers"),
-        ("RONDEL_TRANSPORT", "shm,pigeon", "\"pigeon\"; there are shm, tcp and libfabric"),
+        ("RONDEL_TRANSPORT", "shm,pigeon", "\"pigeon\"; there are shm, rdma, tcp and libfabric"),
         ("RONDEL_IFACE", "eth0,^ib0", "one ^ at the start"),
         ("RONDEL_LINK_TIMEOUT", "soon", "such as 30s"),
         ("RONDEL_TIMEOUT", "30", "such as 30s"),

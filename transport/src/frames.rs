@@ -131,7 +131,7 @@ pub unsafe trait Frames {
     fn flush(&mut self);
 
     /// Like [`flush`](Self::flush) but cheaper: a peer that is just falling asleep may hear only at
-    /// the next flush.
+    /// the next flush. So may any peer of a network, while frames have come that are yet to be received.
     #[inline]
     fn send_off(&mut self) {
         self.flush();
@@ -176,6 +176,7 @@ pub unsafe trait Frames {
     unsafe fn land(&mut self, _peer: usize, _to: *mut u8) {}
 
     /// Takes a payload that is landing from `peer`, if one is, back into the transport's memory.
+    /// The [reads](crate::RemoteMemory::read) from it that have yet to arrive fail, and others may too.
     fn recall(&mut self, _peer: usize) {}
 
     /// The debug lines that have been kept since the last call. A transport is called under a lock,

@@ -29,10 +29,10 @@ pub use frames::{Arrival, Frame, Frames, Header, Hold, INLINE_PAYLOAD, Name, Roo
 pub use liveness::Liveness;
 pub use remote_memory::{Reference, RemoteMemory};
 pub use router::Router;
-pub use seating::Seating;
+pub use seating::{Seating, UnusedRdma};
 
 /// Changes with the layout of shared memory or the meaning of a frame.
-pub const WIRE_VERSION: u32 = 6;
+pub const WIRE_VERSION: u32 = 7;
 
 /// One rank's connection to every rank of its job.
 pub trait Transport: Frames + RemoteMemory + Liveness + Send + 'static {}

@@ -1,8 +1,14 @@
 //! Loans: reading a peer's memory in place.
 //!
-//! What was viewed or fetched is true if the loan still stands afterwards. Not promised: that
+//! What was viewed or fetched is true if the loan still stands afterwards. A network offers
+//! [reads](RemoteMemory::read) instead, which finish late and bring only what is true. Not promised: that
 //! anything is lent, that a loan can be viewed, or that its memory holds still once it is withdrawn.
 //! Frames must serve in each case. The default methods lend nothing.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::Header;
 
 /// Names memory that a rank has lent to a peer. Only the transport that made it reads its words.
 pub type Reference = [u64; 4];
@@ -10,7 +16,8 @@ pub type Reference = [u64; 4];
 /// One rank's way to lend memory to its peers, and to read what they lend.
 ///
 /// # Safety
-/// A [view](Self::view) must be readable for as long as that method says.
+/// A [view](Self::view) must be readable for as long as that method says. Nothing may touch the place
+/// of a [read](Self::read) after that has arrived or was recalled.
 pub unsafe trait RemoteMemory {
     /// Lends `bytes` to `peer`, if it is better off reading them in place. The loan lasts until it
     /// is [taken back](Self::take_back) or [withdrawn](Self::withdraw).
@@ -58,6 +65,29 @@ pub unsafe trait RemoteMemory {
 
     /// Whether a loan from `peer` still stands, and so all that was read through it is true.
     fn is_lent(&mut self, _peer: usize, _reference: Reference) -> bool {
+        false
+    }
+
+    /// If loans from `peer` are taken by [reads](Self::read): how many bytes one may have that has no place.
+    fn read_bytes(&mut self, _peer: usize) -> Option<usize> {
+        None
+    }
+
+    /// Starts to read some `bytes`, not none, of what `peer` has lent, and says whether it could.
+    ///
+    /// The read arrives as a frame with this `header`, after the earlier reads from that peer. Its payload
+    /// lies at the `place`, or with none in the transport's memory. It is empty if the read has failed.
+    ///
+    /// # Safety
+    /// The bytes can be written at the place until the read arrives or is [recalled](crate::Frames::recall).
+    unsafe fn read(
+        &mut self,
+        _peer: usize,
+        _reference: Reference,
+        _bytes: Range<usize>,
+        _place: Option<NonNull<u8>>,
+        _header: Header,
+    ) -> bool {
         false
     }
 

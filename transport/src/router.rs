@@ -2,6 +2,8 @@
 //!
 //! A rank always has shared memory, if only with itself, since its doorbell is there.
 
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use crate::network::Network;
@@ -251,6 +253,22 @@ unsafe impl RemoteMemory for Router {
     ) -> bool {
         // SAFETY: the caller's promise.
         unsafe { toward!(self.fetch(peer, reference, at, to)) }
+    }
+
+    fn read_bytes(&mut self, peer: usize) -> Option<usize> {
+        toward!(self.read_bytes(peer))
+    }
+
+    unsafe fn read(
+        &mut self,
+        peer: usize,
+        reference: Reference,
+        bytes: Range<usize>,
+        place: Option<NonNull<u8>>,
+        header: Header,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { toward!(self.read(peer, reference, bytes, place, header)) }
     }
 
     fn times_copy(&mut self, peer: usize) -> bool {

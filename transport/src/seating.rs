@@ -2,6 +2,23 @@
 
 use crate::topology::Locality;
 
+/// RDMA hardware that a job has had to pass over.
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("rank {rank} has RDMA ({device}), but the job cannot use it: {cause}")]
+pub struct UnusedRdma {
+    pub(crate) rank: usize,
+    pub(crate) device: String,
+    pub(crate) cause: String,
+    pub(crate) joins_nodes: bool,
+}
+
+impl UnusedRdma {
+    /// Whether two nodes have it, so that another library may well be using it.
+    pub fn joins_nodes(&self) -> bool {
+        self.joins_nodes
+    }
+}
+
 /// One rank's knowledge of where all lie. The default is one shared memory, with a core for each rank.
 #[derive(Clone, Debug, Default)]
 pub struct Seating {
@@ -10,6 +27,7 @@ pub struct Seating {
     /// The ranks that share memory with this one, ascending, unless all do.
     pub(crate) near_ranks: Option<Box<[u32]>>,
     pub(crate) is_crowded: bool,
+    pub(crate) unused_rdma: Option<UnusedRdma>,
 }
 
 impl Seating {
@@ -31,5 +49,10 @@ impl Seating {
     /// Whether the ranks on this rank's machine outnumber its cores.
     pub fn is_crowded(&self) -> bool {
         self.is_crowded
+    }
+
+    /// All ranks learn the same of it.
+    pub fn unused_rdma(&self) -> Option<&UnusedRdma> {
+        self.unused_rdma.as_ref()
     }
 }

@@ -3,6 +3,8 @@
 
 #[path = "conformance/fates.rs"]
 mod fates;
+#[path = "conformance/reads.rs"]
+mod reads;
 #[path = "doubles/simulated.rs"]
 mod simulated;
 
@@ -396,14 +398,16 @@ fn tcp_on_ipv6(ranks: usize) -> Vec<(Router, shm::NodeSleeper)> {
     connected(ranks, 2, Options { interfaces: "::1".parse().unwrap(), ..Options::default() })
 }
 
-fn fabric(ranks: usize, provider: &str) -> Vec<(Router, shm::NodeSleeper)> {
+/// `.ci/libfabric` names each provider in turn.
+fn fabric(ranks: usize) -> Vec<(Router, shm::NodeSleeper)> {
+    let provider = std::env::var("FABRIC_PROVIDER").unwrap_or_else(|_| "tcp".into());
     let (transports, providers) = (vec![Kind::Libfabric], provider.parse().unwrap());
     connected(ranks, 1, Options { transports, providers, ..Options::default() })
 }
 
 /// Two ends whose provider has connected, so that only a frame itself can announce it.
 fn acquainted_fabric(ranks: usize) -> Vec<(Router, shm::NodeSleeper)> {
-    let mut ends = fabric(ranks, "tcp");
+    let mut ends = fabric(ranks);
     let [(first, _), (second, _)] = &mut ends[..] else { unreachable!() };
     introduce(first, second);
     let greet = |from: &mut Router, to: &mut Router| {
@@ -442,17 +446,7 @@ conformance!(over_tcp, |ranks| awake(tcp(ranks)), sleeps: tcp);
 conformance!(over_shared_memory_and_ipv6, |ranks| awake(tcp_on_ipv6(ranks)));
 conformance!(
     #[ignore = "needs libfabric: run .ci/libfabric"]
-    over_libfabric_tcp,
-    |ranks| awake(fabric(ranks, "tcp")),
+    over_libfabric,
+    |ranks| awake(fabric(ranks)),
     sleeps: acquainted_fabric
-);
-conformance!(
-    #[ignore = "needs libfabric: run .ci/libfabric"]
-    over_libfabric_shm,
-    |ranks| awake(fabric(ranks, "shm"))
-);
-conformance!(
-    #[ignore = "needs libfabric: run .ci/libfabric"]
-    over_libfabric_udp,
-    |ranks| awake(fabric(ranks, "udp"))
 );

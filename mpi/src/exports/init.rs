@@ -13,7 +13,7 @@ use super::{communicators, requests, types};
 use crate::host::{self, Handle, Handles, Host, OnDelete, SUCCESS, new_key, pmpi, progress};
 use crate::job::{Job, advance_host, job, serving_job, stop_serving};
 use crate::launcher::World;
-use crate::machine::{rdma, routes};
+use crate::machine::routes;
 use crate::mistakes::warn_of_difference;
 use crate::raising::raise_on_leaving;
 use crate::requests::Requests;
@@ -35,7 +35,14 @@ fn join(settings: &Settings, world: &World<'_>) -> Result<Comm, String> {
     let comm = raw::join(settings, &mut launcher).map_err(|cause| cause.to_string());
     let comm = world.all_or_none(comm)?;
     let Some(nodes) = raw::nodes(&comm) else { return Ok(comm) };
-    rdma::check(world, nodes).inspect_err(|_| raw::abandon(&comm))?;
+    match raw::unused_rdma(&comm) {
+        Some(unused) if unused.joins_nodes() => {
+            raw::abandon(&comm);
+            return Err(format!("{unused}. To be served over TCP, set RONDEL_TRANSPORT=shm,tcp"));
+        }
+        Some(unused) if world.rank == 0 => warn(format_args!("using TCP between nodes: {unused}")),
+        _ => {}
+    }
     routes::check(world, &comm, nodes, settings)?;
     Ok(comm)
 }

@@ -1,5 +1,4 @@
 //! What about a job's machines and their network makes the library stand aside.
 
 pub mod gpus;
-pub mod rdma;
 pub mod routes;

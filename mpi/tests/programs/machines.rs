@@ -68,7 +68,7 @@ fn it_stands_aside_at_once_if_two_nodes_have_no_route() {
 fn it_does_not_move_collectives_from_rdma_to_tcp_unless_told_to() {
     let mpi = open_mpi();
     let both = [LINKED[0], LINKED[1], RDMA];
-    run(mpi, 2, &[], &both).assert_stood_aside("have RDMA (mlx5_0)");
+    run(mpi, 2, &[], &both).assert_stood_aside("has RDMA (mlx5_0)");
     run(mpi, 2, &["RONDEL_TRANSPORT=shm,tcp"], &both).assert_served_all_but(0);
     run(mpi, 1, &[], &[RDMA]).assert_served_all_but(0);
     let on_one = format!("[ $RANK = 0 ] || {{ {RDMA}; }}");

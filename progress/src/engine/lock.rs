@@ -307,7 +307,7 @@ impl<T: Sleep> Entered<'_, T> {
         let (helper, is_owed) = (bell.helper(), sleeper.is_none() || endpoint.has_notices());
         if is_owed || (helper == Helper::Parked && endpoint.is_busy()) {
             return self.release();
-        } else if helper != Helper::Looking {
+        } else if helper != Helper::Looking || endpoint.transport().has_network() {
             endpoint.transport().flush();
         }
         if let Some(guard) = self.guard.take() {
@@ -322,7 +322,10 @@ impl<T: Sleep> Entered<'_, T> {
     /// Keeps rules 3, 4 and 6, for when the helper will not look in soon.
     #[inline(always)]
     fn do_what_is_owed(&mut self) {
-        if self.state().bell.helper() != Helper::Looking || self.state().sleeper.is_none() {
+        if self.state().bell.helper() != Helper::Looking
+            || self.state().sleeper.is_none()
+            || self.transport().has_network()
+        {
             self.transport().flush();
             self.interrupt_outdated_sleep();
             if self.state().bell.helper() == Helper::Parked && self.is_unattended() {

@@ -6,7 +6,8 @@
 //! 3. A thread that ends a call or leaves ops ready while the sleeper is taken interrupts it.
 //! 4. A thread that leaves pending calls with no waiter and the helper parked calls the helper.
 //! 5. A wait never unwinds while the engine can still run its call, whose buffers may be borrowed.
-//! 6. A thread that leaves flushes the transport, unless the helper's next look is near. Each look does.
+//! 6. A thread that leaves flushes the transport, unless it has no network and the helper's next look is
+//!    near. Each look does.
 //! 7. A forked child never takes the lock, and never drops the state.
 
 #[cfg_attr(loom, path = "../../tests/doubles/alarm.rs")]

@@ -47,6 +47,8 @@ pub struct Cursor {
     pub is_queued: bool,
     /// Whether it is among those that are polled until a device lets them start.
     pub awaits_device: bool,
+    /// For a send, how often in a row it has found too little credit.
+    pub lacks: u8,
 }
 
 impl Cursor {

@@ -3,7 +3,7 @@
 use rondel_transport::Transport;
 
 use super::calls::Calls;
-use super::ops::{deliver, deliver_expected, land, take_reply};
+use super::ops::{deliver, deliver_expected, land, take_read, take_reply};
 use super::pairs::Meeting;
 use super::resources::Resources;
 use super::state::Run;
@@ -29,12 +29,18 @@ pub fn dispatch<T: Transport>(calls: &mut Calls<T>, frame: &Frame<'_>) -> bool {
     match kind {
         _ if calls.links().is_gone(frame.peer) => return true,
         Kind::Question | Kind::Answer | Kind::Leaving | Kind::News | Kind::Vote => return false,
+        Kind::Read => {}
         _ if key.role() == Role::Recv => meet(calls, frame),
         _ => {}
     }
     let (table, matcher, with) = calls.parts();
     match (kind, matcher.find(key).map(|slot| (slot, &mut table[slot]))) {
         (Kind::Credit, _) => with.links.take_credit(frame),
+        (Kind::Read, Some((slot, run))) if run.is_running() => {
+            let result = take_read(run, with, frame);
+            calls.settle(slot, result);
+        }
+        (Kind::Read, _) => {}
         (_, None) if matcher.streams().discards(key.stream) => {
             with.discard_all(matcher.forget_early(key));
             with.links.turn_down(frame);

@@ -161,7 +161,7 @@ fn go_on<T: Transport>(
     if is_new {
         matcher.insert(&table[slot]);
     }
-    if is_new && key.role() == Role::Send && !table[slot].cursors().are_finished() {
+    if is_new && key.role() == Role::Send && !table[slot].has_sent_any() {
         let peer = key.peer().expect("a send has one");
         with.links.tell(peer, Header::control(Kind::Announcement, key, 0), &[]);
     }

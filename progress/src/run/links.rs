@@ -16,8 +16,8 @@ use crate::fingerprint::Fingerprint;
 use crate::header::{CallKey, Frame, Header, Kind};
 
 /// More than a reader's share of an outbox and the credit not yet returned, so that a receiver that keeps up never
-/// makes its sender ask.
-pub const BUDGET: usize = 512 << 10;
+/// makes its sender ask. Two of a network's longest pieces fit.
+pub const BUDGET: usize = (512 << 10) + 2 * PIECE_OVERHEAD;
 
 /// What holding a piece takes, beyond its bytes.
 const PIECE_OVERHEAD: usize = 128;

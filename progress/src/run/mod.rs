@@ -26,6 +26,7 @@ mod ops;
 mod pairs;
 mod places;
 mod pool;
+mod reads;
 mod resources;
 mod sizes;
 mod state;

@@ -1,6 +1,7 @@
 //! A run: one call's addresses, counts and cursors, the buffers that it owns, and its outcome.
 
 use std::collections::VecDeque;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -14,6 +15,7 @@ use super::cursors::{Cursor, Cursors, Flow, OpRef};
 use super::operands::{CallPart, Operands, Operator, Parts, Sequel, Slice};
 use super::places::Places;
 use super::pool::Pool;
+use super::reads::Reads;
 use super::unexpected::Queue;
 use crate::description::{CallKind, Description};
 use crate::error::{Awaited, CallError, Fallible, Outcome};
@@ -103,6 +105,10 @@ struct Call {
     cursors: Cursors,
     places: Places,
     loans: Vec<Loan>,
+    /// Few calls have any, and a run is kept small.
+    reads: Option<Box<Reads>>,
+    /// The serial number of the last call here that has replied to a loan after reading it so.
+    replied_in: Option<NonZero<u64>>,
     operator: Operator,
     sequel: Option<Sequel>,
     sequel_is: SequelIs,
@@ -191,6 +197,20 @@ impl Run {
     /// Whether the recv `op` has frames that it has yet to take, and so is not waiting for its peer.
     pub fn has_backlog(&self, op: &Op) -> bool {
         !self.cursor(op).unexpected.is_empty()
+            && !self.call.reads.as_ref().is_some_and(|it| it.are_out(op.index))
+    }
+
+    /// Whether the receiver of a lone send has been sent a frame of it.
+    pub fn has_sent_any(&self) -> bool {
+        let has_begun = |it: &Cursor| it.done > 0 || it.flow == Flow::Requested;
+        self.call.cursors.are_finished()
+            || self.open_messages().any(|op| has_begun(self.cursor(op)))
+            || self.call.loans.iter().any(|it| it.told.is_some())
+    }
+
+    /// Whether it has told a sender that the reads of a loan are over.
+    pub fn has_replied(&self) -> bool {
+        self.call.replied_in.is_some_and(|it| it.get() == self.ticket.serial)
     }
 
     /// The first open message that waits for nothing but its peer.
@@ -359,7 +379,7 @@ impl Run {
 
     /// Stops all ops, and gives the queues of frames that they had.
     pub(super) fn stop(&mut self) -> impl Iterator<Item = Queue> {
-        (self.phase, self.call.expected) = (Phase::Draining, NO_OP);
+        (self.phase, self.call.expected, self.call.reads) = (Phase::Draining, NO_OP, None);
         if self.call.sequel_is == SequelIs::Back {
             self.leave_sequel();
         }
@@ -497,6 +517,14 @@ impl Run {
 
     pub(super) fn loans(&mut self) -> &mut Vec<Loan> {
         &mut self.call.loans
+    }
+
+    pub(super) fn reads_mut(&mut self) -> &mut Reads {
+        self.call.reads.get_or_insert_default()
+    }
+
+    pub(super) fn note_reply(&mut self) {
+        self.call.replied_in = NonZero::new(self.ticket.serial);
     }
 
     pub fn cursors(&self) -> &Cursors {

@@ -28,6 +28,8 @@ pub struct Card {
     /// Equal for ranks that can share memory: on one host and node, and of one user.
     pub memory: u64,
     pub locality: Locality,
+    /// One of its host's RDMA devices.
+    pub rdma: Option<String>,
     cores: Vec<u64>,
     quotas: Vec<Quota>,
     settings: Vec<String>,
@@ -73,6 +75,7 @@ impl Card {
             node,
             memory: digest((host, node, outer_user())),
             locality: Locality::of_this_thread(),
+            rdma: super::rdma::device_under("/".as_ref()),
             cores,
             quotas: Quota::of_this_process(),
             settings: options.common.iter().map(brief).collect(),
@@ -127,6 +130,11 @@ impl Card {
         let in_cgroups = sharing.into_iter().map(|(quota, ranks)| quota.ranks_per_cpu(ranks));
         in_cgroups.fold(here().count().div_ceil(cores.max(1)), usize::max) as u32
     }
+}
+
+/// A rank that cannot share memory with rank 0.
+pub fn stranger(all: &[Card]) -> Option<usize> {
+    all.iter().position(|it| it.memory != all[0].memory)
 }
 
 /// Whether some two ranks can share memory.

@@ -9,8 +9,11 @@ use std::ffi::{c_char, c_int, c_void};
 
 constants! {
     FI_MSG: u64 = 1 << 1;
+    FI_RMA: u64 = 1 << 2;
+    FI_READ: u64 = 1 << 8;
     FI_RECV: u64 = 1 << 10;
     FI_SEND: u64 = 1 << 11;
+    FI_REMOTE_READ: u64 = 1 << 12;
     FI_COMPLETION: u64 = 1 << 24;
     FI_INJECT: u64 = 1 << 25;
     FI_LOCAL_COMM: u64 = 1 << 51;
@@ -69,10 +72,13 @@ structs! {
     }
     start fi_tx_attr { _before: [u64; 5], inject_size: usize, size: usize }
     start fi_rx_attr { _before: [u64; 5], _buffered: usize, size: usize }
-    start fi_ep_attr { r#type: c_int, protocol: u32, protocol_version: u32, max_msg_size: usize }
+    start fi_ep_attr {
+        r#type: c_int, protocol: u32, protocol_version: u32, max_msg_size: usize,
+        _between: [u64; 7], auth_key_size: usize, auth_key: *mut u8,
+    }
     start fi_domain_attr {
         domain: Void, name: *mut c_char, threading: c_int, _progress: [c_int; 2],
-        resource_mgmt: c_int, av_type: c_int, mr_mode: c_int,
+        resource_mgmt: c_int, av_type: c_int, mr_mode: c_int, mr_key_size: usize,
     }
     start fi_fabric_attr { fabric: Void, name: *mut c_char, prov_name: *mut c_char }
     start fid_nic {
@@ -104,7 +110,7 @@ structs! {
         endpoint: Open<fid_domain, fi_info, fid_ep>,
     }
     start fi_ops_mr { size: usize, reg: Register }
-    start fid_mr { fid: fid, mem_desc: Void }
+    start fid_mr { fid: fid, mem_desc: Void, key: u64 }
 
     whole fi_av_attr {
         r#type: c_int, rx_ctx_bits: c_int, count: usize, ep_per_node: usize,
@@ -133,7 +139,13 @@ structs! {
         err: c_int, prov_errno: c_int, err_data: Void, err_data_size: usize, _since_1_20: u64,
     }
 
-    start fid_ep { fid: fid, ops: Void, cm: *mut fi_ops_cm, msg: *mut fi_ops_msg }
+    start fid_ep {
+        fid: fid, ops: Void, cm: *mut fi_ops_cm, msg: *mut fi_ops_msg, rma: *mut fi_ops_rma,
+    }
+    start fi_ops_rma {
+        size: usize,
+        read: unsafe extern "C" fn(*mut fid_ep, Void, usize, Void, u64, u64, u64, Void) -> isize,
+    }
     start fi_ops_cm {
         size: usize,
         setname: unsafe extern "C" fn(*mut fid, Void, usize) -> c_int,

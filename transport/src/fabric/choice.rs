@@ -13,6 +13,12 @@ const ON_SOCKETS: [&str; 4] = ["tcp", "net", "sockets", "udp"];
 /// Providers and layers that are taken only for want of another.
 const LAST_RESORTS: [&str; 4] = ["sockets", "udp", "ofi_rxd", "ofi_mrail"];
 
+/// Those that a job takes unasked. PSM is not among them, since it aborts if it cannot connect.
+const RDMA: [&str; 4] = ["verbs;ofi_rxm", "efa", "cxi", "opx"];
+
+/// Those that fail the conformance suite, and how.
+const REFUSED: [(&str, &str); 0] = [];
+
 /// A kind of endpoint that libfabric can open.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
@@ -28,6 +34,8 @@ pub struct Offer {
     pub pci: Option<String>,
     /// Whether the link is known to be down.
     pub is_down: bool,
+    /// In bits a second, or 0 if that is not known.
+    pub speed: usize,
     /// Whether it was offered when asked for the local and remote communication that is needed.
     pub has_reach: bool,
     /// Whether it advertises either of the two.
@@ -37,6 +45,16 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// The IP address of its NIC, if that is hardware which goes by one.
+    pub(super) fn rdma_address(&self) -> Option<IpAddr> {
+        self.address.filter(|_| !self.is_one_of(&ON_SOCKETS))
+    }
+
+    pub(super) fn is_on_the_nic_of(&self, other: &Self) -> bool {
+        (&self.provider, &self.fabric, &self.domain, self.address)
+            == (&other.provider, &other.fabric, &other.domain, other.address)
+    }
+
     fn is_named(&self, name: &str) -> bool {
         let mut names = self.provider.split(';').chain([self.provider.as_str()]);
         names.any(|own| {
@@ -66,10 +84,16 @@ pub struct Needs<'a> {
     pub remote: bool,
     /// The rank's number on its host.
     pub local_rank: usize,
+    /// The number of ranks in the job.
+    pub ranks: usize,
+    /// Whether only RDMA will do.
+    pub only_rdma: bool,
     /// `RONDEL_FABRIC_PROVIDERS`.
     pub providers: &'a Filter,
     /// Where the rank may listen on sockets, best first.
     pub addresses: &'a [IpAddr],
+    /// The [networks](super::Networks) that hardware which goes by IP addresses may use, unless any will do.
+    pub rdma_addresses: Option<&'a [IpAddr]>,
 }
 
 /// What was chosen, and why.
@@ -102,6 +126,12 @@ impl Needs<'_> {
     fn judge(&self, offer: &Offer, offers: &[Offer]) -> Result<Preference, &'static str> {
         let place_in_list = (self.providers.place(|name| offer.is_named(name)))
             .ok_or("left out by RONDEL_FABRIC_PROVIDERS")?;
+        if let Some((_, why)) = REFUSED.iter().find(|it| it.0 == offer.provider) {
+            return Err(why);
+        }
+        if self.only_rdma && !RDMA.contains(&offer.provider.as_str()) {
+            return Err("is not an RDMA provider that is taken unasked");
+        }
         // Some versions of these two do not advertise their reach.
         let has_reach = match offer.is_named("shm") {
             true => !self.remote,
@@ -119,6 +149,13 @@ impl Needs<'_> {
         }
         if offer.message_bytes < SMALL_MESSAGE_BYTES {
             return Err("its messages are too short");
+        }
+        if offer
+            .rdma_address()
+            .zip(self.rdma_addresses)
+            .is_some_and(|(own, all)| !all.contains(&own))
+        {
+            return Err("has no NIC on a network that this job may use; see RONDEL_IFACE");
         }
         let is_on_sockets = offer.is_one_of(&ON_SOCKETS);
         let place_of_address = match is_on_sockets {

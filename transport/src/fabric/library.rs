@@ -16,6 +16,10 @@ const INTERFACE: u32 = 1 << 16 | 17;
 /// Older versions lack fields that are read.
 const OLDEST: u32 = 1 << 16 | 9;
 
+/// The least leaves room for a later job of this process. With the most, a queue is still within the
+/// four million entries of a Mellanox NIC.
+const UNIVERSE_SIZES: [usize; 2] = [64, 8192];
+
 type Text = *const c_char;
 
 /// A loaded libfabric. It is never unloaded, since providers leave threads and hooks behind.
@@ -47,7 +51,7 @@ impl Library {
                 path.display()
             ))
         };
-        let library = leaving_no_trace(|| Self::bind(path)).map_err(|error| {
+        let library = leaving_no_trace(None, || Self::bind(path)).map_err(|error| {
             let cause = std::error::Error::source(&error).map(ToString::to_string);
             unavailable(cause.unwrap_or_else(|| error.to_string()))
         })?;
@@ -61,6 +65,8 @@ impl Library {
         // SAFETY: the library is libfabric, whose functions have these types, and it stays loaded.
         unsafe {
             let library = mem::ManuallyDrop::new(libloading::Library::new(path)?);
+            // Before Linux 5.12, a fork takes registered pages from under the NIC unless this was called.
+            library.get::<unsafe extern "C" fn() -> c_int>("ibv_fork_init").map(|it| it()).ok();
             Ok(Self {
                 version: library.get::<unsafe extern "C" fn() -> u32>("fi_version")?(),
                 getinfo: *library.get("fi_getinfo")?,
@@ -81,6 +87,10 @@ impl Library {
         self.version >> 16
     }
 
+    pub(super) fn check(&self, call: &str, code: c_int) -> Result<(), String> {
+        if code < 0 { Err(format!("{call}: {}", self.explain(code))) } else { Ok(()) }
+    }
+
     /// What an error number of either sign means.
     pub(super) fn explain(&self, code: c_int) -> String {
         // SAFETY: any number gives a C string.
@@ -89,11 +99,10 @@ impl Library {
 
     /// All reliable datagram endpoints, beginning with those that promise to meet `needs`.
     pub(super) fn offers(&self, needs: &Needs) -> Result<(Vec<Offer>, Vec<Info>), ConnectError> {
-        let reach = if needs.local { FI_LOCAL_COMM } else { 0 }
-            | if needs.remote { FI_REMOTE_COMM } else { 0 };
+        let reach = reach_of(needs);
         let (mut offers, mut infos) = (Vec::new(), Vec::new());
         for asked in [reach, 0] {
-            for info in leaving_no_trace(|| self.ask(asked))? {
+            for info in self.ask(asked, needs.ranks)? {
                 offers.push(info.offer(asked == reach));
                 infos.push(info);
             }
@@ -101,7 +110,21 @@ impl Library {
         Ok((offers, infos))
     }
 
-    fn ask(&self, reach: u64) -> Result<Vec<Info>, ConnectError> {
+    /// An endpoint like that of `offer` that can read its peers' memory, if there is one.
+    pub(super) fn for_reads(&self, offer: &Offer, needs: &Needs) -> Option<Info> {
+        let reach = if offer.has_reach { reach_of(needs) } else { 0 };
+        let all = self.ask(reach | FI_RMA | FI_READ | FI_REMOTE_READ, needs.ranks).ok()?;
+        all.into_iter().find(|info| info.offer(offer.has_reach).is_on_the_nic_of(offer))
+    }
+
+    /// The first question starts libfabric, which then reads the size of the job. `rxm` gives its queue
+    /// room for that many peers: by default too few for a large job, and too many for a small NIC.
+    fn ask(&self, caps: u64, ranks: usize) -> Result<Vec<Info>, ConnectError> {
+        let peers = ranks.clamp(UNIVERSE_SIZES[0], UNIVERSE_SIZES[1]);
+        leaving_no_trace(Some(("FI_UNIVERSE_SIZE", peers.to_string())), || self.list(caps))
+    }
+
+    fn list(&self, caps: u64) -> Result<Vec<Info>, ConnectError> {
         let failed = |code| {
             ConnectError::Unavailable(format!(
                 "libfabric cannot list its providers: {}. Set FI_LOG_LEVEL=warn to see why, or \
@@ -118,15 +141,16 @@ impl Library {
         // by its `Info`.
         unsafe {
             let hints = own((self.dupinfo)(ptr::null()))?;
-            (*hints.raw).caps = FI_MSG | FI_SEND | FI_RECV | reach;
+            (*hints.raw).caps = FI_MSG | FI_SEND | FI_RECV | caps;
             (*hints.raw).mode = FI_CONTEXT | FI_CONTEXT2;
             (*(*hints.raw).ep_attr).r#type = FI_EP_RDM;
             let domain = &mut *(*hints.raw).domain_attr;
             domain.threading = FI_THREAD_DOMAIN;
             domain.resource_mgmt = FI_RM_ENABLED;
-            // Those about keys and remote addresses cost nothing, as no peer accesses memory.
             domain.mr_mode = FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_ALLOCATED;
-            domain.mr_mode |= FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_RAW;
+            domain.mr_mode |= FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
+            // It costs nothing where no peer reads memory.
+            domain.mr_mode |= if caps & FI_RMA == 0 { FI_MR_RAW } else { 0 };
 
             let (version, mut first) = (self.version.min(INTERFACE), ptr::null_mut());
             let list =
@@ -142,13 +166,39 @@ impl Library {
     }
 }
 
+fn reach_of(needs: &Needs) -> u64 {
+    (if needs.local { FI_LOCAL_COMM } else { 0 }) | if needs.remote { FI_REMOTE_COMM } else { 0 }
+}
+
 /// An owned `fi_info`.
 pub(super) struct Info {
     pub library: Library,
     pub raw: *mut fi_info,
 }
 
+// SAFETY: it is plain data.
+unsafe impl Send for Info {}
+
 impl Info {
+    pub fn copy(&self) -> Result<Self, String> {
+        // SAFETY: it came from this library.
+        let raw = unsafe { (self.library.dupinfo)(self.raw) };
+        (!raw.is_null()).then(|| Self { library: self.library, raw }).ok_or("out of memory".into())
+    }
+
+    /// Sets the endpoint's `auth_key`.
+    pub fn set_key(&mut self, key: &[u8]) -> Result<(), String> {
+        // SAFETY: an offer has all its attributes, and the library frees a key with `free`.
+        unsafe {
+            let endpoint = &mut *(*self.raw).ep_attr;
+            let room = libc::realloc(endpoint.auth_key.cast(), key.len());
+            let room = ptr::NonNull::new(room.cast::<u8>()).ok_or("out of memory")?.as_ptr();
+            room.copy_from_nonoverlapping(key.as_ptr(), key.len());
+            (endpoint.auth_key, endpoint.auth_key_size) = (room, key.len());
+        }
+        Ok(())
+    }
+
     fn offer(&self, has_reach: bool) -> Offer {
         // SAFETY: libfabric has filled in the attributes. Those that it may leave out are checked.
         unsafe {
@@ -170,6 +220,7 @@ impl Info {
                     format!("{domain_id:04x}:{bus_id:02x}:{device_id:02x}.{function_id:x}")
                 }),
                 is_down: link.is_some_and(|link| link.state == FI_LINK_DOWN),
+                speed: link.map_or(0, |link| link.speed),
                 has_reach,
                 states_reach: info.caps & (FI_LOCAL_COMM | FI_REMOTE_COMM) != 0,
                 message_bytes: (*info.ep_attr).max_msg_size,

@@ -2,7 +2,8 @@
 //!
 //! A frame is one untagged message, copied through buffers that all peers share. Messages may
 //! complete in any order, and their sequence numbers put them right. Such an endpoint reports no
-//! deaths, so each two ranks that talk also keep a TCP connection, their lifeline.
+//! deaths, so each two ranks that talk also keep a TCP connection, their lifeline. A large message is
+//! lent instead, and [read](remote) in place.
 
 macro_rules! constants {
     ($($name:ident: $type:ty = $value:expr;)*) => { $(pub const $name: $type = $value;)* };
@@ -20,8 +21,10 @@ mod endpoint;
 mod library;
 mod lifeline;
 mod manners;
+mod networks;
 mod peer;
 mod receiving;
+mod remote;
 mod sending;
 mod siblings;
 mod start;
@@ -30,7 +33,9 @@ mod wire;
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::Range;
 use std::os::fd::RawFd;
+use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -38,16 +43,18 @@ use rustc_hash::FxHashMap;
 pub use choice::{Choice, Needs, Offer, choose};
 use endpoint::{BufferId, Completion};
 pub use library::Library;
+pub use networks::Networks;
 use peer::Peer;
 use receiving::Ready;
+use remote::Remote;
 use siblings::Held;
-pub use start::Listening;
+pub use start::{Allowed, Listening, Survey};
 pub use topology::Topology;
 use wire::{Entry, Note, PREFIX_BYTES};
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::tcp::Tcp;
-use crate::{Arrival, Frames, Header, Liveness, RemoteMemory};
+use crate::{Arrival, Frames, Header, Liveness, Reference, RemoteMemory};
 
 /// The longest sleep when no descriptor is sure to end it. It grows while nothing happens.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
@@ -68,6 +75,8 @@ pub struct Fabric {
     /// Whether it leaves at once, with no goodbye.
     is_dying: bool,
     endpoint: Held,
+    /// Unless the provider cannot lend.
+    remote: Option<Remote>,
     lifeline: Tcp,
     directory: Directory,
     peers: FxHashMap<usize, Peer>,
@@ -94,7 +103,13 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    fn new(site: Site, endpoint: Held, lifeline: Tcp, directory: Directory) -> Self {
+    fn new(
+        site: Site,
+        endpoint: Held,
+        remote: Option<Remote>,
+        lifeline: Tcp,
+        directory: Directory,
+    ) -> Self {
         let now = Instant::now();
         Self {
             site,
@@ -102,6 +117,7 @@ impl Fabric {
             stage: Stage::Running,
             is_dying: false,
             endpoint,
+            remote,
             lifeline,
             directory,
             peers: FxHashMap::default(),
@@ -134,11 +150,12 @@ impl Fabric {
     #[cold]
     fn meet(&mut self, rank: usize) {
         let entry = self.entry(rank);
-        let (address, most) = (entry.address.to_vec(), entry.message_bytes);
+        let (address, most, has_loans) =
+            (entry.address.to_vec(), entry.message_bytes, entry.has_loans);
         let notes =
             [if self.stage == Stage::Running { Note::Hello } else { Note::Goodbye(0) }].into();
         let message_bytes = most.min(self.endpoint.message_bytes);
-        self.peers.insert(rank, Peer { message_bytes, notes, ..Peer::default() });
+        self.peers.insert(rank, Peer { message_bytes, has_loans, notes, ..Peer::default() });
         if self.stage == Stage::Gone {
             return;
         }
@@ -168,7 +185,7 @@ impl Fabric {
                     self.lifeline.log(format!("a libfabric receive failed: {cause}"));
                     self.endpoint.receive_into(buffer);
                 }
-                Completion::Sent { buffer, peer, result } => {
+                Completion::Finished { buffer, peer, result } => {
                     self.unload(peer, buffer);
                     if let (Err(cause), true) = (result, self.peer(peer).is_present()) {
                         self.fail(peer, &cause);
@@ -178,6 +195,15 @@ impl Fabric {
         }
         self.completions = completions;
         self.retry_stalled();
+        if let Some(remote) = &mut self.remote {
+            remote.progress(now);
+            if remote.has_notices() {
+                remote
+                    .peers_with_notices()
+                    .into_iter()
+                    .for_each(|rank| _ = self.send_notices(rank));
+            }
+        }
         if now >= self.next_tending {
             self.tend(now);
         }
@@ -201,12 +227,12 @@ unsafe impl Frames for Fabric {
     }
 
     fn reserve(&mut self, rank: usize, len: usize) -> Option<*mut u8> {
-        self.reserve_buffer(rank, len)
+        self.send_notices(rank).then(|| self.reserve_buffer(rank, len))?
     }
 
     unsafe fn post(&mut self, rank: usize, header: &Header, len: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.queue_reserved(rank, header, len) }
+        unsafe { self.queue_reserved(rank, header, len, 0) }
     }
 
     fn flush(&mut self) {}
@@ -220,24 +246,66 @@ unsafe impl Frames for Fabric {
     }
 
     fn receive(&mut self) -> Option<Arrival> {
-        if self.ready.is_empty() {
+        if self.ready.is_empty() && self.remote.as_ref().is_none_or(|it| !it.has_arrivals()) {
             self.progress();
         }
-        self.deliver()
+        self.remote
+            .as_mut()
+            .and_then(Remote::deliver)
+            .map(Arrival::Frame)
+            .or_else(|| self.deliver())
     }
 
     unsafe fn release(&mut self, _peer: usize) {
         let delivered = self.delivered.take();
         self.recycle(delivered);
+        self.remote.iter_mut().for_each(Remote::release);
+    }
+
+    fn recall(&mut self, peer: usize) {
+        self.remote.iter_mut().for_each(|it| it.recall(peer));
     }
 
     fn take_log(&mut self) -> Vec<String> {
-        self.lifeline.take_log()
+        let own = self.remote.iter_mut().flat_map(Remote::take_log);
+        self.lifeline.take_log().into_iter().chain(own).collect()
     }
 }
 
-// SAFETY: it gives no view.
-unsafe impl RemoteMemory for Fabric {}
+// SAFETY: it gives no view. A read arrives once the provider has finished it or its endpoint has closed,
+// and a recall closes that.
+unsafe impl RemoteMemory for Fabric {
+    fn refer(&mut self, rank: usize, bytes: *const [u8], _saved_copies: u32) -> Option<Reference> {
+        let peer = self.peer(rank);
+        let may_lend = peer.has_loans && peer.has_greeted && peer.is_present();
+        self.remote.as_mut().filter(|_| may_lend && self.stage == Stage::Running)?.lend(rank, bytes)
+    }
+
+    fn take_back(&mut self, _peer: usize, reference: Reference) {
+        self.remote.iter_mut().for_each(|it| it.take_back(reference));
+    }
+
+    fn withdraw(&mut self, _peer: usize, reference: Reference) {
+        self.remote.iter_mut().for_each(|it| it.withdraw(reference));
+    }
+
+    fn read_bytes(&mut self, _peer: usize) -> Option<usize> {
+        Some(remote::READ_BYTES)
+    }
+
+    unsafe fn read(
+        &mut self,
+        peer: usize,
+        reference: Reference,
+        bytes: Range<usize>,
+        place: Option<NonNull<u8>>,
+        header: Header,
+    ) -> bool {
+        let remote = self.remote.as_mut().filter(|_| self.stage == Stage::Running);
+        // SAFETY: the caller's promise.
+        remote.is_some_and(|it| unsafe { it.read(peer, reference, bytes, place, header) })
+    }
+}
 
 impl Liveness for Fabric {
     fn expect(&mut self, peer: usize) {
@@ -253,6 +321,7 @@ impl Liveness for Fabric {
     }
 
     fn announce_death(&mut self) {
+        self.remote.iter_mut().for_each(|it| it.close("this rank is ending"));
         if self.stage == Stage::Running {
             self.is_dying = true;
             self.lifeline.announce_death();
@@ -280,19 +349,30 @@ impl Liveness for Fabric {
 
 impl Network for Fabric {
     fn descriptors(&self) -> Vec<RawFd> {
-        self.lifeline.descriptors().into_iter().chain(self.endpoint.descriptor).collect()
+        let own = self
+            .endpoint
+            .descriptor
+            .into_iter()
+            .chain(self.remote.as_ref().map(Remote::descriptor));
+        self.lifeline.descriptors().into_iter().chain(own).collect()
     }
 
     fn prepare_to_sleep(&mut self) -> Duration {
         let now = Instant::now();
-        self.tend(now);
+        // In this order, so that the lifeline takes all of its events.
         let lifeline = self.lifeline.prepare_to_sleep();
-        if self.has_moved || !self.ready.is_empty() {
+        self.tend(now);
+        if self.has_moved
+            || !self.ready.is_empty()
+            || self.remote.as_mut().is_some_and(|it| !it.may_sleep())
+        {
             return Duration::ZERO;
         }
         // Providers connect on timers of their own, and signal no room after `-FI_EAGAIN`.
         let may_resend = self.endpoint.resends_on_a_timer() && self.is_sending();
-        let is_quiet = self.stalled.is_empty() && !may_resend && now - self.last_meeting > TICK;
+        let is_lending = self.remote.as_ref().is_some_and(Remote::is_busy);
+        let is_quiet =
+            self.stalled.is_empty() && !may_resend && !is_lending && now - self.last_meeting > TICK;
         let idle = now - self.last_completion.max(self.last_meeting);
         lifeline.min(match self.endpoint.try_wait() {
             Some(false) => Duration::ZERO,

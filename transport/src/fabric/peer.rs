@@ -40,6 +40,8 @@ pub(super) struct Peer {
     pub handle: u64,
     /// The most that a message to it may hold.
     pub message_bytes: usize,
+    /// Whether it can read what it is lent.
+    pub has_loans: bool,
     pub has_lifeline: bool,
     /// Whether it has entered this rank's address, before which some providers cannot receive.
     pub has_greeted: bool,

@@ -4,7 +4,7 @@ use std::{mem, slice};
 
 use super::endpoint::BufferId;
 use super::peer::{Early, Life};
-use super::wire::{PREFIX_BYTES, Prefix};
+use super::wire::{NOTICE, PREFIX_BYTES, Prefix};
 use super::{Fabric, Stage};
 use crate::{Arrival, Frame};
 
@@ -19,14 +19,14 @@ impl Fabric {
     /// Puts a message in its place in line, unless it is a stranger's.
     pub(super) fn accept(&mut self, buffer: BufferId, len: usize) {
         // SAFETY: the provider has written so much, and is done with the buffer.
-        let message = unsafe { slice::from_raw_parts(self.endpoint.message(buffer), len) };
+        let message =
+            unsafe { slice::from_raw_parts(self.endpoint.buffers().message(buffer), len) };
         let prefix = message.get(..PREFIX_BYTES).map(bytemuck::pod_read_unaligned::<Prefix>);
         let is_peer = |rank| rank < self.site.ranks && rank != self.site.rank;
-        let Some(prefix) = prefix.filter(|p| p.token == self.token && is_peer(p.source as usize))
-        else {
+        let Some(prefix) = prefix.filter(|p| p.token == self.token && is_peer(p.rank())) else {
             return self.endpoint.receive_into(buffer);
         };
-        let rank = prefix.source as usize;
+        let rank = prefix.rank();
         self.peer(rank);
         let peer = self.peers.get_mut(&rank).expect("it has been met");
         let lead = prefix.sequence.wrapping_sub(peer.arrived as u32) as i32;
@@ -65,12 +65,31 @@ impl Fabric {
         };
         let (message, len) = match self.delivered.insert(ready) {
             Ready::Departure(rank) => return Some(Arrival::Departure(*rank)),
-            Ready::Message { buffer, len } => (self.endpoint.message(*buffer).cast_const(), *len),
+            Ready::Message { buffer, len } => {
+                (self.endpoint.buffers().message(*buffer).cast_const(), *len)
+            }
             Ready::Copy(early) => (early.words.as_ptr().cast(), early.len),
         };
         // SAFETY: `accept` found a prefix there, and both kinds of memory are aligned for one.
-        let Prefix { source, header, .. } = unsafe { message.cast::<Prefix>().read() };
+        let prefix = unsafe { message.cast::<Prefix>().read() };
         let (payload, len) = (message.wrapping_add(PREFIX_BYTES), len - PREFIX_BYTES);
-        Some(Arrival::Frame(Frame { peer: source as usize, header, payload, len }))
+        if prefix.source & NOTICE == 0 {
+            return Some(Arrival::Frame(Frame {
+                peer: prefix.rank(),
+                header: prefix.header,
+                payload,
+                len,
+            }));
+        }
+        // SAFETY: the message is kept until it is recycled.
+        let notice = postcard::from_bytes(unsafe { slice::from_raw_parts(payload, len) });
+        self.remote
+            .as_mut()
+            .zip(notice.ok())
+            .into_iter()
+            .for_each(|(it, notice)| it.hear(prefix.rank(), notice));
+        let heard = self.delivered.take();
+        self.recycle(heard);
+        Some(Arrival::Movement)
     }
 }

@@ -4,7 +4,8 @@ use std::mem;
 use std::time::Instant;
 
 use super::endpoint::BufferId;
-use super::wire::{Note, PREFIX_BYTES, Prefix};
+use super::remote::Remote;
+use super::wire::{NOTICE, Note, PREFIX_BYTES, Prefix};
 use super::{Fabric, Stage};
 use crate::Header;
 
@@ -32,26 +33,52 @@ impl Fabric {
             Ok(buffer) => self.reserved = Some(buffer),
             // Buffers that are on their way will come back.
             Err(_) if self.is_sending() => {}
+            // What is lent may have used up the memory that can be registered.
+            Err(cause) if self.remote.as_ref().is_some_and(Remote::is_busy) => {
+                self.remote.iter_mut().for_each(|it| it.close(&cause));
+                self.has_moved = true;
+            }
             Err(cause) => self.give_up(rank, &cause),
         }
-        Some(self.endpoint.message(self.reserved?).wrapping_add(PREFIX_BYTES))
+        Some(self.endpoint.buffers().payload(self.reserved?))
     }
 
-    /// See [`Frames::post`](crate::Frames::post).
+    /// Posts what `rank` must hear of this rank's loans before any frame, and says whether all is posted.
+    pub(super) fn send_notices(&mut self, rank: usize) -> bool {
+        while let Some(notice) = self.remote.as_ref().and_then(|it| it.notice_for(rank)) {
+            let bytes = postcard::to_stdvec(notice).expect("a notice is plain data");
+            let Some(room) = self.reserve_buffer(rank, bytes.len()) else { return false };
+            // SAFETY: the room was just reserved for them.
+            unsafe {
+                room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                self.queue_reserved(rank, &Header::default(), bytes.len(), NOTICE);
+            }
+            self.remote.iter_mut().for_each(|it| it.told(rank));
+        }
+        true
+    }
+
+    /// See [`Frames::post`](crate::Frames::post). `flags` go with this rank's number.
     ///
     /// # Safety
     /// As there.
-    pub(super) unsafe fn queue_reserved(&mut self, rank: usize, header: &Header, len: usize) {
+    pub(super) unsafe fn queue_reserved(
+        &mut self,
+        rank: usize,
+        header: &Header,
+        len: usize,
+        flags: u32,
+    ) {
         let buffer = self.reserved.take().expect("room was reserved");
         let class = self.class_of(buffer);
         if self.stage != Stage::Running {
             return self.spare[class].push(buffer);
         }
         let peer = self.peers.get_mut(&rank).expect("it has been met");
-        let (source, sequence) = (self.site.rank as u32, peer.sent as u32);
+        let (source, sequence) = (self.site.rank as u32 | flags, peer.sent as u32);
         let prefix = Prefix { token: self.token, source, sequence, header: *header };
         // SAFETY: the buffer is reserved, and begins with aligned room for a prefix.
-        unsafe { self.endpoint.message(buffer).cast::<Prefix>().write(prefix) };
+        unsafe { self.endpoint.buffers().message(buffer).cast::<Prefix>().write(prefix) };
         if peer.sent == 0 {
             peer.notes.push_back(Note::Hello);
             self.last_meeting = Instant::now();
@@ -80,7 +107,7 @@ impl Fabric {
     }
 
     fn class_of(&self, buffer: BufferId) -> usize {
-        usize::from(self.endpoint.capacity(buffer) > SHORT_BYTES)
+        usize::from(self.endpoint.buffers().capacity(buffer) > SHORT_BYTES)
     }
 
     /// Takes back a send buffer that `rank` held.

@@ -5,9 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher24;
 
 use super::abi::{FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6};
-use crate::network::Secret;
+use crate::network::{Secret, Site};
 use crate::{Header, SMALL_PAYLOAD};
 
 pub(super) const PREFIX_BYTES: usize = size_of::<Prefix>();
@@ -27,6 +28,8 @@ pub(super) struct Entry<'a> {
     pub pid_namespace: u64,
     /// The most that it can receive in one message.
     pub message_bytes: usize,
+    /// Whether it can lend and read.
+    pub has_loans: bool,
 }
 
 impl Entry<'_> {
@@ -48,15 +51,47 @@ impl Entry<'_> {
 #[repr(C)]
 pub(super) struct Prefix {
     pub token: u64,
+    /// The sender's rank, with [`NOTICE`] if the payload is one.
     pub source: u32,
     /// How many frames the source has sent to this rank before, wrapping.
     pub sequence: u32,
     pub header: Header,
 }
 
+impl Prefix {
+    pub fn rank(&self) -> usize {
+        (self.source & !NOTICE) as usize
+    }
+}
+
+pub(super) const NOTICE: u32 = 1 << 31;
+
+/// What a rank says of its endpoint for loans. It keeps its place among the frames.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Notice {
+    /// The loans of this session are read at this address.
+    Opened { session: u64, address: Vec<u8> },
+    /// Its loans and its reads have ended.
+    Closed,
+}
+
 /// Marks the messages of a job, without giving its secret away.
 pub(super) fn token(secret: &Secret) -> u64 {
-    siphasher::sip::SipHasher24::new_with_key(secret).hash(b"rondel over libfabric")
+    SipHasher24::new_with_key(secret).hash(b"rondel over libfabric")
+}
+
+/// The same for providers that tell jobs apart by themselves.
+pub(super) fn job_uuid(secret: &Secret) -> [u8; 16] {
+    siphasher::sip128::SipHasher24::new_with_key(secret).hash(b"the job's UUID").as_bytes()
+}
+
+/// Whoever knows a loan's key can read its memory, so no stranger must be able to guess it.
+pub(super) fn loan_key(site: &Site, [session, loan]: [u64; 2]) -> u64 {
+    SipHasher24::new_with_key(&site.secret).hash(bytemuck::bytes_of(&[
+        site.rank as u64,
+        session,
+        loan,
+    ]))
 }
 
 /// A frame on the lifeline.

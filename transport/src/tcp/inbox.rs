@@ -21,7 +21,7 @@ pub const GOODBYE: Head = Head { len: 1 << 63, header: [0; 5] };
 pub const HEAD_BYTES: usize = size_of::<Head>();
 
 /// How much is read before it is known what comes. Longer payloads are announced.
-const READ_AHEAD: usize = (16 << 10) + 2 * HEAD_BYTES;
+const READ_AHEAD: usize = (32 << 10) + 2 * HEAD_BYTES;
 
 struct Landing {
     head: Head,
@@ -70,6 +70,12 @@ impl Inbox {
         } else {
             None
         })
+    }
+
+    /// Whether [`next`](Self::next) needs no read to give a frame.
+    pub fn has_frame(&self) -> bool {
+        self.landing.is_none()
+            && self.head().is_some_and(|it| it.len <= (self.end - self.start - HEAD_BYTES) as u64)
     }
 
     /// Forgets the frame that [`next`](Self::next) gave.

@@ -20,6 +20,11 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// Where it stands in the order of `filter`, unless that leaves it out.
+    pub fn place_in(&self, filter: &Filter) -> Option<usize> {
+        filter.place(|entry| self.is_named_by(entry))
+    }
+
     /// Whether `entry` is its name, the start of that and a `*`, its address, or a subnet with it.
     fn is_named_by(&self, entry: &str) -> bool {
         let own = self.address.addr();
@@ -36,6 +41,11 @@ impl Interface {
 
 /// The addresses that a rank of this host would listen on, in order of preference.
 pub fn usable(filter: &Filter, spans_hosts: bool) -> Result<Vec<Interface>, ConnectError> {
+    choose(all()?, filter, spans_hosts)
+}
+
+/// The addresses of this host.
+pub fn all() -> Result<Vec<Interface>, ConnectError> {
     let all = if_addrs::get_if_addrs().map_err(failed_to("list the network interfaces"))?;
     // A link-local IPv6 address means nothing without the other host's name for the link.
     let all = all.into_iter().filter(|it| !(it.ip().is_ipv6() && it.is_link_local()));
@@ -46,7 +56,7 @@ pub fn usable(filter: &Filter, spans_hosts: bool) -> Result<Vec<Interface>, Conn
         };
         Some(Interface { address: IpNet::new(it.ip(), prefix).ok()?, name: it.name })
     };
-    choose(all.filter_map(interface).collect(), filter, spans_hosts)
+    Ok(all.filter_map(interface).collect())
 }
 
 fn choose(
@@ -54,7 +64,7 @@ fn choose(
     filter: &Filter,
     spans_hosts: bool,
 ) -> Result<Vec<Interface>, ConnectError> {
-    let place = |it: &Interface| filter.place(|entry| it.is_named_by(entry));
+    let place = |it: &Interface| it.place_in(filter);
     let mut chosen: Vec<_> = all.iter().filter(|it| place(it).is_some()).cloned().collect();
     chosen.sort_by_key(|it| (place(it), it.address.addr().is_ipv6()));
     chosen.retain(|it| !(spans_hosts && it.is_loopback()));

@@ -2,7 +2,8 @@
 //!
 //! There is no room until the connection is open, and none while the kernel has refused bytes. So
 //! a frame that has been posted and flushed is in the kernel, but for the rest of the last one.
-//! Sockets report edges: a connection stays in `ready` until a read has come up short.
+//! Sockets report edges: a connection stays in `ready` until a read has come up short. The one that was
+//! last used is read without waiting for its event, which saves a system call if it has the next frame.
 
 mod connection;
 mod doors;
@@ -41,8 +42,12 @@ use mailbox::Mailbox;
 type Stream = Uninherited<mio::net::TcpStream>;
 type Listener = Uninherited<mio::net::TcpListener>;
 
-/// Large enough to make system calls few, and small enough for the second-level cache.
-const PIECE_BYTES: usize = 128 << 10;
+/// Four of the kernel's largest segments. With two a piece takes a fifth longer, and with more it leaves the
+/// second-level cache.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// A rank with one connection asks for events no more often than this, unless it must.
+const QUIET_PERIOD: Duration = Duration::from_micros(20);
 
 /// Busy connections keep the others waiting for at most this many reads.
 const READS_PER_LOOK: u32 = 32;
@@ -52,6 +57,23 @@ const LEAVING_NAP: Duration = Duration::from_millis(2);
 
 /// Further lines are dropped until the log is taken.
 const MOST_LOG_LINES: usize = 256;
+
+/// Has the kernel take little more than it can send at once, so that bytes are still in the cache when they
+/// leave. Unlike a small buffer, this does not limit what is on its way.
+fn keep_queue_short(stream: &mio::net::TcpStream) -> io::Result<()> {
+    let knob = |n: &str| std::env::var(n).ok().map(|it| it.parse::<usize>().unwrap() << 10);
+    if let Some(it) = knob("K_SND") {
+        socket2::SockRef::from(stream).set_send_buffer_size(it)?;
+    }
+    if let Some(it) = knob("K_RCV") {
+        socket2::SockRef::from(stream).set_recv_buffer_size(it)?;
+    }
+    if let Ok(it) = std::env::var("K_CC") {
+        socket2::SockRef::from(stream).set_tcp_congestion(it.as_bytes())?;
+    }
+    socket2::SockRef::from(stream)
+        .set_tcp_notsent_lowat(knob("K_LOW").unwrap_or(PIECE_BYTES) as u32)
+}
 
 /// One rank's end of a job's TCP connections.
 pub struct Tcp {
@@ -68,8 +90,12 @@ pub struct Tcp {
     open: FxHashMap<usize, Box<Connection>>,
     /// The peers that may have something to read, in turn.
     ready: VecDeque<usize>,
-    /// The peers whose outbox is not empty.
+    /// The peers whose outbox is not empty, or that have had a frame since the last flush.
     unwritten: Vec<usize>,
+    /// The peer that was last written to or heard from.
+    likely: Option<usize>,
+    /// Until when no event can be urgent, but for those of that peer.
+    quiet_until: Instant,
     fates: FxHashMap<usize, Fate>,
     departures: VecDeque<usize>,
     reads: u32,
@@ -93,6 +119,8 @@ impl Tcp {
             open: FxHashMap::default(),
             ready: VecDeque::new(),
             unwritten: Vec::new(),
+            likely: None,
+            quiet_until: Instant::now(),
             fates: FxHashMap::default(),
             departures: VecDeque::new(),
             reads: 0,
@@ -134,6 +162,7 @@ impl Tcp {
         // This also reports what has come since the greeting.
         let interest = Interest::READABLE | Interest::WRITABLE;
         let prepared = (stream.set_nodelay(true))
+            .and_then(|()| keep_queue_short(&stream))
             .and_then(|()| health::watch(&stream, self.site.link_timeout))
             .and_then(|()| self.poll.registry().reregister(&mut *stream, Token(peer), interest));
         if let Ok(address) = stream.peer_addr() {
@@ -156,6 +185,7 @@ impl Tcp {
     fn detach(&mut self, peer: usize) -> Box<Connection> {
         self.ready.retain(|&it| it != peer);
         self.unwritten.retain(|&it| it != peer);
+        self.likely.take_if(|it| *it == peer);
         self.open.remove(&peer).expect("a connection closes once")
     }
 
@@ -211,9 +241,20 @@ impl Tcp {
         self.departures.pop_front().map(Arrival::Departure)
     }
 
+    /// Reads from the likely peer, whether or not it has sent anything.
+    fn guess(&mut self) -> Option<Arrival> {
+        let peer = self.likely?;
+        let connection = self.open.get_mut(&peer)?;
+        (connection.is_ready, connection.may_have_more) = (true, true);
+        self.ready.push_back(peer);
+        self.take_ready()
+    }
+
     /// Acts on the sockets' events and on the time, and says whether that may have made room.
-    fn look(&mut self) -> bool {
+    fn look(&mut self, now: Instant) -> bool {
         self.reads = 0;
+        let is_quiet = self.open.len() == 1 && self.doors.is_some();
+        self.quiet_until = if is_quiet { now + QUIET_PERIOD } else { now };
         // The only failure is a signal, after which there are no events.
         let _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
         let mut has_moved = false;
@@ -234,7 +275,7 @@ impl Tcp {
         if self.ready.is_empty() || has_moved {
             self.flush();
         }
-        if self.last_patrol.elapsed() >= TICK || self.doors.is_none() {
+        if now - self.last_patrol >= TICK || self.doors.is_none() {
             self.patrol();
         }
         self.take_outcomes() || has_moved
@@ -322,9 +363,10 @@ unsafe impl Frames for Tcp {
         let Connection { stream, outbox, write_error, .. } = self.connection(peer);
         // SAFETY: the caller's promise.
         *write_error = unsafe { outbox.post(stream.as_raw_fd(), header, len) }.err();
-        if !outbox.is_empty() && !self.unwritten.contains(&peer) {
+        if !self.unwritten.contains(&peer) {
             self.unwritten.push(peer);
         }
+        self.likely = Some(peer);
     }
 
     fn flush(&mut self) {
@@ -337,6 +379,15 @@ unsafe impl Frames for Tcp {
         });
     }
 
+    fn send_off(&mut self) {
+        // The answers to frames that came together leave together.
+        if self.unwritten.is_empty()
+            || !self.ready.iter().any(|peer| self.open[peer].inbox.has_frame())
+        {
+            self.flush();
+        }
+    }
+
     fn has_backlog(&self) -> bool {
         !self.unwritten.is_empty() || self.doors.is_none() && !self.open.is_empty()
     }
@@ -346,18 +397,28 @@ unsafe impl Frames for Tcp {
     }
 
     fn receive(&mut self) -> Option<Arrival> {
-        if self.reads < READS_PER_LOOK
-            && let arrival @ Some(_) = self.take_ready()
-        {
-            return arrival;
+        // Read first, so that the clock is not between an arrival and its delivery.
+        let now = Instant::now();
+        if self.reads < READS_PER_LOOK {
+            let reads = self.reads;
+            let arrival =
+                self.take_ready().or_else(|| (self.reads == reads).then(|| self.guess())?);
+            if arrival.is_some() {
+                return arrival;
+            }
+            if self.likely.is_some() && self.unwritten.is_empty() && now < self.quiet_until {
+                self.reads = 0;
+                return None;
+            }
         }
-        let has_moved = self.look();
+        let has_moved = self.look(now);
         self.take_ready().or(has_moved.then_some(Arrival::Movement))
     }
 
     unsafe fn release(&mut self, peer: usize) {
         self.connection(peer).inbox.release();
         self.ready.rotate_left(1);
+        self.likely = Some(peer);
     }
 
     unsafe fn land(&mut self, peer: usize, to: *mut u8) {
@@ -445,6 +506,7 @@ impl Network for Tcp {
     }
 
     fn prepare_to_sleep(&mut self) -> Duration {
+        self.quiet_until = Instant::now();
         if self.doors.is_none() { LEAVING_NAP } else { TICK }
     }
 }

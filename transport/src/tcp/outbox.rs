@@ -7,11 +7,12 @@ use std::os::fd::RawFd;
 use super::inbox::{GOODBYE, HEAD_BYTES, Head};
 use crate::Header;
 
-/// From this size on, a payload is worth a system call of its own.
-const DIRECT_BYTES: usize = 4 << 10;
+/// From the first size on, a payload that comes alone is written from where it lies. Among others it must
+/// have the second, since copying a shorter one takes far less time than a system call of its own.
+const DIRECT_BYTES: [usize; 2] = [4 << 10, 32 << 10];
 
 /// Gathered frames are written once they have this many bytes, flushed or not.
-const GATHERED_BYTES: usize = 32 << 10;
+const GATHERED_BYTES: usize = 60 << 10;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -19,6 +20,9 @@ pub struct Outbox {
     bytes: Vec<MaybeUninit<u8>>,
     /// Where the payload of the frame in the making lies, if not in the reserved room.
     elsewhere: Option<*const u8>,
+    /// How many payloads have been posted since the last flush, and whether the flush before had several.
+    payloads: usize,
+    comes_in_bursts: bool,
     /// Whether to wait for word that the socket has room again.
     pub is_blocked: bool,
 }
@@ -41,7 +45,7 @@ impl Outbox {
     /// # Safety
     /// As for [`Frames::fill`](crate::Frames::fill).
     pub unsafe fn fill(&mut self, room: *mut u8, from: *const u8, len: usize) {
-        if len >= DIRECT_BYTES {
+        if len >= DIRECT_BYTES[usize::from(self.comes_in_bursts || self.payloads > 0)] {
             self.elsewhere = Some(from);
         } else {
             // SAFETY: the caller's promise.
@@ -61,6 +65,7 @@ impl Outbox {
             self.bytes.set_len(start + HEAD_BYTES + if elsewhere.is_some() { 0 } else { len });
             elsewhere.map_or(&[][..], |from| std::slice::from_raw_parts(from.cast(), len))
         };
+        self.payloads += usize::from(len > 0);
         if payload.is_empty() && self.bytes.len() < GATHERED_BYTES {
             return Ok(());
         }
@@ -72,6 +77,9 @@ impl Outbox {
     }
 
     pub fn flush(&mut self, socket: RawFd) -> io::Result<()> {
+        if self.payloads > 0 {
+            self.comes_in_bursts = std::mem::take(&mut self.payloads) > 1;
+        }
         if self.is_empty() || self.is_blocked { Ok(()) } else { self.write(socket, &[]) }
     }
 

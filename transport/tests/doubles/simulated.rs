@@ -2,10 +2,13 @@
 //!
 //! It delays frames, reorders them across peers, cuts messages at odd places, misaligns payloads,
 //! runs out of room, and by chance passes messages by reference, holds payloads and writes named ones once.
+//! Some networks have loans taken by reads, which finish late or fail.
 //! A test may also cut its links, or have it report only the departures that a real network would.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use rondel_transport::{
@@ -17,6 +20,14 @@ struct Parcel {
     header: Header,
     padding: usize,
     bytes: Vec<MaybeUninit<u8>>,
+}
+
+struct Read {
+    reference: Reference,
+    bytes: Range<usize>,
+    place: Option<usize>,
+    header: Header,
+    is_recalled: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +62,8 @@ pub struct Simulated {
     hold: Option<(usize, u8)>,
     departure_reported: Vec<bool>,
     loans_made: u64,
+    /// Those from each peer, unless its loans are viewed.
+    reads: Option<Vec<VecDeque<Read>>>,
     /// Whether it ever sends by reference.
     pub may_refer: bool,
     /// Whether it hears only of the departures of peers that it has expected, or exchanged frames with.
@@ -63,6 +76,7 @@ pub fn network(ranks: usize, seed: u64) -> Vec<Simulated> {
     let links = Arc::new(Mutex::new((0..ranks * ranks).map(|_| Link::default()).collect()));
     let most_piece_bytes = [40, 700, 20_000][random.usize(..3)];
     let most_parcels = [1, 4, 1000][random.usize(..3)];
+    let has_reads = seed.is_multiple_of(2);
     let end = |rank| Simulated {
         rank,
         ranks,
@@ -77,6 +91,7 @@ pub fn network(ranks: usize, seed: u64) -> Vec<Simulated> {
         hold: None,
         departure_reported: vec![false; ranks],
         loans_made: 0,
+        reads: has_reads.then(|| (0..ranks).map(|_| VecDeque::new()).collect()),
         may_refer: true,
         is_network: false,
     };
@@ -108,6 +123,23 @@ impl Simulated {
         let (start, lent) =
             self.link(peer, self.rank, |it| it.loans.get(&reference[0]).copied())?;
         (len <= lent).then(|| std::ptr::with_exposed_provenance(start))
+    }
+
+    /// By chance, finishes or fails the oldest read from `peer`.
+    fn finish_read(&mut self, peer: usize) -> Option<Frame> {
+        let reads = self.reads.as_mut().map(|all| &mut all[peer]);
+        let Read { reference, bytes, place, header, is_recalled } =
+            reads.filter(|it| !it.is_empty() && self.random.bool())?.pop_front()?;
+        let is_cut = self.link(peer, self.rank, |link| link.is_cut);
+        let lent = self.loan_from(peer, reference, bytes.end);
+        let lent = lent.filter(|_| !is_recalled && !is_cut && self.random.usize(..200) > 0);
+        let room = vec![MaybeUninit::uninit(); bytes.len()];
+        let own = self.received.insert(Parcel { header, padding: 0, bytes: room });
+        let to = place
+            .map_or(own.bytes.as_mut_ptr().cast(), std::ptr::with_exposed_provenance_mut::<u8>);
+        // SAFETY: the loan stands, and the place has not been recalled.
+        lent.inspect(|it| unsafe { to.copy_from(it.add(bytes.start), bytes.len()) });
+        Some(Frame { peer, header, payload: to, len: lent.map_or(0, |_| bytes.len()) })
     }
 }
 
@@ -163,6 +195,9 @@ unsafe impl Frames for Simulated {
     fn receive(&mut self) -> Option<Arrival> {
         assert!(self.received.is_none(), "the last frame was not released");
         let peer = self.random.usize(..self.ranks);
+        if let Some(read) = self.finish_read(peer) {
+            return Some(Arrival::Frame(read));
+        }
         let (parcel, closed) = self.link(peer, self.rank, |link| {
             link.is_watched |= !self.is_network || !link.parcels.is_empty();
             (link.parcels.pop_front(), link.closed && link.is_watched)
@@ -189,6 +224,11 @@ unsafe impl Frames for Simulated {
             self.link(peer, self.rank, |link| (0..u8::MAX).find(|it| !link.holds.contains_key(it)));
         self.hold = free.filter(|_| self.random.usize(..8) > 0).map(|it| (peer, it));
         self.hold.map(|it| Hold(it.1))
+    }
+
+    fn recall(&mut self, peer: usize) {
+        let reads = self.reads.iter_mut().flat_map(|all| &mut all[peer]);
+        reads.for_each(|it| it.is_recalled = true);
     }
 
     fn unhold(&mut self, peer: usize, Hold(hold): Hold) {
@@ -223,6 +263,25 @@ unsafe impl RemoteMemory for Simulated {
 
     fn view(&mut self, peer: usize, reference: Reference, len: usize) -> Option<*const u8> {
         self.loan_from(peer, reference, len).filter(|_| self.random.usize(..8) > 0)
+    }
+
+    fn read_bytes(&mut self, peer: usize) -> Option<usize> {
+        self.reads.is_some().then(|| self.piece_bytes(peer))
+    }
+
+    unsafe fn read(
+        &mut self,
+        peer: usize,
+        reference: Reference,
+        bytes: Range<usize>,
+        place: Option<NonNull<u8>>,
+        header: Header,
+    ) -> bool {
+        assert!(!bytes.is_empty());
+        let place = place.map(|it| it.as_ptr().expose_provenance());
+        let read = Read { reference, bytes, place, header, is_recalled: false };
+        let reads = self.reads.as_mut().filter(|_| self.random.usize(..200) > 0);
+        reads.map(|all| all[peer].push_back(read)).is_some()
     }
 
     fn is_lent(&mut self, peer: usize, reference: Reference) -> bool {

@@ -7,7 +7,9 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use rondel_transport::fabric::{Choice, Needs, Offer, Topology, choose};
+use rondel_transport::fabric::{Choice, Needs, Networks, Offer, Topology, choose};
+use rondel_transport::filter::Filter;
+use rondel_transport::tcp::interfaces::Interface;
 
 /// Each NUMA node's CPUs and NICs.
 type Machine = [(&'static str, &'static [&'static str])];
@@ -67,11 +69,24 @@ fn nics_of(machine: &Machine) -> Vec<Offer> {
     nics.map(|&nic| Offer { pci: Some(nic.into()), ..offer("verbs;ofi_rxm", nic) }).collect()
 }
 
+fn needs(providers: &Filter) -> Needs<'_> {
+    Needs {
+        local: true,
+        remote: true,
+        local_rank: 0,
+        ranks: 2,
+        only_rdma: false,
+        providers,
+        addresses: &[],
+        rdma_addresses: None,
+    }
+}
+
 /// The NIC that each local rank takes, given its CPUs.
 fn taken(sysfs: &Path, offers: &[Offer], ranks: &[&[usize]]) -> Vec<String> {
     let take = |(local_rank, cpus): (usize, &&[usize])| {
         let providers = &Default::default();
-        let needs = Needs { local: false, remote: true, local_rank, providers, addresses: &[] };
+        let needs = Needs { local: false, local_rank, ..needs(providers) };
         let topology = Topology { sysfs: sysfs.into(), cpus: cpus.to_vec() };
         choose(offers, &needs, &topology).unwrap().offer.domain
     };
@@ -113,7 +128,7 @@ fn a_rank_with_no_working_nic_beside_it_takes_the_next_nearest() {
 fn chosen(offers: &[Offer], list: &str, remote: bool) -> Result<Choice, String> {
     let addresses: [IpAddr; 1] = [if remote { "192.0.2.7" } else { "127.0.0.1" }.parse().unwrap()];
     let providers = &list.parse().unwrap();
-    let needs = Needs { local: true, remote, local_rank: 1, providers, addresses: &addresses };
+    let needs = Needs { remote, local_rank: 1, addresses: &addresses, ..needs(providers) };
     let topology = Topology { sysfs: "/nonexistent".into(), cpus: vec![0] };
     choose(offers, &needs, &topology).map_err(|error| error.to_string())
 }
@@ -165,4 +180,74 @@ fn an_empty_choice_says_what_was_found_and_what_to_set() {
         assert!(error.contains(part), "{error}");
     }
     assert!(chosen(&[], "", true).unwrap_err().contains("it offers none"));
+}
+
+fn nowhere() -> Topology {
+    Topology { sysfs: "/nonexistent".into(), cpus: vec![0] }
+}
+
+#[test]
+fn unasked_a_job_takes_only_rdma_and_never_psm() {
+    let providers = Filter::default();
+    let needs =
+        Needs { only_rdma: true, addresses: &["192.0.2.7".parse().unwrap()], ..needs(&providers) };
+    let mut offers = vec![offer("psm3", "mlx5_0"), offer("verbs;ofi_rxd", "mlx5_0-dgram")];
+    offers.extend(cluster());
+    assert_eq!(choose(&offers, &needs, &nowhere()).unwrap().offer.provider, "verbs;ofi_rxm");
+    offers.retain(|it| it.provider != "verbs;ofi_rxm");
+    let error = choose(&offers, &needs, &nowhere()).unwrap_err().to_string();
+    assert!(error.contains("psm3: is not an RDMA provider that is taken unasked"), "{error}");
+}
+
+/// The NICs that the first three ranks of each host take. A NIC has a name, an address and a speed.
+fn nics_taken(hosts: &[&[(&str, &str, usize)]], filter: &str) -> Vec<String> {
+    let survey = |nics: &&[(&str, &str, usize)]| {
+        let interface =
+            |it: &(&str, &str, _)| Interface { name: it.0.into(), address: it.1.parse().unwrap() };
+        let interfaces = Vec::from_iter(nics.iter().map(interface));
+        let offers = Vec::from_iter(interfaces.iter().zip(*nics).map(|(it, nic)| Offer {
+            address: Some(it.address.addr()),
+            speed: nic.2,
+            ..offer("verbs;ofi_rxm", &it.name)
+        }));
+        (Networks::of(&offers, &interfaces, &filter.parse().unwrap()), offers)
+    };
+    let (all, providers) = (Vec::from_iter(hosts.iter().map(survey)), Filter::default());
+    let directory = all.iter().map(|it| it.0.entry()).collect();
+    let taken = |(networks, offers): &(Networks, Vec<Offer>)| {
+        let addresses = networks.settle(&directory);
+        let take = |local_rank| {
+            let needs =
+                Needs { local_rank, rdma_addresses: addresses.as_deref(), ..needs(&providers) };
+            choose(offers, &needs, &nowhere()).map_or_else(|_| "none".into(), |it| it.offer.domain)
+        };
+        [0, 1, 2].map(take).join(" ")
+    };
+    all.iter().map(taken).collect()
+}
+
+#[test]
+fn ranks_take_the_nics_of_the_fastest_network_that_all_have_unless_told_otherwise() {
+    let hosts: [&[_]; _] = [
+        &[
+            ("eth0", "10.0.0.1/24", 25),
+            ("ib0", "10.1.0.1/24", 100),
+            ("ib1", "10.1.0.2/24", 100),
+            ("ib2", "10.2.0.1/24", 400),
+        ],
+        &[("ib0", "10.3.0.1/24", 400), ("ib1", "10.1.0.3/24", 100), ("eth0", "10.0.0.2/24", 25)],
+    ];
+    for (filter, expected) in [
+        ("", ["ib0 ib1 ib0", "ib1 ib1 ib1"]),
+        ("mgmt0", ["ib0 ib1 ib0", "ib1 ib1 ib1"]),
+        ("eth0", ["eth0 eth0 eth0"; 2]),
+        ("^ib1", ["eth0 eth0 eth0"; 2]),
+        ("ib*", ["ib0 ib1 ib2", "ib0 ib1 ib0"]),
+        ("^10.0.0.0/8", ["none none none"; 2]),
+    ] {
+        assert_eq!(nics_taken(&hosts, filter), expected, "{filter}");
+    }
+    let routed: [&[_]; _] =
+        [&[("a", "10.0.0.0/31", 0), ("b", "10.0.1.0/31", 0)], &[("a", "10.0.0.2/31", 0)]];
+    assert_eq!(nics_taken(&routed, ""), ["a b a", "a a a"]);
 }

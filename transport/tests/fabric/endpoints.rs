@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rondel_transport::fabric::{Fabric, Library, Listening, Needs};
+use rondel_transport::fabric::{Allowed, Fabric, Library, Listening, Survey};
 use rondel_transport::network::Site;
-use rondel_transport::{Arrival, Frames, Liveness, tcp};
+use rondel_transport::{Arrival, Frames, Liveness, RemoteMemory, tcp};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const LINK_TIMEOUT: Duration = Duration::from_millis(400);
@@ -27,9 +27,8 @@ pub fn mock(name: &str) -> Library {
 
 /// Those that need no hardware, and that this version has.
 pub fn software_providers(library: Library) -> Vec<String> {
-    let (providers, addresses) = (&Default::default(), &[Ipv4Addr::LOCALHOST.into()]);
-    let needs = Needs { local: true, remote: false, local_rank: 0, providers, addresses };
-    let choice = library.choose(&needs).unwrap();
+    let survey = survey(library, site(0, 1), "");
+    let choice = survey.choose(&[survey.entry()].iter().collect()).unwrap();
     let others = choice.passed_over.into_iter().map(|(provider, _)| provider);
     let mut all: Vec<_> = others.chain([choice.offer.provider]).collect();
     let software = ["tcp", "net", "udp", "sockets", "shm", "sm2"];
@@ -40,23 +39,33 @@ pub fn software_providers(library: Library) -> Vec<String> {
     all
 }
 
-/// A rank for each list of providers.
-fn listen<const RANKS: usize>(library: Library, providers: [&str; RANKS]) -> [Listening; RANKS] {
-    let site = |rank| Site {
+fn site(rank: usize, ranks: usize) -> Site {
+    Site {
         rank,
-        ranks: RANKS,
+        ranks,
         local_rank: rank,
         spans_hosts: false,
-        has_local_peers: true,
+        has_local_peers: false,
         secret: [7; 16],
         link_timeout: LINK_TIMEOUT,
-    };
-    let open = |rank| (rank, tcp::Listening::open(site(rank), &Default::default()).unwrap());
+    }
+}
+
+fn survey(library: Library, site: Site, providers: &str) -> Survey {
+    let allowed = Allowed { providers: providers.parse().unwrap(), ..Allowed::default() };
+    Survey::take(library, site, allowed, vec![Ipv4Addr::LOCALHOST.into()]).unwrap()
+}
+
+/// A rank for each list of providers.
+fn listen<const RANKS: usize>(library: Library, providers: [&str; RANKS]) -> [Listening; RANKS] {
+    let open = |rank| (rank, tcp::Listening::open(site(rank, RANKS), &Default::default()).unwrap());
     let lifelines: [_; RANKS] = std::array::from_fn(open);
     let entries = lifelines.each_ref().map(|(_, lifeline)| lifeline.entry());
     lifelines.map(|(rank, lifeline)| {
         let lifeline = lifeline.into_network(entries.iter().collect()).unwrap();
-        Listening::open(library, site(rank), &providers[rank].parse().unwrap(), lifeline).unwrap()
+        let survey = survey(library, site(rank, RANKS), providers[rank]);
+        let networks = [survey.entry()].iter().collect();
+        survey.open(&networks, lifeline).unwrap()
     })
 }
 
@@ -145,6 +154,31 @@ fn a_missing_library_says_what_to_install_or_set() {
 #[ignore = "needs libfabric's headers: run .ci/libfabric"]
 fn a_demanding_provider_that_reorders_delivers_every_frame_in_order() {
     two_send_to_a_third_and_leave(job(*STRICT, ""));
+}
+
+#[test]
+#[ignore = "needs libfabric's headers: run .ci/libfabric"]
+fn a_demanding_provider_that_reorders_reads_a_loan_in_order_and_then_holds_none_of_it() {
+    let mut ends = job::<2>(*STRICT, "");
+    exchange(&mut ends, 1);
+    let lent = Vec::from_iter((0..1 << 20).map(|it| (it % 251) as u8));
+    let mut place = vec![0u8; lent.len()];
+    let reference = ends[0].fabric.refer(1, &lent[..], 0).unwrap();
+    send(&mut ends, 0, 1, b"it is lent");
+    drive_until(&mut ends, |ends| ends[1].frames.len() == 2);
+    for part in 0..32 {
+        let to = std::ptr::NonNull::new(place.as_mut_ptr().wrapping_add(part << 15));
+        let (bytes, to) = (part << 15..(part + 1) << 15, to.filter(|_| part % 3 > 0));
+        // SAFETY: the place outlives the reads.
+        assert!(unsafe { ends[1].fabric.read(0, reference, bytes, to, [0; 5]) });
+    }
+    drive_until(&mut ends, |ends| ends[1].frames.len() == 34);
+    assert!(ends[1].frames[2..].iter().flat_map(|it| &it.1).eq(&lent));
+    ends[0].fabric.take_back(1, reference);
+    // SAFETY: it has no place.
+    assert!(unsafe { ends[1].fabric.read(0, reference, 0..8, None, [0; 5]) });
+    drive_until(&mut ends, |ends| ends[1].frames.len() == 35);
+    assert_eq!(ends[1].frames[34].1, [0u8; 0]);
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn every_field_and_constant_is_as_the_headers_have_it() {
         }
     }
     let mut source = String::new();
-    for header in ["fabric", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno"] {
+    for header in ["fabric", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma"] {
         writeln!(source, "#include <rdma/{header}.h>").unwrap();
     }
     for claim in claims {

@@ -1,7 +1,7 @@
 /* A libfabric with one provider, which asks for everything that `tcp` and `shm` do not.
  *
  * It wants registered memory that is bound to the endpoint, writes over each operation's context,
- * has short queues and messages, often says -FI_EAGAIN, and delivers in random order. Its endpoints
+ * has short queues and messages, often says -FI_EAGAIN, and sends and reads in random order. Its endpoints
  * live in one process. A breach of its rules aborts that process.
  *
  * A message that ends in a word of a test's choosing meets a fault: see `transmit` and `send`. */
@@ -15,18 +15,31 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
 
 #define REQUIRE(rule) \
     ((rule) ? (void)0 : (fprintf(stderr, "strict provider: broken: %s\n", #rule), abort()))
 #define NEW(type) ((type *)calloc(1, sizeof(type)))
 
 enum { MESSAGE = 6000, INJECT = 100, DEPTH = 6, ADDRESS = 200, SCRIBBLE = 0xa5 };
-enum { MR_MODE = FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_ALLOCATED };
+enum { MR_MODE = FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR };
 
-struct region { struct fid_mr fid; const char *start; size_t len; struct fid *bound; int enabled; };
-struct operation { char *bytes; size_t len; void *context; struct endpoint *to; };
+/* OFI_MR_NOCACHE */
+#define UNCACHED (1ULL << 60)
+
+struct region {
+    struct fid_mr fid;
+    const char *start;
+    size_t len;
+    uint64_t access;
+    struct fid *bound;
+    struct region *older;
+    int enabled;
+};
+/* A read has an address to read from. */
+struct operation { char *bytes; size_t len; void *context; struct endpoint *to; const char *from; uint64_t key; };
 struct queue { struct fid_cq fid; struct fi_cq_err_entry entries[64]; size_t count, size; };
-struct domain { struct fid_domain fid; int exhausted; };
+struct domain { struct fid_domain fid; int exhausted; struct region *newest; };
 struct endpoint {
     struct fid_ep fid;
     struct domain *domain;
@@ -49,6 +62,7 @@ static int close_object(struct fid *fid) {
     if (fid->fclass == FI_CLASS_EP && ep->regions) return unlock(-FI_EBUSY);
     if (fid->fclass == FI_CLASS_EP) ep->closed = 1;
     if (fid->fclass == FI_CLASS_MR && region->bound) ((struct endpoint *)region->bound)->regions--;
+    if (fid->fclass == FI_CLASS_MR) region->enabled = 0;
     return unlock(0);
 }
 
@@ -90,9 +104,24 @@ static int ends_in(struct operation *send, const char *word) {
     return !memcmp(send->bytes + send->len - strlen(word), word, strlen(word));
 }
 
-/* Tries to finish one of the endpoint's sends. */
+static int covers(const struct region *region, const char *start, size_t len, uint64_t access) {
+    return region && region->enabled && (region->access & access) && region->start <= start &&
+           start + len <= region->start + region->len;
+}
+
+static void finish_read(struct endpoint *ep, struct operation *read) {
+    struct region *lent = read->to->domain->newest;
+    while (lent && lent->fid.key != read->key) lent = lent->older;
+    int error = !read->to->closed && covers(lent, read->from, read->len, FI_REMOTE_READ) ? 0 : FI_EACCES;
+    if (!error) memcpy(read->bytes, read->from, read->len);
+    complete(ep, read->context, FI_READ, 0, error);
+    *read = ep->sends[--ep->sending];
+}
+
+/* Tries to finish one of the endpoint's sends or reads. */
 static void transmit(struct endpoint *ep) {
     struct operation *send = &ep->sends[roll(ep->sending)];
+    if (send->from) return finish_read(ep, send);
     struct endpoint *to = send->to;
     int error = to->closed || ends_in(send, "refuse this") ? FI_EHOSTUNREACH : 0;
     if (!error && !ends_in(send, "swallow this")) {
@@ -142,10 +171,9 @@ static ssize_t start(struct fid_ep *fid, struct operation operation, struct regi
     pthread_mutex_lock(&lock);
     struct endpoint *ep = (void *)fid;
     int *count = operation.to ? &ep->sending : &ep->receiving;
-    REQUIRE(ep->enabled && operation.len <= MESSAGE);
-    REQUIRE(region && region->enabled && region->bound == &fid->fid);
-    REQUIRE(region->start <= operation.bytes);
-    REQUIRE(operation.bytes + operation.len <= region->start + region->len);
+    REQUIRE(ep->enabled && (operation.from || operation.len <= MESSAGE));
+    REQUIRE(covers(region, operation.bytes, operation.len, operation.from ? FI_READ : operation.to ? FI_SEND : FI_RECV));
+    REQUIRE(region->bound == &fid->fid);
     if (*count == DEPTH || roll(4) == 0) return unlock(-FI_EAGAIN);
     memset(operation.context, SCRIBBLE, sizeof(struct fi_context2));
     (operation.to ? ep->sends : ep->receives)[(*count)++] = operation;
@@ -167,6 +195,11 @@ static ssize_t send_message(struct fid_ep *ep, const struct fi_msg *m, uint64_t 
     return send(ep, m->msg_iov->iov_base, m->msg_iov->iov_len, m->desc[0], m->addr, m->context);
 }
 
+static ssize_t start_read(struct fid_ep *ep, void *bytes, size_t len, void *desc, fi_addr_t peer, uint64_t from,
+                          uint64_t key, void *context) {
+    return start(ep, (struct operation){bytes, len, context, (void *)peer, (char *)from, key}, desc);
+}
+
 static int name(struct fid *ep, void *address, size_t *len) {
     size_t room = *len;
     *len = ADDRESS;
@@ -184,10 +217,12 @@ static int register_memory(struct fid *domain, const void *start, size_t len, ui
                            uint64_t key, uint64_t flags, struct fid_mr **out, void *context) {
     if (((struct domain *)domain)->exhausted) return -FI_ENOMEM;
     /* Keys are the caller's to choose, and must differ. */
-    REQUIRE(key >= (uintptr_t)domain->context && (access & FI_SEND) && (access & FI_RECV));
-    domain->context = (void *)(key + 1);
+    struct region **newest = &((struct domain *)domain)->newest;
+    for (struct region *other = *newest; other; other = other->older) REQUIRE(other->fid.key != key);
+    REQUIRE(flags == UNCACHED && key <= UINT32_MAX);
     struct region *region = object(sizeof *region, FI_CLASS_MR);
     region->start = start, region->len = len, region->fid.mem_desc = region;
+    region->access = access, region->fid.key = key, region->older = *newest, *newest = region;
     *out = &region->fid;
     return 0;
 }
@@ -210,9 +245,10 @@ static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attr, struct
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **out, void *context) {
     static struct fi_ops_cm cm = {.getname = name};
     static struct fi_ops_msg msg = {.recv = receive, .send = send, .sendmsg = send_message};
+    static struct fi_ops_rma rma = {.read = start_read};
     *out = object(sizeof(struct endpoint), FI_CLASS_EP);
     ((struct endpoint *)*out)->domain = (void *)domain;
-    (*out)->cm = &cm, (*out)->msg = &msg;
+    (*out)->cm = &cm, (*out)->msg = &msg, (*out)->rma = &rma;
     return 0;
 }
 
@@ -248,8 +284,8 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
     struct fi_info *info = *out = fi_dupinfo(NULL);
     info->caps = hints->caps, info->mode = FI_CONTEXT2;
     info->tx_attr->size = info->rx_attr->size = DEPTH;
-    info->tx_attr->inject_size = INJECT, info->ep_attr->max_msg_size = MESSAGE;
-    info->domain_attr->mr_mode = MR_MODE, info->domain_attr->name = "strict0";
+    info->tx_attr->inject_size = INJECT, info->ep_attr->max_msg_size = hints->caps & FI_RMA ? SIZE_MAX : MESSAGE;
+    info->domain_attr->mr_mode = MR_MODE, info->domain_attr->mr_key_size = 4, info->domain_attr->name = "strict0";
     info->fabric_attr->prov_name = "efa";
     return 0;
 }

@@ -3,11 +3,13 @@
 //! A sender tells how much of its message is ready, as that grows, and the receiver replies once. It
 //! has taken all, or it cannot go on and asks for the rest in pieces. A call that fails withdraws its
 //! loans, and waits for nobody. Its memory may then change under a reader, which therefore reads it
-//! only with volatile loads, and uses the result once it knows that the loan still stood.
+//! only with volatile loads, and uses the result once it knows that the loan still stood. Across a
+//! network, it makes [reads](super::reads) instead.
 
 use rondel_transport::{Reference, Transport};
 
 use super::local::{Recv, absorb};
+use super::reads;
 use super::stepped::{Stepped, Took, unexpected};
 use crate::error::Fallible;
 use crate::header::{Frame, Kind, Readable};
@@ -102,12 +104,11 @@ pub fn take_lent<T: Transport>(
     if readable.size != size as u64 || !(done..=size).contains(&ready) {
         return Err(unexpected(run, *frame));
     }
-    let last = fused.unwrap_or(op);
-    let part =
-        size / if last.next.is_none() && last.joins.is_empty() { 1 } else { PARTS_TO_FOLLOW };
+    if let Some(piece) = with.links.transport_mut().read_bytes(frame.peer) {
+        return reads::start(run, with, recv, frame, piece);
+    }
     let piece = with.links.transport_mut().piece_bytes(frame.peer);
-    let most =
-        part.next_multiple_of(piece).clamp(PIECES_PER_REFERENCE * piece, PIECES_PER_TURN * piece);
+    let most = bytes_per_turn(fused.unwrap_or(op), size, piece);
     let reach = run.cursors().reach(op, size, None);
     let len = ready.min(reach).saturating_sub(done).min(most);
     let end = done + if done + len < ready { run.whole_elements(op, done, len) } else { len };
@@ -129,9 +130,26 @@ pub fn take_lent<T: Transport>(
     if reach != UNBOUNDED {
         return Ok(Err(Stepped::Rests));
     }
+    Ok(Ok(ask_for_pieces(run, with, op, frame)))
+}
+
+/// The most of a message of `size` bytes that is taken at a time, if `last` is the last op to take it.
+pub fn bytes_per_turn(last: &Op, size: usize, piece: usize) -> usize {
+    let part =
+        size / if last.next.is_none() && last.joins.is_empty() { 1 } else { PARTS_TO_FOLLOW };
+    part.next_multiple_of(piece).clamp(PIECES_PER_REFERENCE * piece, PIECES_PER_TURN * piece)
+}
+
+/// Declines a `reference`, and has the rest of the recv `op` sent in pieces.
+pub fn ask_for_pieces<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    op: &Op,
+    reference: &Frame<'_>,
+) -> Stepped {
     run.cursor_mut(op.index).flow = Flow::Cleared;
-    with.links.reply(frame, Kind::ClearToSend, run.cursor(op).done);
-    Ok(Ok(Stepped::Rests))
+    with.links.reply(reference, Kind::ClearToSend, run.cursor(op).done);
+    Stepped::Rests
 }
 
 /// Brings the recv `op` up to `end`, and gives the op that took the last bytes. If it cannot, the

@@ -4,6 +4,7 @@ mod compute;
 mod fold;
 mod loans;
 mod local;
+mod reads;
 mod recv;
 mod send;
 mod stepped;
@@ -20,7 +21,7 @@ pub use compute::{STEP_PIECE_BYTES, finish_piece};
 pub use loans::withdraw_loans;
 use local::Recv;
 pub use recv::land;
-use stepped::Stepped;
+use stepped::{Stepped, unexpected};
 
 /// Does a piece of `op`, and goes down its chain for as long as ops finish. With `is_first`, a send
 /// goes ahead of those that wait for the same peer.
@@ -177,6 +178,24 @@ pub fn deliver<T: Transport>(
         follow(run, with, op, stepped, false)
             .map_or(Ok(()), |last| go_on_after(run, with, &ops[last as usize]))
     })
+}
+
+/// Hands what a read has brought to its recv.
+#[inline(never)]
+pub fn take_read<T: Transport>(
+    run: &mut Run,
+    with: &mut Resources<T>,
+    read: &Frame<'_>,
+) -> Fallible {
+    // SAFETY: no op changes the run's program.
+    let ops = unsafe { run.ops() };
+    let Some(op) = run.recv_of(ops, read.peer, &read.header) else {
+        return Err(unexpected(run, *read));
+    };
+    let stepped =
+        recorded(run, with, op, |run, with| reads::finish(run, with, Recv::new(ops, op), read))?;
+    follow(run, with, op, stepped, false)
+        .map_or(Ok(()), |last| go_on_after(run, with, &ops[last as usize]))
 }
 
 #[inline(always)]

@@ -14,6 +14,10 @@ use crate::run::links::Lack;
 use crate::run::resources::Resources;
 use crate::run::state::Run;
 
+/// Credit that has come over a network lies unread until a turn takes it. So a send that lacks credit lets
+/// so many go by, before it spends a round trip on asking.
+const TURNS_BEFORE_ASKING: u8 = 4;
+
 /// Sends the next piece of `op`, if there is one.
 pub fn send<T: Transport>(
     run: &mut Run,
@@ -21,7 +25,8 @@ pub fn send<T: Transport>(
     op: &Op,
     is_first: bool,
 ) -> Fallible<Stepped> {
-    let (peer, size, Cursor { done, flow, .. }) = (op.peer as usize, run.size(op), *run.cursor(op));
+    let (peer, size, Cursor { done, flow, lacks, .. }) =
+        (op.peer as usize, run.size(op), *run.cursor(op));
     let reach = run.cursors().reach(op, size, None);
     let is_cleared = match flow {
         Flow::Open => false,
@@ -71,9 +76,15 @@ pub fn send<T: Transport>(
             },
         }
     };
+    run.cursor_mut(op.index).lacks = if let Err(Lack::Credit) = posted { lacks + 1 } else { 0 };
     Ok(match posted {
         Ok(()) => Stepped::at(op, [end, size], limit),
         Err(Lack::Room) => Stepped::Blocked,
+        Err(Lack::Credit)
+            if lacks < TURNS_BEFORE_ASKING && with.links.transport().has_network() =>
+        {
+            Stepped::HasMore
+        }
         Err(Lack::Credit) => request(run, with, op),
     })
 }

@@ -1,32 +1,56 @@
 //! One reliable datagram endpoint and its buffers. Every call into a provider is in this module.
 //!
-//! Each object is valid from when it is opened until the endpoint is dropped, and only one thread
+//! Each object is valid from when it is opened until the endpoint closes, and only one thread
 //! uses them at a time, as `FI_THREAD_DOMAIN` asks. The `SAFETY` comments take that as given.
 
 mod buffers;
 mod quirks;
+mod regions;
 mod transfers;
 
 use std::ffi::{c_int, c_void};
+use std::mem;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::null_mut;
-use std::{alloc, mem};
 
-use rustc_hash::FxHashMap;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::abi::*;
 use super::library::{Info, Library};
+use super::manners::leaving_no_trace;
+use super::wire::job_uuid;
+use crate::network::Site;
 use crate::process::without_signals;
-use buffers::Buffer;
 pub(super) use buffers::BufferId;
-use quirks::Quirks;
+use buffers::Buffers;
+use quirks::{Quirks, UuidIn};
+pub(super) use regions::Region;
+use regions::Regions;
 pub(super) use transfers::Completion;
 
 /// The most receives that are posted at once.
 const RECEIVES: usize = 16;
 const MOST_SENDS: usize = 2048;
+
+/// What an endpoint is opened from.
+pub(super) struct Recipe {
+    pub info: Info,
+    pub provider: String,
+}
+
+impl Recipe {
+    pub fn quirks(&self) -> Quirks<'_> {
+        Quirks::of(&self.provider, self.info.library.major_version())
+    }
+}
+
+/// What an endpoint is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Messages,
+    Reads,
+}
 
 pub(super) struct Endpoint {
     info: Info,
@@ -35,12 +59,15 @@ pub(super) struct Endpoint {
     addresses: *mut fid_av,
     queue: *mut fid_cq,
     endpoint: *mut fid_ep,
-    /// All of the above, in the order of their opening.
+    /// Those of the above that are open, in the order of their opening.
     objects: Vec<*mut fid>,
-    registrations: Vec<*mut fid>,
-    next_key: u64,
-    buffers: Vec<Buffer>,
-    by_context: FxHashMap<*mut c_void, BufferId>,
+    /// Whether one would not close, so that the provider may go on using the buffers.
+    is_stuck: bool,
+    regions: Regions,
+    buffers: Buffers,
+    /// What its buffers are registered for, and the key of the last.
+    access: u64,
+    last_key: u64,
     /// Receive buffers that the provider does not have.
     unposted: Vec<BufferId>,
     sends_left: usize,
@@ -58,13 +85,27 @@ pub(super) struct Endpoint {
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
-    /// Opens what `info` describes, for a job of so many ranks.
-    pub fn open(info: Info, provider: &str, ranks: usize) -> Result<Self, String> {
+    pub fn open(recipe: &Recipe, site: &Site, r#use: Use) -> Result<Self, String> {
+        let (mut info, quirks) = (recipe.info.copy()?, recipe.quirks());
+        let uuid = job_uuid(&site.secret);
+        let variable = match quirks.uuid_in() {
+            UuidIn::Nothing => None,
+            UuidIn::Key => info.set_key(&uuid).map(|()| None)?,
+            UuidIn::Variable(name) => Some((name, hex::encode(uuid))),
+        };
+        leaving_no_trace(variable, || Self::open_as(info, quirks, site.ranks, r#use))
+    }
+
+    fn open_as(info: Info, quirks: Quirks, ranks: usize, r#use: Use) -> Result<Self, String> {
         // SAFETY: an offer has all its attributes.
-        let (tx, rx, limits) =
-            unsafe { (&*(*info.raw).tx_attr, &*(*info.raw).rx_attr, &*(*info.raw).ep_attr) };
-        let receives = rx.size.clamp(1, RECEIVES);
-        let quirks = Quirks::of(provider, info.library.major_version());
+        let (tx, rx, limits, domain) = unsafe {
+            let info = &*info.raw;
+            (&*info.tx_attr, &*info.rx_attr, &*info.ep_attr, &*info.domain_attr)
+        };
+        let (receives, access) = match r#use {
+            Use::Messages => (rx.size.clamp(1, RECEIVES), FI_SEND | FI_RECV),
+            Use::Reads => (0, FI_READ),
+        };
         let mut this = Self {
             fabric: null_mut(),
             domain: null_mut(),
@@ -72,10 +113,11 @@ impl Endpoint {
             queue: null_mut(),
             endpoint: null_mut(),
             objects: Vec::new(),
-            registrations: Vec::new(),
-            next_key: 0,
-            buffers: Vec::new(),
-            by_context: FxHashMap::default(),
+            is_stuck: false,
+            regions: Regions::new(info.library, domain, quirks.registration_flags()),
+            buffers: Buffers::default(),
+            access,
+            last_key: 0,
             unposted: Vec::new(),
             sends_left: tx.size.clamp(1, MOST_SENDS),
             inject_bytes: if quirks.can_inject() { tx.inject_size } else { 0 },
@@ -85,7 +127,7 @@ impl Endpoint {
             descriptor: None,
             info,
         };
-        this.open_objects(ranks, this.sends_left + receives)?;
+        this.open_objects(ranks, this.sends_left + receives, quirks.signals_arrivals())?;
         if quirks.is_named_by_process_id() {
             this.make_name_unique()?;
         }
@@ -99,7 +141,12 @@ impl Endpoint {
         Ok(this)
     }
 
-    fn open_objects(&mut self, ranks: usize, operations: usize) -> Result<(), String> {
+    fn open_objects(
+        &mut self,
+        ranks: usize,
+        operations: usize,
+        may_wait: bool,
+    ) -> Result<(), String> {
         let (info, open_fabric, none) = (self.info.raw, self.info.library.fabric, null_mut());
         // SAFETY: the calls are those of libfabric's inline functions, each on objects that have
         // opened. Zeroes are the default attributes.
@@ -122,7 +169,7 @@ impl Endpoint {
                 let mut attr = fi_cq_attr { size, format, wait_obj, ..mem::zeroed() };
                 self.adopt("fi_cq_open", |out| (ops.cq_open)(domain, &mut attr, out, none))
             };
-            if let Ok(queue) = open_queue(FI_WAIT_FD) {
+            if let Some(Ok(queue)) = may_wait.then(|| open_queue(FI_WAIT_FD)) {
                 let mut descriptor: RawFd = -1;
                 let code = control(queue.cast(), FI_GETWAIT, (&raw mut descriptor).cast());
                 self.descriptor = (code == 0 && descriptor >= 0).then_some(descriptor);
@@ -166,12 +213,60 @@ impl Endpoint {
     }
 
     fn check(&self, call: &str, code: c_int) -> Result<(), String> {
-        if code < 0 { Err(format!("{call}: {}", self.info.library.explain(code))) } else { Ok(()) }
+        self.info.library.check(call, code)
     }
 
-    fn mr_mode(&self) -> c_int {
+    pub fn buffers(&self) -> &Buffers {
+        &self.buffers
+    }
+
+    /// A buffer for a message of up to `bytes`, which lasts as long as the endpoint.
+    pub fn allocate(&mut self, bytes: usize) -> Result<BufferId, String> {
+        self.last_key += 1;
+        let (owner, access, key) = ((self.domain, self.endpoint), self.access, self.last_key);
+        let is_needed = bytes > 0 && self.regions.are_needed_locally();
+        // SAFETY: the buffers are freed only once the regions have closed.
+        let register = |bytes| unsafe { self.regions.add(owner, bytes, access, key) };
+        self.buffers.add(bytes, |bytes| is_needed.then_some(bytes).map(register).transpose())
+    }
+
+    /// Lets peers that know the region's key read `bytes`.
+    ///
+    /// # Safety
+    /// They stay allocated until they are [deregistered](Self::deregister), or this closes.
+    pub unsafe fn register_for_peers(
+        &mut self,
+        bytes: *const [u8],
+        key: u64,
+    ) -> Result<Region, String> {
+        // SAFETY: the caller's promise.
+        unsafe { self.regions.add((self.domain, self.endpoint), bytes, FI_REMOTE_READ, key) }
+            .map_err(|it| it.cause)
+    }
+
+    /// Lets a [read](Self::read) write `bytes`, if the provider must be told.
+    ///
+    /// # Safety
+    /// As for [`register_for_peers`](Self::register_for_peers).
+    pub unsafe fn register_for_reading_into(
+        &mut self,
+        bytes: *mut [u8],
+    ) -> Result<Option<Region>, String> {
+        self.last_key += 1;
+        let (owner, is_needed) = ((self.domain, self.endpoint), self.regions.are_needed_locally());
+        // SAFETY: the caller's promise.
+        let register = || unsafe { self.regions.add(owner, bytes, FI_READ, self.last_key) };
+        is_needed.then(register).transpose().map_err(|it| it.cause)
+    }
+
+    /// Says whether the provider has let go of it.
+    pub fn deregister(&mut self, region: Region) -> bool {
+        self.regions.remove(region)
+    }
+
+    pub fn most_read_bytes(&self) -> usize {
         // SAFETY: an offer has all its attributes.
-        unsafe { (*(*self.info.raw).domain_attr).mr_mode }
+        unsafe { (*(*self.info.raw).ep_attr).max_msg_size }
     }
 
     /// Whether sends under way may need driving although the descriptor stays silent.
@@ -224,30 +319,40 @@ impl Endpoint {
         self.check("fi_av_insert", if inserted == 0 { -libc::EINVAL } else { inserted })?;
         Ok(handle)
     }
+
+    /// Ends all operations and registrations. Only its buffers may be used afterwards.
+    pub fn close(&mut self) -> Result<(), String> {
+        // SAFETY: each object closes once, but for an endpoint that said it was still in use.
+        let close = |object: &*mut fid| unsafe { close(*object) };
+        let mut objects = mem::take(&mut self.objects);
+        let endpoint = objects.pop_if(|_| !self.endpoint.is_null());
+        // The endpoint goes first, which ends its operations. Some providers refuse that while
+        // memory is bound to it.
+        let mut code = endpoint.as_ref().map_or(0, close);
+        let has_no_regions = self.regions.close_all();
+        if code == -libc::EBUSY && self.regions.are_bound() {
+            code = endpoint.as_ref().map_or(0, close);
+        }
+        // A failed close may be half done, so neither it nor what it rests on is touched again.
+        if code != 0 || !has_no_regions {
+            self.is_stuck = true;
+            return Err("a libfabric endpoint did not close, and keeps its buffers".into());
+        }
+        let has_closed = objects.iter().rev().all(|object| close(object) == 0);
+        has_closed.then_some(()).ok_or_else(|| "a libfabric domain stays open".into())
+    }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // SAFETY: each object closes once, but for an endpoint that said it was still in use.
-        let close = |object: &*mut fid| unsafe { ((*(**object).ops).close)(*object) };
-        let endpoint = self.objects.pop_if(|_| !self.endpoint.is_null());
-        // The endpoint goes first, which ends its operations. Some providers refuse that while
-        // memory is bound to it.
-        let mut code = endpoint.as_ref().map_or(0, close);
-        let has_no_registrations = self.registrations.iter().all(|region| close(region) == 0);
-        if code == -libc::EBUSY && self.mr_mode() & FI_MR_ENDPOINT != 0 {
-            code = endpoint.as_ref().map_or(0, close);
+        match self.close() {
+            Err(cause) if self.is_stuck => tracing::warn!("{cause}"),
+            Err(cause) => tracing::debug!("{cause}"),
+            Ok(()) => {}
         }
-        if code != 0 || !has_no_registrations {
-            return tracing::warn!("a libfabric endpoint did not close, and keeps its buffers");
-        }
-        // A failed close may be half done, so neither it nor what it rests on is touched again.
-        if !self.objects.iter().rev().all(|object| close(object) == 0) {
-            tracing::debug!("a libfabric domain stays open");
-        }
-        for buffer in &self.buffers {
-            // SAFETY: it was allocated so, and the provider is done with it.
-            unsafe { alloc::dealloc(buffer.memory.as_ptr(), buffer.layout) };
+        if !self.is_stuck {
+            // SAFETY: the endpoint and its regions have closed.
+            unsafe { self.buffers.free() };
         }
     }
 }
@@ -255,6 +360,13 @@ impl Drop for Endpoint {
 fn own_pid_namespace() -> Result<u64, String> {
     let namespace = std::fs::metadata("/proc/self/ns/pid");
     namespace.map(|it| it.ino()).map_err(|cause| format!("cannot read the pid namespace: {cause}"))
+}
+
+/// # Safety
+/// The object is open, and is not used again unless this fails.
+unsafe fn close(object: *mut fid) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { ((*(*object).ops).close)(object) }
 }
 
 /// # Safety

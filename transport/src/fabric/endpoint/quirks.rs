@@ -10,8 +10,19 @@ const RXM_EAGER_BYTES: usize = 16 << 10;
 /// was dropped. A peer's share of messages of this size fits in the socket.
 const UDP_BYTES: usize = 16 << 10;
 
+/// libfabric's `OFI_MR_NOCACHE`, one of the flags that it leaves to providers.
+const UNCACHED: u64 = 1 << 60;
+
+/// How a provider is told which job an endpoint belongs to.
+pub enum UuidIn {
+    Nothing,
+    /// The endpoint's `auth_key`.
+    Key,
+    Variable(&'static str),
+}
+
 #[derive(Clone, Copy)]
-pub(super) struct Quirks<'a> {
+pub struct Quirks<'a> {
     provider: &'a str,
     major_version: u32,
 }
@@ -23,6 +34,46 @@ impl<'a> Quirks<'a> {
 
     fn is_rxd(self) -> bool {
         self.provider.ends_with(";ofi_rxd")
+    }
+
+    fn is_psm(self) -> bool {
+        matches!(self.provider, "psm2" | "psm3")
+    }
+
+    /// Whether it may lend. Its registrations must not come from a cache, and closing an endpoint must
+    /// end the reads at both ends, which it does not where a reader copies by the lender's process id.
+    /// EFA does that within a host.
+    pub fn can_lend(self, has_local_peers: bool) -> bool {
+        match self.provider {
+            "tcp" | "net" | "verbs;ofi_rxm" => true,
+            "efa" => !has_local_peers,
+            _ => false,
+        }
+    }
+
+    /// These keep registrations in a cache, whose watch misses memory that is unmapped by a plain
+    /// system call. The next memory at that address would be read from the old pages.
+    pub fn registration_flags(self) -> u64 {
+        if matches!(self.provider, "verbs;ofi_rxm" | "efa") { UNCACHED } else { 0 }
+    }
+
+    /// PSM gives a descriptor, but signals it only from within a call that reads the queue.
+    pub fn signals_arrivals(self) -> bool {
+        !self.is_psm()
+    }
+
+    /// Whether the first send to a peer blocks until that is driven, and aborts the process if it is not.
+    pub fn connects_by_blocking(self) -> bool {
+        self.is_psm()
+    }
+
+    /// Jobs that share a UUID, such as the default one, can disturb each other.
+    pub fn uuid_in(self) -> UuidIn {
+        match self.provider {
+            "opx" => UuidIn::Variable("FI_OPX_UUID"),
+            _ if self.is_psm() => UuidIn::Key,
+            _ => UuidIn::Nothing,
+        }
     }
 
     pub fn most_message_bytes(self) -> usize {

@@ -1,24 +1,19 @@
-//! An endpoint's sends and receives, from their posting to their completion.
+//! An endpoint's sends, receives and reads, from their posting to their completion.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 
 use super::Endpoint;
-use super::buffers::{Buffer, BufferId};
+use super::buffers::BufferId;
+use super::regions::Region;
 use crate::fabric::abi::*;
 
 /// What the provider has finished with.
 pub enum Completion {
     /// The buffer holds a message, if any came, until it is [given back](Endpoint::receive_into).
-    Received {
-        buffer: BufferId,
-        len: Result<usize, String>,
-    },
-    Sent {
-        buffer: BufferId,
-        peer: usize,
-        result: Result<(), String>,
-    },
+    Received { buffer: BufferId, len: Result<usize, String> },
+    /// A send or a read is over.
+    Finished { buffer: BufferId, peer: usize, result: Result<(), String> },
 }
 
 impl Endpoint {
@@ -44,8 +39,8 @@ impl Endpoint {
         if self.sends_left == 0 {
             return Ok(false);
         }
-        let Buffer { memory, mut descriptor, .. } = self.buffers[buffer.0];
-        let (start, context) = (self.message(buffer).cast(), memory.as_ptr().cast());
+        let mut descriptor = self.buffers.descriptor(buffer);
+        let (start, context) = (self.buffers.message(buffer).cast(), self.buffers.context(buffer));
         // SAFETY: the caller's promise. Without `FI_ASYNC_IOV`, the vector is not kept.
         let code = unsafe {
             let ops = &*(*self.endpoint).msg;
@@ -61,10 +56,44 @@ impl Endpoint {
                 (ops.send)(self.endpoint, start, len, descriptor, handle, context)
             }
         };
-        let was_taken = self.was_taken("fi_send", code)?;
+        self.note_start("fi_send", code, buffer, peer)
+    }
+
+    /// The same for a read of what a peer has under `key`, from the address `from` on.
+    ///
+    /// # Safety
+    /// `to` lies in the buffer, or is registered as `region` if it must be. It can be written until the
+    /// read ends or this closes, and the buffer is left alone as long. `handle` was [inserted](Self::insert).
+    pub unsafe fn read(
+        &mut self,
+        buffer: BufferId,
+        (to, region): (*mut [u8], Option<&Region>),
+        (peer, handle): (usize, u64),
+        [key, from]: [u64; 2],
+    ) -> Result<bool, String> {
+        if self.sends_left == 0 {
+            return Ok(false);
+        }
+        let descriptor = region.map_or(self.buffers.descriptor(buffer), |it| it.descriptor);
+        // SAFETY: the caller's promise.
+        let code = unsafe {
+            let (read, context) = ((*(*self.endpoint).rma).read, self.buffers.context(buffer));
+            read(self.endpoint, to.cast(), to.len(), descriptor, handle, from, key, context)
+        };
+        self.note_start("fi_read", code, buffer, peer)
+    }
+
+    fn note_start(
+        &mut self,
+        call: &str,
+        code: isize,
+        buffer: BufferId,
+        peer: usize,
+    ) -> Result<bool, String> {
+        let was_taken = self.was_taken(call, code)?;
         if was_taken {
             self.sends_left -= 1;
-            self.buffers[buffer.0].destination = Some(peer);
+            self.buffers.lend(buffer, peer);
         }
         Ok(was_taken)
     }
@@ -76,8 +105,9 @@ impl Endpoint {
 
     pub(super) fn post_receives(&mut self) -> Result<(), String> {
         while let Some(&buffer) = self.unposted.last() {
-            let Buffer { memory, descriptor, .. } = self.buffers[buffer.0];
-            let (start, context) = (self.message(buffer).cast(), memory.as_ptr().cast());
+            let descriptor = self.buffers.descriptor(buffer);
+            let (start, context) =
+                (self.buffers.message(buffer).cast(), self.buffers.context(buffer));
             // SAFETY: the buffer is this long, and nobody else has it until it completes.
             let code = unsafe {
                 let receive = (*(*self.endpoint).msg).recv;
@@ -135,11 +165,11 @@ impl Endpoint {
         context: *mut c_void,
         result: Result<usize, String>,
     ) -> Option<Completion> {
-        let buffer = *self.by_context.get(&context)?;
-        match (self.buffers[buffer.0].destination.take(), result) {
+        let (buffer, peer) = self.buffers.take_back(context)?;
+        match (peer, result) {
             (Some(peer), result) => {
                 self.sends_left += 1;
-                Some(Completion::Sent { buffer, peer, result: result.map(drop) })
+                Some(Completion::Finished { buffer, peer, result: result.map(drop) })
             }
             (None, len) => {
                 Some(Completion::Received { buffer, len: len.map(|it| it.min(self.message_bytes)) })

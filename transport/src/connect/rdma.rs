@@ -1,8 +1,6 @@
-//! Whether the host has a faster network between the nodes than the TCP that rondel would use.
+//! Whether a host has RDMA hardware. sysfs says so at once, where loading libfabric takes a while.
 
 use std::path::{Path, PathBuf};
-
-use crate::launcher::World;
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let listed = std::fs::read_dir(folder).into_iter().flatten().flatten();
@@ -19,7 +17,7 @@ fn is_down(device: &Path) -> bool {
 }
 
 /// An RDMA device of the machine whose files are under `root`, unless all are known to be down.
-fn device_under(root: &Path) -> Option<String> {
+pub fn device_under(root: &Path) -> Option<String> {
     // InfiniBand, RoCE, iWARP, Omni-Path and EFA are all of this class.
     let mut devices = entries(&root.join("sys/class/infiniband"));
     if devices.is_empty() {
@@ -33,24 +31,6 @@ fn device_under(root: &Path) -> Option<String> {
     devices.extend(entries(&root.join("sys/class/cxi")));
     let device = devices.into_iter().find(|device| !is_down(device))?;
     Some(device.file_name()?.to_string_lossy().into_owned())
-}
-
-/// Objects if two nodes have RDMA, and the user has not chosen a transport. All ranks call it, and
-/// come to the same verdict. `nodes` is the node of each.
-pub fn check(world: &World<'_>, nodes: &[u32]) -> Result<(), String> {
-    let has_chosen = std::env::var("RONDEL_TRANSPORT").is_ok_and(|it| !it.trim().is_empty());
-    let own = if has_chosen { None } else { device_under(Path::new("/")) };
-    let all = world.exchange(own.unwrap_or_default().as_bytes());
-    let mut equipped = all.entries().enumerate().filter(|(_, device)| !device.is_empty());
-    let Some((first, device)) = equipped.next() else { return Ok(()) };
-    let Some((second, _)) = equipped.find(|&(rank, _)| nodes[rank] != nodes[first]) else {
-        return Ok(());
-    };
-    Err(format!(
-        "the nodes of ranks {first} and {second} have RDMA ({}), and rondel would use TCP between \
-         them; set RONDEL_TRANSPORT=shm,libfabric to use RDMA, or shm,tcp to use TCP",
-        String::from_utf8_lossy(device)
-    ))
 }
 
 #[cfg(test)]
