@@ -19,15 +19,15 @@ use std::sync::Arc;
 
 pub use cust;
 use cust::memory::{DeviceBuffer, DeviceCopy};
-use rondel_progress::device::Staging;
 use rondel_progress::device::cuda::Cuda;
+use rondel_progress::device::{DeviceError, Staging};
 
 pub use crate::buffers::device::{DeviceMemory, DeviceMemoryMut, OnDevice};
 use crate::{Element, Error, ErrorKind, Indexable, Indexed, Result};
 
 /// One GPU, with 8 MiB of pinned memory that the calls on its buffers share. Make one for each rank.
 ///
-/// It uses the device's primary context, as cust and the CUDA runtime do.
+/// It serves the memory of one context of that GPU.
 #[derive(Clone)]
 pub struct Gpu {
     ordinal: u32,
@@ -35,11 +35,25 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// The device with this number. It fails if there is no driver or no such device, or if memory
-    /// cannot be pinned.
+    /// The device with this number, in its primary context, which cust and the CUDA runtime use. It
+    /// fails if there is no driver or no such device, or if memory cannot be pinned.
     pub fn new(ordinal: u32) -> Result<Self> {
-        let staging = Cuda::new(ordinal).and_then(|cuda| Staging::new(Arc::new(cuda)));
-        Ok(Self { ordinal, staging: staging.map_err(|it| Error::new(ErrorKind::Device, it))? })
+        Self::with(Cuda::new(ordinal))
+    }
+
+    /// The device and the context that `memory` belongs to, such as one from `cuCtxCreate`. It fails
+    /// if that is no device's memory, or if memory cannot be pinned.
+    ///
+    /// # Safety
+    /// The context outlives the `Gpu`, its clones, its buffers and the calls on them.
+    pub unsafe fn of(memory: &impl DeviceMemory) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Self::with(unsafe { Cuda::of_memory(memory.address()) })
+    }
+
+    fn with(cuda: Result<Cuda, DeviceError>) -> Result<Self> {
+        cuda.and_then(|it| Ok(Self { ordinal: it.ordinal(), staging: Staging::new(Arc::new(it))? }))
+            .map_err(|it| Error::new(ErrorKind::Device, it))
     }
 
     /// Makes a buffer of `memory`, such as a [`DeviceBuffer`] or a reference to one. If that is not

@@ -8,6 +8,7 @@ use crate::machine::gpus;
 pub fn adopt() -> Result<Settings, String> {
     wants_report()?;
     wants_shared_memory()?;
+    ignores_cuda_streams()?;
     let settings = Settings::from_env().map_err(|cause| cause.to_string())?;
     if raw::progress_mode(&settings) == Progress::Poll {
         let cause = "RONDEL_PROGRESS=poll would not advance calls while a rank is in the host";
@@ -26,6 +27,10 @@ pub fn wants_report() -> Result<bool, String> {
 
 pub fn wants_shared_memory() -> Result<bool, String> {
     switch("RONDEL_MPI_ALLOC_MEM", "host", "shared")
+}
+
+pub fn ignores_cuda_streams() -> Result<bool, String> {
+    switch("RONDEL_MPI_CUDA_STREAM", "default", "none")
 }
 
 /// Whether the variable `name` is `on`. Unset, it is `off`.

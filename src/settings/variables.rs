@@ -49,10 +49,11 @@ const MODES: [(&str, Progress); 3] =
     [("auto", Progress::Auto), ("poll", Progress::Poll), ("thread", Progress::Thread)];
 
 /// Read by the `rondel` command or by `librondel_mpi.so`.
-const OTHERS_VARIABLES: [&str; 6] = [
+const OTHERS_VARIABLES: [&str; 7] = [
     "RONDEL_LOG",
     "RONDEL_MPI_REPORT",
     "RONDEL_MPI_DEVICES",
+    "RONDEL_MPI_CUDA_STREAM",
     "RONDEL_MPI_ALLOC_MEM",
     "RONDEL_MPI_TUNE",
     "RONDEL_MPI_TUNE_BUDGET",

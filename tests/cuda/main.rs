@@ -1,5 +1,5 @@
 //! The CUDA back end, through the public API. `.ci/cuda` runs it on the stand-in for the driver, and
-//! `.ci/gpu` on a GPU.
+//! the bundle of `.ci/gpu` on a GPU.
 
 #[path = "../common/deadline.rs"]
 mod deadline;
@@ -15,6 +15,13 @@ use rondel::cuda::{DeviceMemory, Gpu};
 use rondel::{Comm, Datatype, ErrorKind, Indexed, Layout, MaxLoc, Sum};
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+const SUCCESS: sys::CUresult = sys::CUresult::CUDA_SUCCESS;
+
+fn enter_new_context() {
+    // SAFETY: it takes only a place for its answer.
+    assert_eq!(unsafe { sys::cuCtxCreate_v2(&mut std::ptr::null_mut(), 0, 0) }, SUCCESS);
+}
 
 /// Runs jobs whose ranks share the first GPU.
 fn jobs(rank: fn(&Comm, &Gpu) -> Outcome) {
@@ -67,13 +74,50 @@ fn strides_that_no_two_dimensional_copy_takes_work_too() {
 #[ignore = "needs a CUDA driver"]
 fn memory_of_another_context_is_refused_and_given_back() {
     jobs(|comm, gpu| {
-        // SAFETY: it takes only a place for its answer.
-        let made = unsafe { sys::cuCtxCreate_v2(&mut std::ptr::null_mut(), 0, 0) };
-        assert_eq!(made, sys::CUresult::CUDA_SUCCESS);
+        enter_new_context();
         let failed =
             comm.iallreduce(gpu.buffer(DeviceBuffer::from_slice(&[4_u8])?), Sum).unwrap_err();
         assert!(failed.to_string().contains("another CUDA context"), "{failed}");
         assert_eq!(failed.buffers.as_host_vec()?, [4]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn memory_of_another_context_is_served_by_a_gpu_made_of_it() {
+    jobs(|comm, _| {
+        enter_new_context();
+        let mut values = DeviceBuffer::from_slice(&[1_u32; 9])?;
+        // SAFETY: the context is never destroyed.
+        let gpu = unsafe { Gpu::of(&values) }?;
+        comm.allreduce(gpu.buffer(&mut values), Sum)?;
+        assert_eq!(values.as_host_vec()?, [comm.ranks() as u32; 9]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_call_breaks_no_capture_and_is_refused_on_a_captured_stream() {
+    jobs(|comm, _| {
+        // A capture forbids the default stream to all threads that share its context.
+        enter_new_context();
+        let mut values = DeviceBuffer::from_slice(&[1_u32; 9])?;
+        // SAFETY: the context is never destroyed.
+        let gpu = unsafe { Gpu::of(&values) }?;
+        let stream = Arc::new(Stream::new(StreamFlags::DEFAULT, None)?);
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream exists.
+        assert_eq!(unsafe { sys::cuStreamBeginCapture_v2(stream.as_inner(), mode) }, SUCCESS);
+        comm.allreduce(gpu.buffer(&mut values), Sum)?;
+        let error = comm.allreduce(gpu.buffer(&mut values).after(stream.clone()), Sum).unwrap_err();
+        assert!(error.to_string().contains("its stream is being captured"), "{error}");
+        // SAFETY: the same.
+        let ended =
+            unsafe { sys::cuStreamEndCapture(stream.as_inner(), &mut std::ptr::null_mut()) };
+        assert_eq!(ended, SUCCESS);
+        assert_eq!(values.as_host_vec()?, [comm.ranks() as u32; 9]);
         Ok(())
     });
 }

@@ -1,9 +1,13 @@
-/* An MPI program with buffers on a GPU, for the preloaded library. Odd ranks keep some on the host. */
+/* An MPI program with buffers on a GPU, for the preloaded library. Odd ranks keep some on the host.
+ * An argument runs only the case of that name. */
+#define _GNU_SOURCE
 #include <cuda.h>
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CHECK(claim) do if (!(claim)) { fprintf(stderr, "line %d: %s\n", __LINE__, #claim); exit(1); } while (0)
 #define CU(call) CHECK((call) == CUDA_SUCCESS)
@@ -11,10 +15,23 @@
 
 static int rank, ranks, values[COUNT], results[COUNT];
 
+/* RONDEL_MPI_CUDA_STREAM=none, under which the program synchronises as any MPI asks. */
+static int must_synchronise;
+
+/* Only the stand-in counts. With a real driver these are null, and the results alone are checked. */
+static long *copies, *legacy_events;
+#define CHECK_RISES(counter, should, call) do { \
+    long before = counter ? *counter : 0; \
+    call; \
+    CHECK(!counter || (*counter > before) == (should)); \
+} while (0)
+
 static void *to_device(const void *contents, size_t bytes) {
     CUdeviceptr at;
     CU(cuMemAlloc(&at, bytes));
     CU(cuMemcpyHtoD(at, contents, bytes));
+    /* That may return before the copy has landed. */
+    CU(cuStreamSynchronize(NULL));
     return (void *)at;
 }
 
@@ -50,6 +67,7 @@ static void reduce_in_each_form(void) {
         fill(round);
         /* Not waited for: the call comes after the default stream. */
         CU(cuMemcpyHtoDAsync((CUdeviceptr)both, values, sizeof values, NULL));
+        if (must_synchronise) CU(cuStreamSynchronize(NULL));
         MPI_Start(&request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         CU(cuMemcpyDtoH(results, (CUdeviceptr)both, sizeof results));
@@ -84,16 +102,127 @@ static void keep_what_is_not_written(void) {
     for (int i = 0; i < COUNT; i++) CHECK(results[i] == i + (i % 2 || i == COUNT - 1 ? rank : 0));
 }
 
-static void refuse_another_context(void) {
+static void sum(void *at) { MPI_Allreduce(MPI_IN_PLACE, at, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD); }
+
+static void take_sums(void *at, int round) {
+    take(results, at, sizeof results);
+    check_sums(round);
+}
+
+static void nap(void *unused) { (void)unused, usleep(20000); }
+
+static CUstream blocking_stream(void) {
+    CUstream stream;
+    CU(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    return stream;
+}
+
+/* Has `stream` write this round's values, late enough for a call that does not wait to miss them. */
+static void fill_late(void *at, int round, CUstream stream) {
+    void *pinned;
+    fill(round);
+    CU(cuMemHostAlloc(&pinned, sizeof values, 0));
+    CU(cuLaunchHostFunc(stream, nap, NULL));
+    CU(cuMemcpyHtoDAsync((CUdeviceptr)at, memcpy(pinned, values, sizeof values), sizeof values, stream));
+    if (must_synchronise) CU(cuStreamSynchronize(stream));
+}
+
+static void leave_idle_streams_alone(void) {
+    fill(1);
+    void *at = to_device(values, sizeof values);
+    CHECK_RISES(legacy_events, 0, sum(at));
+    take_sums(at, 1);
+}
+
+static void follow_blocking_streams_unless_told_not_to(void) {
+    void *at = to_device(values, sizeof values);
+    fill_late(at, 2, blocking_stream());
+    CU(cuLaunchHostFunc(blocking_stream(), nap, NULL));
+    CHECK_RISES(legacy_events, !must_synchronise, sum(at));
+    take_sums(at, 2);
+}
+
+static void keep_a_capture_and_follow_the_default_stream(void) {
+    CUstream stream = blocking_stream();
+    CUgraph graph;
+    void *at = to_device(values, sizeof values);
+    fill_late(at, 3, NULL);
+    CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    sum(at);
+    CU(cuStreamEndCapture(stream, &graph));
+    take_sums(at, 3);
+}
+
+/* The second context may get the handle of the first. A request may outlive its context. */
+static void serve_other_contexts(void) {
+    for (int round = 4; round < 6; round++) {
+        CUcontext other, current;
+        MPI_Request request;
+        CU(cuCtxCreate(&other, 0, 0));
+        void *at = to_device(values, sizeof values);
+        MPI_Allreduce_init(MPI_IN_PLACE, at, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+        fill_late(at, round, NULL);
+        CU(cuCtxPopCurrent(&current));
+        MPI_Start(&request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CU(cuCtxPushCurrent(other));
+        take_sums(at, round);
+        CU(cuCtxDestroy(other));
+        MPI_Request_free(&request);
+    }
+}
+
+static void refuse_a_buffer_in_two_contexts(void) {
     CUcontext other;
+    MPI_Datatype both;
     char text[MPI_MAX_ERROR_STRING];
     int length;
+    MPI_Aint addresses[2] = {(MPI_Aint)to_device(values, sizeof(int))};
     CU(cuCtxCreate(&other, 0, 0));
-    void *at = to_device(values, sizeof(int));
+    addresses[1] = (MPI_Aint)to_device(values, sizeof(int));
+    MPI_Type_create_hindexed_block(2, 1, addresses, MPI_INT, &both);
+    MPI_Type_commit(&both);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    MPI_Error_string(MPI_Allreduce(MPI_IN_PLACE, at, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD), text, &length);
+    MPI_Error_string(MPI_Bcast(MPI_BOTTOM, 1, both, 0, MPI_COMM_WORLD), text, &length);
     CHECK(strstr(text, "another CUDA context"));
 }
+
+static void *managed(int round) {
+    CUdeviceptr at;
+    fill(round);
+    CU(cuMemAllocManaged(&at, sizeof values, CU_MEM_ATTACH_GLOBAL));
+    CU(cuStreamSynchronize(NULL));
+    return memcpy((void *)at, values, sizeof values);
+}
+
+static void stage_managed_memory_only_behind_work(void) {
+    int is_shared;
+    MPI_Request request;
+    CU(cuDeviceGetAttribute(&is_shared, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0));
+    void *at = managed(6), *output = to_device(results, sizeof results);
+    MPI_Allreduce(at, output, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    take_sums(output, 6);
+    CHECK_RISES(copies, !is_shared, sum(at));
+    take_sums(at, 6);
+
+    fill_late(at = managed(0), 7, blocking_stream());
+    sum(at);
+    take_sums(at, 7);
+
+    at = managed(0);
+    MPI_Allreduce_init(MPI_IN_PLACE, at, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+    for (int round = 8; round < 12; round++) {
+        int is_busy = round % 2 && !must_synchronise;
+        fill_late(at, round, NULL);
+        if (!is_busy) CU(cuStreamSynchronize(NULL));
+        CHECK_RISES(copies, is_busy || !is_shared, MPI_Start(&request); MPI_Wait(&request, MPI_STATUS_IGNORE));
+        memcpy(results, at, sizeof results);
+        check_sums(round);
+    }
+    MPI_Request_free(&request);
+}
+
+#define RUN(name) if (argc < 2 || !strcmp(argv[1], #name)) name()
 
 int main(int argc, char **argv) {
     CUcontext context;
@@ -106,8 +235,16 @@ int main(int argc, char **argv) {
     CU(cuInit(0));
     CU(cuDevicePrimaryCtxRetain(&context, 0));
     CU(cuCtxSetCurrent(context));
-    reduce_in_each_form();
-    keep_what_is_not_written();
-    refuse_another_context();
+    must_synchronise = !strcmp(getenv("RONDEL_MPI_CUDA_STREAM") ?: "", "none");
+    copies = dlsym(RTLD_DEFAULT, "stand_in_copies");
+    legacy_events = dlsym(RTLD_DEFAULT, "stand_in_legacy_events");
+    RUN(reduce_in_each_form);
+    RUN(keep_what_is_not_written);
+    RUN(leave_idle_streams_alone);
+    RUN(follow_blocking_streams_unless_told_not_to);
+    RUN(keep_a_capture_and_follow_the_default_stream);
+    RUN(serve_other_contexts);
+    RUN(stage_managed_memory_only_behind_work);
+    RUN(refuse_a_buffer_in_two_contexts);
     return MPI_Finalize();
 }

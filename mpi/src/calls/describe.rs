@@ -39,6 +39,18 @@ impl Call {
             && matches!(self.kept, Kept { by_host: None, relay: None, snapshot: None, .. })
             && !devices::are_in_use()
     }
+
+    /// Has a call that starts now wait for the work on its buffers' devices.
+    #[inline(always)]
+    pub fn order_after_caller(&mut self, host: &Host) -> Result<(), Invalid> {
+        let ordered = self.kept.sites.order_after_caller(&mut self.description);
+        ordered.map(drop).map_err(|it| unusable(host, it))
+    }
+}
+
+#[cold]
+fn unusable(host: &Host, cause: DeviceError) -> Invalid {
+    Invalid::new(host.err_arg, format!("a buffer cannot be used: {cause}"))
 }
 
 /// Fills in a [new](Call::new) call.
@@ -92,10 +104,8 @@ pub unsafe fn describe(
     *operands = operands_at(send, recv);
     let (mut input, mut output) = (view_of(sent, sent_layout), view_of(received, received_layout));
     if devices::are_in_use() {
-        let unusable =
-            |cause| Invalid::new(host.err_arg, format!("a buffer cannot be used: {cause}"));
-        [input, output] =
-            find_devices(host, [input, output], operands, &mut kept.sites).map_err(unusable)?;
+        [input, output] = find_devices(host, [input, output], operands, &mut kept.sites)
+            .map_err(|it| unusable(host, it))?;
     }
     let (has_both, elements) = (send.is_some() && recv.is_some(), elements(collective, reduction));
     let views = (input, output);
@@ -192,7 +202,6 @@ fn find_devices<'a>(
             view.is_staged = memory.site.is_some();
         }
     }
-    sites.order_after_caller()?;
     match views {
         [None, _] => *input = *output,
         [_, None] => *output = *input,

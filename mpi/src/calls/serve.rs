@@ -229,6 +229,9 @@ unsafe fn serve_on(
         hand_over(form, &communicator, &call.description, host);
         return Err("the rules or RONDEL_ALGORITHM choose the host");
     }
+    if !matches!(form, Form::Persistent(_)) {
+        or_refuse!(call.order_after_caller(host));
+    }
     let (Call { description, operands, kept }, mut on_stack) = (&mut call, None);
     match reduction {
         Some(Reduction { kernel: Some(kernel), .. }) => {

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 
+use rondel_progress::Description;
 use rondel_progress::device::{DeviceError, Site};
 
 pub const SERVES_CUDA: bool = false;
@@ -20,7 +21,7 @@ impl Sites {
     }
 
     #[inline(always)]
-    pub fn order_after_caller(&self) -> Result<(), DeviceError> {
-        Ok(())
+    pub fn order_after_caller(&self, _: &mut Description) -> Result<bool, DeviceError> {
+        Ok(false)
     }
 }

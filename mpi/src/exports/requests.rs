@@ -136,8 +136,13 @@ pub fn start(job: &Job, index: usize) -> Result<(), Failed> {
     // SAFETY: by MPI's rules nobody else uses a request that is being started.
     let Persistent { bound, description, operands, snapshot, sites } =
         unsafe { persistent.as_mut() };
-    if let Err(cause) = sites.order_after_caller() {
-        let failure = bound.channel().refuse(description.kind(), cause.into());
+    let ordered = match sites.order_after_caller(description) {
+        Ok(false) => Ok(()),
+        // Other buffers may be staged than last time, which takes another program.
+        Ok(true) => bound.prepare(description).map(drop),
+        Err(cause) => Err(bound.channel().refuse(description.kind(), cause.into())),
+    };
+    if let Err(failure) = ordered {
         return Err(Failed(communicator_of(job, index), job.code_of(&failure)));
     }
     let timed = Stopwatch::for_call(description);

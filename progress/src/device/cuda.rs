@@ -1,9 +1,10 @@
-//! A CUDA device, through the driver's API and its primary context.
+//! A CUDA device, through the driver's API and one of its contexts.
 //!
 //! Calls come from any thread, so each makes the context current for its own length only.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{NonNull, null_mut};
+use std::sync::Once;
 
 use cust::sys::{self, CUmemorytype_enum as MemoryType, CUpointer_attribute_enum as Attribute};
 
@@ -13,6 +14,10 @@ const SUCCESS: u32 = sys::cudaError_enum::CUDA_SUCCESS as u32;
 const NOT_READY: u32 = sys::cudaError_enum::CUDA_ERROR_NOT_READY as u32;
 const DEINITIALIZED: u32 = sys::cudaError_enum::CUDA_ERROR_DEINITIALIZED as u32;
 const INVALID_CONTEXT: u32 = sys::cudaError_enum::CUDA_ERROR_INVALID_CONTEXT as u32;
+const CAPTURE_IMPLICIT: u32 = sys::cudaError_enum::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as u32;
+
+/// `CU_STREAM_LEGACY`, the other name of the default stream.
+const LEGACY: CallersStream = CallersStream(1);
 
 /// Calls the driver, and gives its result as a number. cust's enum of results is closed, and newer
 /// drivers return values that it lacks.
@@ -72,42 +77,89 @@ pub fn is_initialized() -> bool {
     unsafe { code!(cuCtxGetCurrent(&mut null_mut())) == SUCCESS }
 }
 
-/// The ordinal of the device that holds `address` and the context that owns it, unless it is the
-/// host's. Memory from a pool or from the virtual memory calls has no context.
-fn owner_of(address: usize) -> Result<Option<(u32, sys::CUcontext)>, DeviceError> {
-    let (mut kind, mut ordinal, mut context) = (0u32, 0u32, null_mut::<sys::CUctx_st>());
-    let mut wanted = [
-        Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        Attribute::CU_POINTER_ATTRIBUTE_CONTEXT,
-    ];
-    let mut places: [*mut c_void; 3] =
-        [(&raw mut kind).cast(), (&raw mut ordinal).cast(), (&raw mut context).cast()];
-    // SAFETY: each place has its attribute's type.
-    let code = unsafe {
-        code!(cuPointerGetAttributes(3, wanted.as_mut_ptr(), places.as_mut_ptr(), address as u64))
-    };
-    // For memory that CUDA does not know, the documentation promises both zeros and this error.
-    // Once the driver has shut down, no memory is a device's.
-    if code != INVALID_CONTEXT && code != DEINITIALIZED {
-        checked(code, "cuPointerGetAttributes")?;
+/// Whose a piece of device memory is.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    ordinal: u32,
+    context: sys::CUcontext,
+}
+
+impl Owner {
+    /// That of `address`, unless it is the host's.
+    pub fn of(address: usize) -> Result<Option<Self>, DeviceError> {
+        let (mut kind, mut ordinal, mut context) = (0u32, 0u32, null_mut::<sys::CUctx_st>());
+        let wanted = [
+            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            Attribute::CU_POINTER_ATTRIBUTE_CONTEXT,
+        ];
+        let places = [(&raw mut kind).cast(), (&raw mut ordinal).cast(), (&raw mut context).cast()];
+        // SAFETY: each place has its attribute's type.
+        unsafe { ask_about(address, wanted, places) }?;
+        Ok((kind == MemoryType::CU_MEMORYTYPE_DEVICE as u32).then_some(Self { ordinal, context }))
     }
-    Ok((kind == MemoryType::CU_MEMORYTYPE_DEVICE as u32).then_some((ordinal, context)))
+
+    /// The number of its device.
+    pub fn ordinal(self) -> u32 {
+        self.ordinal
+    }
+
+    /// Memory from a pool or from the virtual memory calls has none.
+    pub fn context(self) -> Option<NonNull<c_void>> {
+        NonNull::new(self.context.cast())
+    }
 }
 
-/// The ordinal of the device that holds `address`, unless it is the host's.
-pub fn ordinal_of(address: usize) -> Result<Option<u32>, DeviceError> {
-    Ok(owner_of(address)?.map(|owner| owner.0))
+/// # Safety
+/// Each place has its attribute's type.
+unsafe fn ask_about<const N: usize>(
+    address: usize,
+    mut wanted: [Attribute; N],
+    mut places: [*mut c_void; N],
+) -> Result<(), DeviceError> {
+    let (wanted, places) = (wanted.as_mut_ptr(), places.as_mut_ptr());
+    // SAFETY: the caller's promise.
+    match unsafe { code!(cuPointerGetAttributes(N as u32, wanted, places, address as u64)) } {
+        // For memory that CUDA does not know, the documentation promises both zeros and this error.
+        // Once the driver has shut down, no memory is a device's.
+        INVALID_CONTEXT | DEINITIALIZED => Ok(()),
+        code => checked(code, "cuPointerGetAttributes"),
+    }
 }
 
-/// One GPU.
+/// The number of the allocation that holds `address`, if that is of managed memory.
+fn managed_allocation_of(address: usize) -> Result<Option<u64>, DeviceError> {
+    let (mut is_managed, mut id) = (0u32, 0u64);
+    let wanted =
+        [Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED, Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID];
+    // SAFETY: each place has its attribute's type.
+    unsafe { ask_about(address, wanted, [(&raw mut is_managed).cast(), (&raw mut id).cast()]) }?;
+    Ok((is_managed != 0).then_some(id))
+}
+
+/// How the capture of a graph bears on a stream.
+#[derive(PartialEq)]
+enum Capture {
+    None,
+    Own,
+    /// It is the default stream, any use of which would now break that capture.
+    OfBlockingStream,
+}
+
+/// One context of a GPU.
 pub struct Cuda {
     ordinal: u32,
     device: sys::CUdevice,
     context: sys::CUcontext,
+    /// Whether it holds a reference to the primary context.
+    has_retained: bool,
     /// By direction, so that copies down and up overlap. Neither waits for the default stream.
     streams: [sys::CUstream; 2],
+    /// A blocking stream with no work, which thus waits for the default stream alone.
+    follower: sys::CUstream,
     most_pitch: isize,
+    /// Whether the host may touch managed memory while kernels run.
+    shares_managed_memory: bool,
 }
 
 // SAFETY: the driver's handles can be used on any thread, and on several at once.
@@ -118,8 +170,8 @@ unsafe impl Sync for Cuda {}
 impl Cuda {
     /// Initialises the driver, and retains the primary context of the device.
     pub fn new(ordinal: u32) -> Result<Self, DeviceError> {
-        let (mut devices, mut device, mut context, mut most_pitch) = (0, 0, null_mut(), 0);
-        // SAFETY: each takes only places for its answers.
+        let (mut devices, mut device, mut context) = (0, 0, null_mut());
+        // SAFETY: each takes only places for its answers, and the context is retained.
         unsafe {
             call!(cuInit(0))
                 .map_err(|it| DeviceError(format!("no CUDA driver or device can be used: {it}")))?;
@@ -130,20 +182,90 @@ impl Cuda {
                 )));
             }
             call!(cuDeviceGet(&mut device, ordinal as i32))?;
-            let attribute = sys::CUdevice_attribute_enum::CU_DEVICE_ATTRIBUTE_MAX_PITCH;
-            call!(cuDeviceGetAttribute(&mut most_pitch, attribute, device))?;
             call!(cuDevicePrimaryCtxRetain(&mut context, device))?;
+            Self::open(ordinal, device, context, true)
         }
-        let most_pitch = most_pitch as isize;
-        let mut cuda = Self { ordinal, device, context, streams: [null_mut(); 2], most_pitch };
-        for index in 0..2 {
-            let (mut stream, flags) =
-                (null_mut(), sys::CUstream_flags_enum::CU_STREAM_NON_BLOCKING);
+    }
+
+    /// In the context that owns `address`, or in the primary one if none does.
+    ///
+    /// # Safety
+    /// That context exists whenever the value is used or dropped.
+    pub unsafe fn of_memory(address: usize) -> Result<Self, DeviceError> {
+        let Owner { ordinal, context } = Owner::of(address)?
+            .ok_or_else(|| DeviceError(format!("{address:#x} is in no CUDA device's memory")))?;
+        if context.is_null() {
+            return Self::new(ordinal);
+        }
+        let mut device = 0;
+        // SAFETY: it takes only a place for its answer, and the caller's promise.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal as i32))?;
+            Self::open(ordinal, device, context, false)
+        }
+    }
+
+    /// # Safety
+    /// The context is the device's, and exists whenever the value is used or dropped.
+    unsafe fn open(
+        ordinal: u32,
+        device: sys::CUdevice,
+        context: sys::CUcontext,
+        has_retained: bool,
+    ) -> Result<Self, DeviceError> {
+        use sys::CUdevice_attribute_enum::*;
+        use sys::CUstream_flags_enum::{CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING};
+
+        let mut cuda = Self {
+            ordinal,
+            device,
+            context,
+            has_retained,
+            streams: [null_mut(); 2],
+            follower: null_mut(),
+            most_pitch: 0,
+            shares_managed_memory: false,
+        };
+        let ask = |attribute| {
+            let mut value = 0;
             // SAFETY: it takes only a place for its answer.
-            cuda.within(|| unsafe { call!(cuStreamCreate(&mut stream, flags as u32)) })?;
-            cuda.streams[index] = stream;
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
+        };
+        cuda.most_pitch = ask(CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as isize;
+        cuda.shares_managed_memory = ask(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+        for index in 0..2 {
+            cuda.streams[index] = cuda.new_stream(CU_STREAM_NON_BLOCKING)?;
         }
+        cuda.follower = cuda.new_stream(CU_STREAM_DEFAULT)?;
         Ok(cuda)
+    }
+
+    fn new_stream(&self, flags: sys::CUstream_flags) -> Result<sys::CUstream, DeviceError> {
+        let mut stream = null_mut();
+        // SAFETY: it takes only a place for its answer.
+        self.within(|| unsafe { call!(cuStreamCreate(&mut stream, flags as u32)) })?;
+        Ok(stream)
+    }
+
+    /// The number of its device.
+    pub fn ordinal(&self) -> u32 {
+        self.ordinal
+    }
+
+    /// Whether the host may use the device's memory from `first` to `last` as its own.
+    pub fn shares(&self, [first, last]: [usize; 2]) -> Result<bool, DeviceError> {
+        if !self.shares_managed_memory {
+            return Ok(false);
+        }
+        // Between two allocations there may be anything.
+        let allocation = managed_allocation_of(first)?;
+        Ok(allocation.is_some() && allocation == managed_allocation_of(last)?)
+    }
+
+    /// Whether the default stream and all blocking streams are known to have finished their work.
+    pub fn is_idle(&self) -> Result<bool, DeviceError> {
+        // SAFETY: the default stream always exists.
+        self.within(|| unsafe { Ok(capture_of(LEGACY)? == Capture::None && is_done(LEGACY)?) })
     }
 
     /// Runs `work` with the context current.
@@ -151,7 +273,7 @@ impl Cuda {
         &self,
         work: impl FnOnce() -> Result<R, DeviceError>,
     ) -> Result<R, DeviceError> {
-        // SAFETY: the context is retained, and what is pushed is popped.
+        // SAFETY: the context exists, and what is pushed is popped.
         unsafe {
             call!(cuCtxPushCurrent_v2(self.context))?;
             // Otherwise a graph that another thread is capturing would forbid some of these calls.
@@ -221,10 +343,13 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         // SAFETY: these are its own, and are used no more.
         unsafe {
-            for stream in self.streams.into_iter().filter(|it| !it.is_null()) {
+            for stream in self.streams.into_iter().chain([self.follower]).filter(|it| !it.is_null())
+            {
                 let _ = self.within(|| call!(cuStreamDestroy_v2(stream)));
             }
-            code!(cuDevicePrimaryCtxRelease_v2(self.device));
+            if self.has_retained {
+                code!(cuDevicePrimaryCtxRelease_v2(self.device));
+            }
         }
     }
 }
@@ -233,19 +358,52 @@ fn handle<T>(number: usize) -> *mut T {
     std::ptr::with_exposed_provenance_mut(number)
 }
 
+/// # Safety
+/// The stream exists, and its context is current.
+unsafe fn capture_of(stream: CallersStream) -> Result<Capture, DeviceError> {
+    let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
+    // SAFETY: the caller's promise. This is the one question that breaks no capture.
+    match unsafe { code!(cuStreamIsCapturing(handle(stream.0), (&raw mut status).cast())) } {
+        CAPTURE_IMPLICIT => Ok(Capture::OfBlockingStream),
+        code => checked(code, "cuStreamIsCapturing")
+            .map(|()| if status == 0 { Capture::None } else { Capture::Own }),
+    }
+}
+
+/// # Safety
+/// As for [`capture_of`].
+unsafe fn is_done(stream: CallersStream) -> Result<bool, DeviceError> {
+    // SAFETY: the caller's promise.
+    match unsafe { code!(cuStreamQuery(handle(stream.0))) } {
+        NOT_READY => Ok(false),
+        code => checked(code, "cuStreamQuery").map(|()| true),
+    }
+}
+
+fn warn_of_capture() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        tracing::warn!(
+            "a blocking CUDA stream is being captured, so calls wait for the default stream alone; \
+             synchronise any other stream that uses their buffers"
+        )
+    });
+}
+
 // SAFETY: an event is recorded behind its copies on their stream. Before it reports an error, it waits
 // for the copies that have started.
 unsafe impl Device for Cuda {
     fn holds(&self, address: usize) -> Result<bool, DeviceError> {
         let own = self.ordinal;
-        match owner_of(address)? {
+        match Owner::of(address)? {
             None => Ok(false),
-            Some((ordinal, _)) if ordinal != own => {
+            Some(Owner { ordinal, .. }) if ordinal != own => {
                 Err(DeviceError(format!("{address:#x} is on CUDA device {ordinal}, not on {own}")))
             }
-            Some((_, context)) if !context.is_null() && context != self.context => {
+            Some(Owner { context, .. }) if !context.is_null() && context != self.context => {
+                let which = if self.has_retained { "the primary one" } else { "the chosen one" };
                 Err(DeviceError(format!(
-                    "{address:#x} belongs to another CUDA context than the primary one of device {own}"
+                    "{address:#x} belongs to another CUDA context than {which} of device {own}"
                 )))
             }
             Some(_) => Ok(true),
@@ -253,7 +411,7 @@ unsafe impl Device for Cuda {
     }
 
     fn enter(&self) {
-        // SAFETY: the context is retained. This fails only if the driver has shut down.
+        // SAFETY: the context exists. This fails only if the driver has shut down.
         unsafe { code!(cuCtxPushCurrent_v2(self.context)) };
     }
 
@@ -289,7 +447,22 @@ unsafe impl Device for Cuda {
 
     unsafe fn record(&self, event: Event, stream: CallersStream) -> Result<(), DeviceError> {
         // SAFETY: the caller's promise. A stream of another context is an error.
-        self.within(|| unsafe { call!(cuEventRecord(handle(event.0), handle(stream.0))) })
+        self.within(|| unsafe {
+            let is_default = [CallersStream::default(), LEGACY].contains(&stream);
+            let stream = match capture_of(stream)? {
+                Capture::Own => {
+                    return Err(DeviceError("its stream is being captured".to_owned()));
+                }
+                Capture::OfBlockingStream => {
+                    warn_of_capture();
+                    self.follower
+                }
+                // An event there would make each blocking stream wait for all the others.
+                Capture::None if is_default && is_done(stream)? => return Ok(()),
+                Capture::None => handle(stream.0),
+            };
+            call!(cuEventRecord(handle(event.0), stream))
+        })
     }
 
     unsafe fn copy(

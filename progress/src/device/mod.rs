@@ -71,7 +71,8 @@ pub unsafe trait Device: Send + Sync + 'static {
     /// Here and below, the event is this device's and has not been freed.
     unsafe fn free_event(&self, event: Event);
 
-    /// Has `event` pass when the work that `stream` has been given so far is done.
+    /// Has `event` pass no sooner than the work that `stream` has been given so far. If there is
+    /// none, the event may be left as it is.
     ///
     /// # Safety
     /// The stream exists.
