@@ -2,13 +2,16 @@
 
 use rondel::{Progress, Settings, raw};
 
+use crate::devices;
 use crate::machine::gpus;
 
 /// This rank's settings, or why it cannot be served. If it can, its log is started.
 pub fn adopt() -> Result<Settings, String> {
     wants_report()?;
     wants_shared_memory()?;
-    ignores_cuda_streams()?;
+    if switch("RONDEL_MPI_CUDA_STREAM", "default", "none")? {
+        devices::ignore_streams();
+    }
     let settings = Settings::from_env().map_err(|cause| cause.to_string())?;
     if raw::progress_mode(&settings) == Progress::Poll {
         let cause = "RONDEL_PROGRESS=poll would not advance calls while a rank is in the host";
@@ -27,10 +30,6 @@ pub fn wants_report() -> Result<bool, String> {
 
 pub fn wants_shared_memory() -> Result<bool, String> {
     switch("RONDEL_MPI_ALLOC_MEM", "host", "shared")
-}
-
-pub fn ignores_cuda_streams() -> Result<bool, String> {
-    switch("RONDEL_MPI_CUDA_STREAM", "default", "none")
 }
 
 /// Whether the variable `name` is `on`. Unset, it is `off`.

@@ -18,11 +18,15 @@ use rondel_progress::device::{CallersStream, DeviceError, Site, Staging};
 use rondel_schedule::{Placement, Staged};
 
 use crate::host::find_anywhere;
-use crate::settings::ignores_cuda_streams;
 
 pub const SERVES_CUDA: bool = true;
 
-static IGNORES_STREAMS: LazyLock<bool> = LazyLock::new(|| ignores_cuda_streams() == Ok(true));
+static IGNORES_STREAMS: AtomicBool = AtomicBool::new(false);
+
+/// From now on no call waits for a stream, since the program synchronises its own.
+pub fn ignore_streams() {
+    IGNORES_STREAMS.store(true, Relaxed);
+}
 
 /// Whether any pointer may be a device's by now.
 #[inline]
@@ -94,7 +98,7 @@ struct Tie {
 impl Tie {
     /// Says whether the buffer must be staged, since only a copy can wait for a stream.
     fn order_after_caller(&self) -> Result<bool, DeviceError> {
-        if *IGNORES_STREAMS {
+        if IGNORES_STREAMS.load(Relaxed) {
             return Ok(!self.is_shared);
         }
         if self.is_shared && self.context.cuda.is_idle()? {

@@ -7,6 +7,8 @@ use rondel_progress::device::{DeviceError, Site};
 
 pub const SERVES_CUDA: bool = false;
 
+pub fn ignore_streams() {}
+
 #[inline(always)]
 pub fn are_in_use() -> bool {
     false
