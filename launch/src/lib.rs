@@ -1,11 +1,13 @@
 //! How the ranks of a job first hear of each other: through whatever launched them. Internal to
 //! `rondel`: no item here is stable.
 
+mod crew;
 mod detect;
 mod hub;
 mod line;
 mod lineage;
 mod master;
+mod message;
 pub mod pmi;
 mod pmix;
 mod run;
@@ -72,6 +74,12 @@ fn server_failure(server: &str, cause: io::Error) -> ConnectError {
         _ => "",
     };
     ConnectError::Launcher(format!("{server}: {}{advice}", naming_descriptor_limit(&cause)))
+}
+
+fn random<const BYTES: usize>() -> io::Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
 }
 
 /// The launcher of a job of one, which needs no socket.

@@ -17,8 +17,8 @@ use socket2::Socket;
 use super::seat::two_claims;
 use super::wire::{self, GAVE_UP, GO_ON, Hello, LOST};
 use super::{Meeting, Seat, TICK, Venue};
-use crate::MOST_ENTRY_BYTES;
 use crate::line::Line;
+use crate::{MOST_ENTRY_BYTES, message};
 
 /// Past this many connections that have not said hello, the oldest is dropped. A rank comes again.
 const MOST_WAITING: usize = 128;
@@ -36,7 +36,7 @@ pub struct Host {
 /// Says why the meeting has ended, if that can be done without waiting.
 fn dismiss(line: &Line, cause: &io::Error) {
     let kind = if cause.kind() == ErrorKind::ConnectionAborted { LOST } else { GAVE_UP };
-    let message = wire::message(kind, naming_descriptor_limit(cause).as_bytes());
+    let message = message::new(kind, naming_descriptor_limit(cause).as_bytes());
     _ = line.send(&message, Deadline::after(Duration::ZERO));
 }
 
@@ -137,14 +137,14 @@ impl Host {
                 return Err(two_claims(rank));
             }
         }
-        if line.send(&wire::message(GO_ON, &[]), deadline).is_ok() {
+        if line.send(&message::new(GO_ON, &[]), deadline).is_ok() {
             self.visitors.insert(rank, Admitted { line, restarts: hello.restarts() });
         }
         Ok(())
     }
 
     fn tell_all(&self, body: &[u8]) -> io::Result<()> {
-        let (message, deadline) = (wire::message(GO_ON, body), self.deadline());
+        let (message, deadline) = (message::new(GO_ON, body), self.deadline());
         let mut visitors = self.visitors.iter();
         visitors
             .try_for_each(|(&rank, it)| it.line.send(&message, deadline).map_err(|e| lost(rank, e)))
@@ -164,7 +164,7 @@ impl Host {
         let mut have_news = vec![true; self.visitors.len()];
         loop {
             for ((&rank, it), _) in self.visitors.iter_mut().zip(have_news).filter(|it| it.1) {
-                let message = wire::try_receive(&mut it.line, MOST_ENTRY_BYTES);
+                let message = message::try_receive(&mut it.line, MOST_ENTRY_BYTES);
                 entries.extend(message.map_err(|e| lost(rank, e))?.map(|(_, entry)| (rank, entry)));
             }
             if entries.len() == self.visitors.len() {

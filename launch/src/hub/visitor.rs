@@ -7,10 +7,10 @@ use rondel_transport::network::Directory;
 use rondel_transport::process::Deadline;
 
 use super::search::Search;
-use super::wire::{self, GO_ON, Hello, LOST};
+use super::wire::{GO_ON, Hello, LOST};
 use super::{Meeting, Seat, Venue};
-use crate::MOST_ENTRY_BYTES;
 use crate::line::Line;
+use crate::{MOST_ENTRY_BYTES, message};
 
 pub struct Visitor {
     meeting: Meeting,
@@ -39,7 +39,7 @@ impl Visitor {
         let deadline = Deadline::after_host(self.meeting.patience);
         // An entry comes with its length.
         let most = self.meeting.place.ranks.saturating_mul(MOST_ENTRY_BYTES + 8);
-        Err(io::Error::other(match wire::receive(&mut self.hub, most, deadline) {
+        Err(io::Error::other(match message::receive(&mut self.hub, most, deadline) {
             Ok((GO_ON, body)) => return Ok(body),
             Ok((LOST, cause)) => String::from_utf8_lossy(&cause).into_owned(),
             Ok((_, cause)) => format!("rank 0 gave up: {}", String::from_utf8_lossy(&cause)),
@@ -52,7 +52,7 @@ impl Visitor {
 
     pub fn exchange(&mut self, own: &[u8]) -> io::Result<Directory> {
         // If the hub has gone, its last message says why.
-        _ = self.hub.send(&wire::message(GO_ON, own), Deadline::after(self.meeting.patience));
+        _ = self.hub.send(&message::new(GO_ON, own), Deadline::after(self.meeting.patience));
         let (body, ranks) = (self.listen()?, self.meeting.place.ranks);
         match postcard::from_bytes::<Vec<&[u8]>>(&body) {
             Ok(entries) if entries.len() == ranks => Ok(entries.into_iter().collect()),

@@ -6,10 +6,8 @@
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use rondel_transport::process::Deadline;
 
 use super::{Meeting, Token};
-use crate::line::Line;
 
 const VERSION: u32 = 1;
 const BYTE_ORDER: [u8; 4] = 0x0102_0304_u32.to_ne_bytes();
@@ -87,33 +85,3 @@ pub const GAVE_UP: u8 = 0;
 pub const GO_ON: u8 = 1;
 /// Like [`GAVE_UP`], where the reason is that another rank has gone.
 pub const LOST: u8 = 2;
-
-/// A kind and a length.
-const HEAD_BYTES: usize = 9;
-
-pub fn message(kind: u8, body: &[u8]) -> Vec<u8> {
-    [&[kind][..], &(body.len() as u64).to_le_bytes(), body].concat()
-}
-
-/// The next message's kind and its body of at most `most` bytes, if all of it has arrived.
-pub fn try_receive(line: &mut Line, most: usize) -> io::Result<Option<(u8, Vec<u8>)>> {
-    if !line.holds(HEAD_BYTES)? {
-        return Ok(None);
-    }
-    let len = u64::from_le_bytes(bytemuck::pod_read_unaligned(&line.inbox[1..HEAD_BYTES]));
-    if len > most as u64 {
-        return Err(io::Error::other(format!("it sent {len} bytes, where {most} is the limit")));
-    }
-    let (kind, end) = (line.inbox[0], HEAD_BYTES + len as usize);
-    Ok(line.holds(end)?.then(|| (kind, line.inbox.drain(..end).skip(HEAD_BYTES).collect())))
-}
-
-/// Like [`try_receive`], but waits.
-pub fn receive(line: &mut Line, most: usize, deadline: Deadline) -> io::Result<(u8, Vec<u8>)> {
-    loop {
-        match try_receive(line, most)? {
-            Some(message) => return Ok(message),
-            None => line.await_bytes(line.inbox.len() + 1, deadline)?,
-        }
-    }
-}

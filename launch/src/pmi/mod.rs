@@ -1,7 +1,7 @@
 //! PMI-1, the text protocol of MPICH's `mpiexec` and of Slurm's `pmi2` plugin.
 //!
-//! Values are short and must be text, so an entry is put as chunks of hexadecimal digits. Each chunk
-//! begins with a letter that says whether another follows.
+//! Values are short and must be text, so they are put as Base64. Slurm takes whatever one read gives
+//! for one command, so each waits for its reply.
 
 mod reply;
 
@@ -10,21 +10,21 @@ use std::net::TcpStream;
 use std::os::fd::{FromRawFd, RawFd};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 pub use reply::Reply;
-use rondel_transport::network::Directory;
 use rondel_transport::process::{Deadline, Uninherited, is_out_of_descriptors};
 use rondel_transport::{ConnectError, failed_to};
 use socket2::Socket;
 
+use super::crew::{self, Key, LEAST_VALUE_BYTES, Store};
 use super::line::{Line, resolve};
 use super::variables::{Place, Variables};
-use super::{Launcher, MOST_ENTRY_BYTES, server_failure};
+use super::{Launcher, server_failure};
 
 /// Servers read a command into a buffer of this size, whatever they allow of a value.
 const COMMAND_BYTES: usize = 1024;
 const MOST_REPLY_BYTES: usize = 4 * COMMAND_BYTES;
-const MORE: char = 'm';
-const LAST: char = 'z';
 
 /// How a rank reaches the server.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,13 +79,10 @@ impl Server {
 
 struct Pmi {
     server: Server,
-    place: Place,
     /// The name of the job's keys and values.
     space: String,
     most_key_bytes: usize,
-    chunk_bytes: usize,
-    exchanges: usize,
-    has_failed: bool,
+    most_value_bytes: usize,
 }
 
 /// A copy of the descriptor that `PMI_FD` names. The original is not this library's to close.
@@ -149,15 +146,12 @@ pub(super) fn connect(
         let place = server.introduce(id).map_err(failed)?;
         (server, place)
     };
-    let mut pmi = Pmi::new(server, place).map_err(failed)?;
-    Ok(Launcher::new(place.rank, place.ranks, move |own| {
-        let entries = pmi.trade(own).inspect_err(|_| pmi.has_failed = true);
-        entries.map_err(|cause| server_failure(&origin, cause))
-    }))
+    let pmi = Pmi::new(server).map_err(failed)?;
+    Ok(crew::launcher(pmi, origin, place, variables, patience))
 }
 
 impl Pmi {
-    fn new(mut server: Server, place: Place) -> io::Result<Self> {
+    fn new(mut server: Server) -> io::Result<Self> {
         server.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let maxes = server.ask("get_maxes", "maxes")?;
         // Each limit counts a closing zero.
@@ -168,68 +162,49 @@ impl Pmi {
         let space = space.map_err(io::Error::other)?.to_owned();
         let rest_of_put = "cmd=put kvsname= key= value=\n\0".len() + space.len() + most_key_bytes;
         let room = most_value_bytes.min(COMMAND_BYTES.saturating_sub(rest_of_put));
-        let chunk_bytes = room.saturating_sub(MORE.len_utf8()) / 2;
-        if chunk_bytes == 0 {
+        let most_value_bytes = room * 3 / 4;
+        if most_value_bytes < LEAST_VALUE_BYTES {
             return Err(io::Error::other(format!("it takes values of only {room} bytes")));
         }
-        let (exchanges, has_failed) = (0, false);
-        Ok(Self { server, place, space, most_key_bytes, chunk_bytes, exchanges, has_failed })
+        Ok(Self { server, space, most_key_bytes, most_value_bytes })
     }
 
-    /// The words that name a chunk of this exchange.
-    fn address(&self, rank: usize, chunk: usize) -> io::Result<String> {
-        let key = format!("rondel-{}-{rank}-{chunk}", self.exchanges);
+    /// The words that name `key`.
+    fn address(&self, key: Key) -> io::Result<String> {
+        let key = key.to_string();
         if key.len() > self.most_key_bytes {
             return Err(io::Error::other(format!("it takes no key as long as {key}")));
         }
         Ok(format!("kvsname={} key={key}", self.space))
     }
-
-    fn put(&mut self, entry: &[u8]) -> io::Result<()> {
-        // An empty entry takes a chunk too.
-        let last = entry.len().saturating_sub(1) / self.chunk_bytes;
-        for index in 0..=last {
-            let chunk = entry.chunks(self.chunk_bytes).nth(index).unwrap_or_default();
-            let mark = if index == last { LAST } else { MORE };
-            let address = self.address(self.place.rank, index)?;
-            let request = format!("put {address} value={mark}{}", hex::encode(chunk));
-            self.server.ask(&request, "put_result")?;
-        }
-        Ok(())
-    }
-
-    fn get(&mut self, rank: usize) -> io::Result<Vec<u8>> {
-        let garbled = || io::Error::other(format!("the entry of rank {rank} is garbled"));
-        let mut entry = Vec::new();
-        for index in 0..=MOST_ENTRY_BYTES / self.chunk_bytes {
-            let request = format!("get {}", self.address(rank, index)?);
-            let value = self.server.ask(&request, "get_result")?.text("value");
-            let value = value.map_err(io::Error::other)?;
-            let digits = value.strip_prefix([MORE, LAST]).ok_or_else(garbled)?;
-            entry.extend(hex::decode(digits).map_err(|_| garbled())?);
-            if value.starts_with(LAST) {
-                return Ok(entry);
-            }
-        }
-        Err(garbled())
-    }
-
-    fn trade(&mut self, own: &[u8]) -> io::Result<Directory> {
-        self.server.deadline.restart();
-        self.exchanges += 1;
-        self.put(own)?;
-        self.server.ask("barrier_in", "barrier_out")?;
-        self.server.deadline.restart();
-        (0..self.place.ranks).map(|rank| self.get(rank)).collect()
-    }
 }
 
-impl Drop for Pmi {
-    fn drop(&mut self) {
-        // After a failure a reply may still be due, and the launcher should end the job.
-        if !self.has_failed {
-            self.server.deadline.restart();
-            _ = self.server.ask("finalize", "finalize_ack");
+impl Store for Pmi {
+    fn most_value_bytes(&self) -> usize {
+        self.most_value_bytes
+    }
+
+    fn publish(&mut self, values: Vec<(Key, Vec<u8>)>, deadline: Deadline) -> io::Result<()> {
+        self.server.deadline = deadline;
+        for (key, value) in values {
+            let request = format!("put {} value={}", self.address(key)?, BASE64.encode(value));
+            self.server.ask(&request, "put_result")?;
         }
+        self.server.ask("barrier_in", "barrier_out").map(drop)
+    }
+
+    fn fetch(&mut self, keys: Vec<Key>, deadline: Deadline) -> io::Result<Vec<Vec<u8>>> {
+        self.server.deadline = deadline;
+        let get = |key| {
+            let request = format!("get {}", self.address(key)?);
+            let value = self.server.ask(&request, "get_result")?.text("value");
+            BASE64.decode(value.map_err(io::Error::other)?).map_err(|_| key.garbled())
+        };
+        keys.into_iter().map(get).collect()
+    }
+
+    fn finalize(&mut self, deadline: Deadline) {
+        self.server.deadline = deadline;
+        _ = self.server.ask("finalize", "finalize_ack");
     }
 }

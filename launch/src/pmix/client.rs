@@ -97,7 +97,7 @@ impl Client {
         Ok(unsafe { std::slice::from_raw_parts(object.bytes, object.size) }[1..].to_vec())
     }
 
-    pub fn publish(&self, key: &CStr, entry: &[u8]) -> io::Result<()> {
+    pub fn put(&self, key: &CStr, entry: &[u8]) -> io::Result<()> {
         // A byte goes first, so that no object is empty.
         let mut bytes = [&[0], entry].concat();
         let mut value = Value { kind: abi::BYTE_OBJECT, data: Data { widest: [0; 3] } };

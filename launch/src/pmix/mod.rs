@@ -10,19 +10,11 @@ use std::time::Duration;
 
 use client::Client;
 use rondel_transport::ConnectError;
-use rondel_transport::network::Directory;
 use rondel_transport::process::Deadline;
 
+use super::crew::{self, Key, Store};
 use super::variables::{Place, Variables};
 use super::{Launcher, server_failure};
-
-struct Pmix {
-    client: Client,
-    ranks: u32,
-    patience: Duration,
-    exchanges: usize,
-    has_failed: bool,
-}
 
 pub(super) fn connect(
     variables: Variables<'_>,
@@ -37,33 +29,32 @@ pub(super) fn connect(
         Ok((client, Place::new(client.rank(), client.ranks()?)?))
     });
     let origin = format!("PMIx of mpirun or srun, with PMIX_NAMESPACE={namespace}");
-    let (client, Place { rank, ranks }) = joined.map_err(|cause| server_failure(&origin, cause))?;
-    let mut pmix = Pmix { client, ranks: ranks as u32, patience, exchanges: 0, has_failed: false };
-    Ok(Launcher::new(rank, ranks, move |own| {
-        let entries = pmix.trade(own).inspect_err(|_| pmix.has_failed = true);
-        entries.map_err(|cause| server_failure(&origin, cause))
-    }))
+    let (client, place) = joined.map_err(|cause| server_failure(&origin, cause))?;
+    Ok(crew::launcher(client, origin, place, variables, patience))
 }
 
-impl Pmix {
-    fn trade(&mut self, own: &[u8]) -> io::Result<Directory> {
-        self.exchanges += 1;
-        let (client, ranks) = (self.client, self.ranks);
-        let key = CString::new(format!("rondel.{}", self.exchanges))?;
-        let (deadline, own_key, own) = (Deadline::after(self.patience), key.clone(), own.to_vec());
-        deadline.bound(move || client.publish(&own_key, &own))?;
-        client.fence(deadline)?;
-        let entries = move || (0..ranks).map(|rank| client.entry(rank, &key)).collect();
-        Deadline::after(self.patience).bound(entries)
+impl Store for Client {
+    /// So every value is one piece, which the rank that its key names has put.
+    fn most_value_bytes(&self) -> usize {
+        usize::MAX
     }
-}
 
-impl Drop for Pmix {
-    fn drop(&mut self) {
-        // After a failure a call may still be running, and the launcher should end the job.
-        if !self.has_failed {
-            let client = self.client;
-            _ = Deadline::after(self.patience).bound(move || client.finalize());
+    fn publish(&mut self, values: Vec<(Key, Vec<u8>)>, deadline: Deadline) -> io::Result<()> {
+        let client = *self;
+        for (key, value) in values {
+            deadline.bound(move || client.put(&CString::new(key.to_string())?, &value))?;
         }
+        client.fence(deadline)
+    }
+
+    fn fetch(&mut self, keys: Vec<Key>, deadline: Deadline) -> io::Result<Vec<Vec<u8>>> {
+        let client = *self;
+        let get = move |key: Key| client.entry(key.rank() as u32, &CString::new(key.to_string())?);
+        deadline.bound(move || keys.into_iter().map(get).collect())
+    }
+
+    fn finalize(&mut self, deadline: Deadline) {
+        let client = *self;
+        _ = deadline.bound(move || Client::finalize(client));
     }
 }

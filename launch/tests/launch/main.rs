@@ -1,9 +1,11 @@
 //! Launchers, with ranks that are threads and variables that are made up.
 
+mod crews;
 mod detection;
 mod hub;
 mod pmi;
 mod ports;
+mod stand_in;
 
 use std::collections::HashMap;
 use std::thread::JoinHandle;
@@ -23,13 +25,14 @@ fn connect(variables: &str, patience: Duration) -> Result<Option<Launcher<'stati
     rondel_launch::from_variables(&|name| variables.get(name).map(ToString::to_string), patience)
 }
 
+fn entry(round: usize, rank: usize) -> Vec<u8> {
+    let mut bytes = vec![0; [0, MOST_ENTRY_BYTES, 1, 62, 1000][(round + rank) % 5]];
+    fastrand::Rng::with_seed((round * 1000 + rank) as u64).fill(&mut bytes);
+    bytes
+}
+
 /// Exchanges entries of sizes from none to the most, checks them, and gives the rank and the size.
 fn take_part(variables: &str, patience: Duration) -> Result<(usize, usize), ConnectError> {
-    let entry = |round: usize, rank: usize| {
-        let mut bytes = vec![0; [0, MOST_ENTRY_BYTES, 1, 62, 1000][(round + rank) % 5]];
-        fastrand::Rng::with_seed((round * 1000 + rank) as u64).fill(&mut bytes);
-        bytes
-    };
     let mut launcher = connect(variables, patience)?.expect("there is a launcher");
     for round in 0..5 {
         let all = launcher.exchange(&entry(round, launcher.rank()))?;
