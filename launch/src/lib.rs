@@ -11,6 +11,7 @@ mod message;
 pub mod pmi;
 mod pmix;
 mod run;
+mod seal;
 mod variables;
 
 use std::io;
@@ -22,6 +23,7 @@ pub use rondel_transport::launch::{Launcher, MOST_ENTRY_BYTES};
 use rondel_transport::process::{make_room_for_descriptors, naming_descriptor_limit};
 
 use detect::{Claim, Way, detect};
+pub use hub::SECRET_VARIABLE;
 use lineage::Lineage;
 use variables::Variables;
 

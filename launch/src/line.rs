@@ -9,17 +9,30 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::Socket;
 
+use crate::seal::Seal;
+
 pub(super) struct Line {
     pub socket: Uninherited<Socket>,
     /// What has arrived and is not yet taken.
     pub inbox: Vec<u8>,
+    seal: Option<Seal>,
 }
 
 impl Line {
     pub fn new(socket: Uninherited<Socket>) -> Self {
         // Fails on a Unix socket, which has no such delay.
         _ = socket.set_tcp_nodelay(true);
-        Self { socket, inbox: Vec::new() }
+        Self { socket, inbox: Vec::new(), seal: None }
+    }
+
+    /// Encrypts and signs all that is said from here on. The inbox has been dealt with.
+    pub fn seal(&mut self, seal: Seal) {
+        self.inbox.clear();
+        self.seal = Some(seal);
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.seal.is_some()
     }
 
     pub fn readable(&self) -> PollFd<'_> {
@@ -34,7 +47,10 @@ impl Line {
                 Ok((0, _)) => {
                     return Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection closed"));
                 }
-                Ok((got, _)) => self.inbox.extend(&piece[..got]),
+                Ok((got, _)) => match &mut self.seal {
+                    Some(seal) => seal.open(&piece[..got], &mut self.inbox)?,
+                    None => self.inbox.extend(&piece[..got]),
+                },
                 Err(Errno::AGAIN) => return Ok(false),
                 Err(cause) => return Err(cause.into()),
             }
@@ -58,7 +74,9 @@ impl Line {
         Ok(self.inbox.drain(..len).collect())
     }
 
-    pub fn send(&self, mut bytes: &[u8], deadline: Deadline) -> io::Result<()> {
+    pub fn send(&self, bytes: &[u8], deadline: Deadline) -> io::Result<()> {
+        let sealed = self.seal.as_ref().map(|seal| seal.close(bytes));
+        let mut bytes = sealed.as_deref().unwrap_or(bytes);
         while !bytes.is_empty() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             let send = || Ok(send(&*self.socket, bytes, flags)?);

@@ -10,7 +10,7 @@ use rondel_transport::process::{Deadline, Uninherited, is_out_of_descriptors, so
 use socket2::{SockAddr, Socket};
 
 use super::Launcher;
-use super::hub::{Meeting, Token, Venue};
+use super::hub::{Meeting, Secret, Token, Venue};
 use super::line::resolve;
 use super::variables::Variables;
 
@@ -63,7 +63,8 @@ pub(super) fn connect(
         next_lookup: Deadline::after(Duration::ZERO),
         listens_on: None,
     };
-    Meeting { place, token: token(variables, port, place.ranks), patience }.join(&mut master)
+    let (token, secret) = (token(variables, port, place.ranks), Secret::of(variables)?);
+    Meeting { place, token, secret, patience }.join(&mut master)
 }
 
 /// Sums up what all ranks of a job share. Hosts may know rank 0 by different names.

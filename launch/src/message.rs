@@ -23,6 +23,7 @@ pub fn try_receive(line: &mut Line, most: usize) -> io::Result<Option<(u8, Vec<u
         return Err(io::Error::other(format!("it sent {len} bytes, where {most} is the limit")));
     }
     let (kind, end) = (line.inbox[0], HEAD_BYTES + len as usize);
+    line.inbox.reserve(end.saturating_sub(line.inbox.len()));
     Ok(line.holds(end)?.then(|| (kind, line.inbox.drain(..end).as_slice()[HEAD_BYTES..].to_vec())))
 }
 

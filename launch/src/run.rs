@@ -24,7 +24,7 @@ pub(super) fn connect(
     let place = variables.place("RONDEL_RANK", "RONDEL_RANKS")?;
     let address = SockAddr::unix(format!("\0rondel/{job}/hub"))
         .map_err(|_| ConnectError::Launcher(format!("RONDEL_JOB is too long: {job:?}")))?;
-    Meeting { place, token: Token::new(&job, 0), patience }
+    Meeting { place, token: Token::new(&job, 0), secret: None, patience }
         .join(&mut AbstractSocket { job, address })
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rondel_launch::SECRET_VARIABLE;
 use rondel_transport::connect;
 
 use super::schedule_folder::ScheduleFolder;
@@ -70,8 +71,9 @@ impl Settings {
         variables.sort_by_key(|(name, _)| name != SCHEDULES);
         variables.into_iter().try_fold(Self::default(), |settings, (name, value)| {
             let name = name.to_string_lossy();
-            let is_for_others =
-                LAUNCHER_VARIABLES.contains(&&*name) || OTHERS_VARIABLES.contains(&&*name);
+            let is_for_others = LAUNCHER_VARIABLES.contains(&&*name)
+                || OTHERS_VARIABLES.contains(&&*name)
+                || name == SECRET_VARIABLE;
             if !name.starts_with("RONDEL_") || is_for_others || value.is_empty() {
                 return Ok(settings);
             }
@@ -83,8 +85,9 @@ impl Settings {
     pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
         let names = self.variables().map(|(name, _)| name);
         if !names.contains(&name) {
-            let names = [&names[..], &OTHERS_VARIABLES].concat().join(", ");
+            let names = [&names[..], &OTHERS_VARIABLES, &[SECRET_VARIABLE]].concat().join(", ");
             let message = match OTHERS_VARIABLES.contains(&name) {
+                _ if name == SECRET_VARIABLE => format!("{name} is read only from the environment"),
                 true => format!("only the command or the preloaded library reads {name}"),
                 false => format!("no setting is called {name}; there are {names}"),
             };

@@ -14,9 +14,10 @@ use rondel_transport::process::{
 use rustix::event::{PollFd, PollFlags};
 use socket2::Socket;
 
+use super::caller::{Caller, Progress};
 use super::seat::two_claims;
-use super::wire::{self, GAVE_UP, GO_ON, Hello, LOST};
-use super::{Meeting, Seat, TICK, Venue};
+use super::wire::{GAVE_UP, GO_ON, Hello, LOST};
+use super::{Meeting, SECRET_VARIABLE, Seat, TICK, Venue};
 use crate::line::Line;
 use crate::{MOST_ENTRY_BYTES, message};
 
@@ -44,10 +45,15 @@ fn lost(rank: usize, cause: io::Error) -> io::Error {
     io::Error::new(ErrorKind::ConnectionAborted, format!("{}: {cause}", ConnectError::Lost(rank)))
 }
 
+/// A rank with another secret is a stranger, who must not fail the job. So it shows only now.
+fn with_refusal(missing: io::Error) -> io::Error {
+    io::Error::other(format!("{missing}; rank 0 refused a caller with another {SECRET_VARIABLE}"))
+}
+
 /// The next connection, if there is one. Running out of descriptors costs one that is `waiting`.
 fn accept(
     listener: &Socket,
-    waiting: &mut VecDeque<Line>,
+    waiting: &mut VecDeque<Caller>,
 ) -> io::Result<Option<Uninherited<Socket>>> {
     match sockets::accept(listener) {
         Ok(socket) => Ok(Some(socket)),
@@ -73,30 +79,32 @@ impl Host {
     }
 
     fn gather(&mut self, mut seat: Seat, venue: &mut dyn Venue) -> io::Result<()> {
-        let (Meeting { place, token, .. }, until) = (self.meeting, self.deadline());
+        let (place, until) = (self.meeting.place, self.deadline());
         if seat.is_contested() {
             return Err(two_claims(0));
         }
         make_room_for_descriptors(place.ranks + MOST_WAITING);
         let listener = venue.listen(until)?;
-        let mut waiting = VecDeque::new();
+        let (mut waiting, mut has_refused) = (VecDeque::<Caller>::new(), false);
         while self.visitors.len() + 1 < place.ranks {
             if until.has_passed() {
                 let missing = (1..place.ranks).filter(|rank| !self.visitors.contains_key(rank));
-                return Err(self.meeting.missing(missing));
+                let missing = self.meeting.missing(missing);
+                return Err(if has_refused { with_refusal(missing) } else { missing });
             }
             if seat.is_contested() {
                 return Err(two_claims(0));
             }
             let door = PollFd::new(&*listener, PollFlags::IN);
-            let mut polled =
-                Vec::from_iter([door].into_iter().chain(waiting.iter().map(Line::readable)));
+            let callers = waiting.iter().map(Caller::readable);
+            let mut polled = Vec::from_iter([door].into_iter().chain(callers));
             Deadline::after(until.left().min(TICK)).poll(&mut polled)?;
             let has_caller = !polled[0].revents().is_empty();
-            for mut line in std::mem::take(&mut waiting) {
-                match line.holds(size_of::<Hello>()) {
-                    Ok(true) => self.admit(line, until)?,
-                    Ok(false) => waiting.push_back(line),
+            for mut caller in std::mem::take(&mut waiting) {
+                match caller.hear() {
+                    Ok(Progress::SaidHello) => self.admit(caller.into_line(), until)?,
+                    Ok(Progress::Silent) => waiting.push_back(caller),
+                    Ok(Progress::Refused) => has_refused = true,
                     Err(_) => {}
                 }
             }
@@ -105,8 +113,9 @@ impl Host {
                 continue;
             }
             let newcomer = accept(&listener, &mut waiting)?.filter(|socket| venue.trusts(socket));
-            let greet = |line: &Line| line.send(&wire::greeting(token), until).is_ok();
-            waiting.extend(newcomer.map(Line::new).filter(greet));
+            let greet =
+                |socket| Caller::greet(Line::new(socket), self.meeting, &listener, until).ok();
+            waiting.extend(newcomer.and_then(greet));
             if waiting.len() > MOST_WAITING {
                 waiting.pop_front();
             }

@@ -1,11 +1,16 @@
 //! Start-up through rank 0, for launchers that only set variables.
 //!
 //! Rank 0 is the hub, and the others are its visitors. The hub speaks first, so that a visitor never
-//! writes to a stranger. It heeds only those who answer with the job's token.
+//! writes to a stranger. It heeds only those who answer with the job's token, and who [prove](proofs) that
+//! they know its secret if it has one.
 
+mod approach;
+mod caller;
 mod host;
+mod proofs;
 mod search;
 mod seat;
+mod secret;
 mod token;
 mod visitor;
 mod wire;
@@ -22,6 +27,8 @@ use super::Launcher;
 use super::variables::Place;
 use host::Host;
 use seat::Seat;
+pub use secret::SECRET_VARIABLE;
+pub(super) use secret::Secret;
 pub(super) use token::Token;
 use visitor::Visitor;
 
@@ -52,6 +59,7 @@ pub(super) trait Venue {
 pub(super) struct Meeting {
     pub place: Place,
     pub token: Token,
+    pub secret: Option<Secret>,
     pub patience: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! Finding the hub among a few addresses, without writing to any of them.
+//! Finding the hub among a few addresses, without writing to any that has not greeted for this job.
 //!
 //! A silent listener may be a slow hub, so its connection stays open while later addresses are tried.
 
@@ -9,8 +9,8 @@ use std::time::Duration;
 use rondel_transport::process::{Deadline, is_out_of_descriptors, sockets};
 use socket2::SockAddr;
 
+use super::approach::{Approach, Finding, Stranger};
 use super::seat::two_claims;
-use super::wire::{self, GREETING_BYTES};
 use super::{Meeting, Seat, TICK, Venue};
 use crate::line::Line;
 
@@ -22,7 +22,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const HESITATION: Duration = Duration::from_secs(1);
 
 enum Attempt {
-    Open { line: Line, opens_by: Deadline },
+    Open { approach: Box<Approach>, opens_by: Deadline },
     Stranger { left_until: Deadline },
 }
 
@@ -32,7 +32,8 @@ pub struct Search {
     attempts: HashMap<SockAddr, Attempt>,
     /// What was last found at the likeliest address.
     finding: String,
-    has_met_other_job: bool,
+    /// The one that says most, of those at any address.
+    stranger: Option<Stranger>,
     /// From when on a hub with another count of restarts will do, once one has been seen.
     settles_at: Option<Deadline>,
 }
@@ -40,14 +41,7 @@ pub struct Search {
 impl Search {
     pub fn new(meeting: Meeting, seat: Seat) -> Self {
         let finding = "no answer".to_owned();
-        Self {
-            meeting,
-            seat,
-            attempts: HashMap::new(),
-            finding,
-            has_met_other_job: false,
-            settles_at: None,
-        }
+        Self { meeting, seat, attempts: HashMap::new(), finding, stranger: None, settles_at: None }
     }
 
     /// A connection on which the hub has greeted.
@@ -77,19 +71,15 @@ impl Search {
                 }
             }
             let open = self.attempts.values().filter_map(|attempt| match attempt {
-                Attempt::Open { line, .. } if line.inbox.len() < GREETING_BYTES => {
-                    Some(line.readable())
-                }
-                _ => None,
+                Attempt::Open { approach, .. } => approach.awaited(),
+                Attempt::Stranger { .. } => None,
             });
             let pause = (deadline.elapsed() / 8).clamp(SHORTEST_PAUSE, TICK);
             Deadline::after(pause).poll(&mut Vec::from_iter(open))?;
         }
         let missing = self.meeting.missing([0].into_iter());
-        let finding = match self.has_met_other_job {
-            true => "only the rank 0 of another job answered",
-            false => &self.finding,
-        };
+        let other_hub = self.stranger.filter(|&it| it != Stranger::Program);
+        let finding = other_hub.map_or(&*self.finding, |it| it.describe());
         Err(io::Error::other(format!("{missing}: {finding}")))
     }
 
@@ -104,40 +94,41 @@ impl Search {
         venue: &dyn Venue,
         deadline: Deadline,
     ) -> io::Result<Option<Line>> {
-        let (mut line, opens_by) = match self.attempts.remove(address) {
-            Some(Attempt::Open { line, opens_by }) => (line, opens_by),
+        let (mut approach, opens_by) = match self.attempts.remove(address) {
+            Some(Attempt::Open { approach, opens_by }) => (approach, opens_by),
             Some(Attempt::Stranger { left_until }) if !left_until.has_passed() => {
                 self.attempts.insert(address.clone(), Attempt::Stranger { left_until });
                 return Ok(None);
             }
-            _ => (Line::new(sockets::dial(address)?), Deadline::after(RETRY)),
+            _ => {
+                let line = Line::new(sockets::dial(address)?);
+                (Box::new(Approach::new(line)), Deadline::after(RETRY))
+            }
         };
-        if !line.holds(GREETING_BYTES)? {
-            let is_stuck = match line.socket.peer_addr() {
-                // TCP can connect a socket to itself, which would keep the hub from its port.
-                Ok(peer) => peer == line.socket.local_addr()?,
-                Err(_) => opens_by.has_passed(),
-            };
-            if !is_stuck {
-                self.attempts.insert(address.clone(), Attempt::Open { line, opens_by });
+        match approach.advance(self.meeting, venue, address)? {
+            Finding::Silence => {
+                let is_stuck = match approach.socket().peer_addr() {
+                    // TCP can connect a socket to itself, which would keep the hub from its port.
+                    Ok(peer) => peer == approach.socket().local_addr()?,
+                    Err(_) => opens_by.has_passed(),
+                };
+                if is_stuck {
+                    return Ok(None);
+                }
             }
-            return Ok(None);
-        }
-        let (own, theirs) = (self.meeting.token, wire::token_in(&line.inbox));
-        if let Some(theirs) =
-            theirs.filter(|it| it.is_of_same_job(own) && venue.trusts(&line.socket))
-        {
             // That hub, or this rank, may be left over from an earlier attempt.
-            if theirs.restarts() != own.restarts() && self.hesitates(deadline) {
-                self.attempts.insert(address.clone(), Attempt::Open { line, opens_by });
-                return Ok(None);
+            Finding::Hub(token)
+                if token.restarts() != self.meeting.token.restarts()
+                    && self.hesitates(deadline) => {}
+            Finding::Hub(_) => return Ok(Some(approach.into_line())),
+            Finding::Stranger(stranger) => {
+                self.stranger = self.stranger.max(Some(stranger));
+                let left_until = Deadline::after(RETRY);
+                self.attempts.insert(address.clone(), Attempt::Stranger { left_until });
+                return Err(io::Error::other(stranger.describe()));
             }
-            line.inbox.clear();
-            return Ok(Some(line));
         }
-        self.has_met_other_job |= theirs.is_some();
-        let left_until = Deadline::after(RETRY);
-        self.attempts.insert(address.clone(), Attempt::Stranger { left_until });
-        Err(io::Error::other("another program answered"))
+        self.attempts.insert(address.clone(), Attempt::Open { approach, opens_by });
+        Ok(None)
     }
 }

@@ -13,16 +13,21 @@ const VERSION: u32 = 1;
 const BYTE_ORDER: [u8; 4] = 0x0102_0304_u32.to_ne_bytes();
 const HELLO_MARK: [u8; 8] = *b"rondel:v";
 const GREETING_MARK: [u8; 8] = *b"rondel:h";
+/// In its place, where the job has a secret.
+const CHALLENGE_MARK: [u8; 8] = *b"rondel:s";
 pub const GREETING_BYTES: usize = GREETING_MARK.len() + size_of::<Token>();
 
 /// The hub's first words.
-pub fn greeting(token: Token) -> Vec<u8> {
-    [&GREETING_MARK[..], bytemuck::bytes_of(&token)].concat()
+pub fn greeting(meeting: Meeting) -> Vec<u8> {
+    let mark = if meeting.secret.is_some() { CHALLENGE_MARK } else { GREETING_MARK };
+    [&mark[..], bytemuck::bytes_of(&meeting.token)].concat()
 }
 
-/// The token in `bytes`, if they are a greeting.
-pub fn token_in(bytes: &[u8]) -> Option<Token> {
-    bytemuck::try_pod_read_unaligned(bytes.strip_prefix(&GREETING_MARK)?).ok()
+/// The hub's token and whether it has a secret, if `bytes` begin with a greeting.
+pub fn greeting_in(bytes: &[u8]) -> Option<(Token, bool)> {
+    let (mark, token) = bytes.get(..GREETING_BYTES)?.split_first_chunk()?;
+    let is_greeting = [GREETING_MARK, CHALLENGE_MARK].contains(mark);
+    is_greeting.then(|| (bytemuck::pod_read_unaligned(token), *mark == CHALLENGE_MARK))
 }
 
 /// A visitor's answer to the greeting.

@@ -141,6 +141,9 @@ const VERY_LONG: Duration = Duration::from_secs(240);
 /// Runs a node's server and ranks. Each line to the parent is answered with those of all nodes.
 fn be_node(node: usize, nodes: usize, per_node: usize) {
     let (own, ranks) = (Vec::from_iter(node * per_node..(node + 1) * per_node), nodes * per_node);
+    // A rank that is not interrupted gives its copy of all entries back sooner.
+    // SAFETY: the parameters are all integers, and valid for the call.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
     let (server, clients) = stand_in::node(node, &own, ranks, 1024);
     let start_up = move |client: Client| {
         let mut launcher = connect(&client.variables, VERY_LONG).unwrap().unwrap();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::ports::{self, Ports};
 use crate::{LONG, Rank, SHORT, connect};
 
-fn master(ports: &Ports, rank: usize, ranks: usize) -> String {
+pub fn master(ports: &Ports, rank: usize, ranks: usize) -> String {
     format!("MASTER_ADDR=127.0.0.1 MASTER_PORT={} RANK={rank} WORLD_SIZE={ranks}", ports.first)
 }
 
@@ -16,28 +16,33 @@ fn run(ports: &Ports, rank: usize, ranks: usize) -> String {
     format!("RONDEL_JOB={job} RONDEL_RANK={rank} RONDEL_RANKS={ranks}")
 }
 
-/// A connection to the hub at `port`, and the token in its greeting.
-fn greeted(port: u16) -> (TcpStream, Vec<u8>) {
+/// A connection to `port`, as soon as something listens there.
+pub fn dial(port: u16) -> TcpStream {
     let began = Instant::now();
-    let mut stream = loop {
+    let stream = loop {
         match TcpStream::connect(("127.0.0.1", port)) {
             Ok(stream) => break stream,
             Err(cause) => assert!(began.elapsed() < LONG, "{cause}"),
         }
         std::thread::sleep(Duration::from_millis(2));
     };
-    let mut greeting = [0; 24];
     stream.set_read_timeout(Some(LONG)).unwrap();
+    stream
+}
+
+/// A connection to the hub at `port`, and the token in its greeting.
+pub fn greeted(port: u16) -> (TcpStream, Vec<u8>) {
+    let (mut stream, mut greeting) = (dial(port), [0; 24]);
     stream.read_exact(&mut greeting).unwrap();
     (stream, greeting[8..].to_vec())
 }
 
 /// The words of a hello are the version, the byte order, the rank and the size.
-fn hello(token: &[u8], words: [u32; 4]) -> Vec<u8> {
+pub fn hello(token: &[u8], words: [u32; 4]) -> Vec<u8> {
     [b"rondel:v", token, words.map(u32::to_le_bytes).as_flattened()].concat()
 }
 
-const OWN_ORDER: u32 = u32::from_le_bytes(0x0102_0304_u32.to_ne_bytes());
+pub const OWN_ORDER: u32 = u32::from_le_bytes(0x0102_0304_u32.to_ne_bytes());
 
 /// Joins as `rank`, and returns once the hub has admitted it.
 fn admitted(port: u16, rank: u32, ranks: u32) -> TcpStream {

@@ -5,6 +5,7 @@ mod detection;
 mod hub;
 mod pmi;
 mod ports;
+mod secret;
 mod stand_in;
 
 use std::collections::HashMap;
