@@ -1,21 +1,24 @@
 //! Opening connections: dialling a peer's addresses, and vetting whoever calls.
 //!
-//! Two ranks end up with one connection. If both have asked, the lower rank declines, and the higher
-//! one accepts. A peer whose kernel has answered may take as long as it likes to greet.
+//! The dialler asks, the listener offers, and the dialler takes the connection and sends at once. An
+//! ask may be a recording, so nothing rests on it: the listener only waits to see.
+//!
+//! Two ranks end up with one connection. The lower rank takes the first that it can. The higher one
+//! does so only if it has promised none, and otherwise defers to the lower.
 
 use std::collections::VecDeque;
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use bytemuck::Zeroable;
 use mio::{Interest, Registry, Token};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
 use super::fate::Fate;
-use super::greeting::{Greeting, Word};
+use super::greeting::{Nonce, Word};
+use super::handshake::{Handshake, Link};
 use super::{Listener, Stream, health};
 use crate::network::Site;
 use crate::process::{is_out_of_descriptors, naming_descriptor_limit};
@@ -24,18 +27,14 @@ use crate::process::{is_out_of_descriptors, naming_descriptor_limit};
 pub const LISTENERS: Token = Token(1 << 30);
 const FIRST_HANDSHAKE: usize = LISTENERS.0 + 1;
 
-/// Past this many callers that have not greeted, the oldest is dropped. A rank would dial again.
+/// Past this many callers that have not asked, the oldest is dropped. A rank would dial again.
 const MOST_VISITORS: usize = 64;
 
 /// How often an address may hang up on a greeting, as a rank does when this one was slow to give it.
 const MOST_HANG_UPS: u8 = 3;
 
 /// A connection to a peer, or why there will be none.
-pub type Outcome = Result<Stream, Fate>;
-
-/// A connection that this end has asked for and no longer wants, with its peer and where that
-/// listens. The peer may have accepted it.
-pub type Unwanted = (usize, SocketAddr, Stream);
+pub type Outcome = Result<Link, Fate>;
 
 enum Try {
     Due,
@@ -49,16 +48,6 @@ struct Route {
     state: Try,
 }
 
-struct Handshake {
-    stream: Stream,
-    /// The peer and the route, unless the other end dialled.
-    dialled: Option<(usize, usize)>,
-    since: Instant,
-    has_asked: bool,
-    heard: Greeting,
-    heard_bytes: usize,
-}
-
 pub struct Doors {
     site: Site,
     registry: Registry,
@@ -69,8 +58,11 @@ pub struct Doors {
     dials: FxHashMap<usize, Vec<Route>>,
     /// The peers that have had an outcome. A dial to one of them is an [inquiry](Self::inquire).
     settled: FxHashSet<usize>,
+    /// The asks that have had an offer, until their peers are settled. A recording gets at most one.
+    asks: FxHashMap<usize, Vec<Nonce>>,
     pub outcomes: VecDeque<(usize, Outcome)>,
-    pub unwanted: Vec<Unwanted>,
+    /// Connections that this end has promised and no longer wants. The peer may have taken them.
+    pub unwanted: Vec<Link>,
 }
 
 impl Doors {
@@ -86,6 +78,7 @@ impl Doors {
             handshakes: Slab::new(),
             dials: FxHashMap::default(),
             settled: FxHashSet::default(),
+            asks: FxHashMap::default(),
             outcomes: VecDeque::new(),
             unwanted: Vec::new(),
         })
@@ -108,9 +101,9 @@ impl Doors {
         !self.outcomes.is_empty() || !self.unwanted.is_empty()
     }
 
-    /// Stops listening, and gives up all dials.
-    pub fn close(mut self) -> Vec<Unwanted> {
-        Vec::from_iter(self.dials.keys().copied()).into_iter().for_each(|it| self.withdraw(it));
+    /// Stops listening, and gives up all handshakes.
+    pub fn close(mut self) -> Vec<Link> {
+        self.keys_of(|_| true).into_iter().for_each(|key| self.give_up(key));
         self.unwanted
     }
 
@@ -120,20 +113,18 @@ impl Doors {
         self.try_next_route(peer);
     }
 
-    /// Ends the handshakes of the dial to `peer`.
-    fn withdraw(&mut self, peer: usize) {
-        let own = self.handshakes.iter().filter(|it| it.1.dialled.is_some_and(|it| it.0 == peer));
-        Vec::from_iter(own.map(|it| it.0)).into_iter().for_each(|key| _ = self.give_up(key));
+    fn keys_of(&self, is_meant: impl Fn(&Handshake) -> bool) -> Vec<usize> {
+        self.handshakes.iter().filter(|it| is_meant(it.1)).map(|it| it.0).collect()
     }
 
-    /// Ends a handshake. Gives its peer and its route, if this end dialled.
-    fn give_up(&mut self, key: usize) -> Option<(usize, usize)> {
-        let Handshake { stream, dialled, has_asked, .. } = self.handshakes.remove(key);
-        if let Some((peer, route)) = dialled.filter(|_| has_asked) {
-            let address = self.route(peer, route).address;
-            self.unwanted.push((peer, address, stream));
-        }
-        dialled
+    fn give_up(&mut self, key: usize) {
+        let handshake = self.handshakes.remove(key);
+        self.unwanted.extend(handshake.is_promised().then(|| handshake.into_link()));
+    }
+
+    fn promises_to(&self, peer: usize) -> impl Iterator<Item = &Handshake> {
+        let all = self.handshakes.iter().map(|it| it.1);
+        all.filter(move |it| it.peer() == Some(peer) && it.is_promised())
     }
 
     /// Starts on one more address of `peer`, or gives up on it if all have failed.
@@ -147,6 +138,11 @@ impl Doors {
                 Err(error) => self.fail_route(peer, route, error),
             }
         } else if routes.iter().all(|it| matches!(it.state, Try::Failed(_))) {
+            // It may have taken a connection, sent, and gone. The next patrol looks again.
+            if self.promises_to(peer).any(|it| it.age() < self.site.link_timeout || it.has_input())
+            {
+                return;
+            }
             let fate = if self.settled.contains(&peer) { judge(routes) } else { explain(routes) };
             self.settle(peer, Err(fate));
         }
@@ -166,7 +162,11 @@ impl Doors {
     }
 
     fn settle(&mut self, peer: usize, outcome: Outcome) {
-        self.handshakes.retain(|_, it| it.dialled.is_none_or(|(dialled, _)| dialled != peer));
+        for key in self.keys_of(|it| it.peer() == Some(peer)) {
+            // Where one connection is taken, the peer takes no other.
+            if outcome.is_ok() { drop(self.handshakes.remove(key)) } else { self.give_up(key) }
+        }
+        self.asks.remove(&peer);
         self.dials.remove(&peer);
         self.settled.insert(peer);
         self.outcomes.push_back((peer, outcome));
@@ -175,10 +175,7 @@ impl Doors {
     fn begin(&mut self, mut stream: Stream, dialled: Option<(usize, usize)>) -> io::Result<usize> {
         let token = Token(FIRST_HANDSHAKE + self.handshakes.vacant_key());
         self.registry.register(&mut *stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        let (since, heard) = (Instant::now(), Greeting::zeroed());
-        let handshake =
-            Handshake { stream, dialled, since, has_asked: false, heard, heard_bytes: 0 };
-        Ok(self.handshakes.insert(handshake))
+        Ok(self.handshakes.insert(Handshake::new(stream, dialled)))
     }
 
     /// Acts on an event with one of the doors' tokens.
@@ -204,9 +201,9 @@ impl Doors {
                         break;
                     }
                 }
-                let visitors = self.handshakes.iter().filter(|(_, it)| it.dialled.is_none());
+                let visitors = self.handshakes.iter().filter(|(_, it)| it.peer().is_none());
                 if visitors.clone().count() > MOST_VISITORS {
-                    let oldest = visitors.min_by_key(|(_, it)| it.since).map(|(key, _)| key);
+                    let oldest = visitors.max_by_key(|(_, it)| it.age()).map(|(key, _)| key);
                     oldest.map(|key| self.handshakes.remove(key));
                 }
             }
@@ -226,7 +223,6 @@ impl Doors {
         {
             let cause = format!("cannot accept a connection: {}", naming_descriptor_limit(error));
             for peer in Vec::from_iter(self.dials.keys().copied()) {
-                self.withdraw(peer);
                 self.settle(peer, Err(Fate::Unreachable(cause.clone())));
             }
         }
@@ -234,58 +230,55 @@ impl Doors {
 
     /// Takes a handshake as far as it can go.
     fn step(&mut self, key: usize) {
-        let Some(handshake) = self.handshakes.get_mut(key) else { return };
-        let heard = match handshake.talk(&self.site) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-            heard => heard,
+        let error = loop {
+            let Some(handshake) = self.handshakes.get_mut(key) else { return };
+            let heard = match handshake.hear(&self.site) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                heard => heard,
+            };
+            if let Err(error) = heard.and_then(|(peer, word)| self.respond(key, peer, word)) {
+                break error;
+            }
         };
-        let Handshake { stream, dialled, since, has_asked, .. } = self.handshakes.remove(key);
-        match (dialled, heard) {
-            (None, Ok((peer, Word::Ask))) => self.admit(peer, stream),
-            // A stranger. If it is a rank of another job, its own error says where it dialled.
-            (None, _) => {}
-            (Some((peer, route)), Ok((from, Word::Accept))) if from == peer => {
-                self.take_up(peer, route, stream)
-            }
-            // Its own connection is on the way. If that fails, the next patrol dials again.
-            (Some((peer, route)), Ok((from, Word::Decline))) if from == peer => {
-                self.route(peer, route).state = Try::Due
-            }
-            // This rank was away for so long that the peer took it for a silent stranger.
-            (Some((peer, route)), Err(_))
-                if since.elapsed() >= self.site.link_timeout && has_asked =>
-            {
-                self.route(peer, route).state = Try::Due;
-                self.try_next_route(peer);
-            }
-            (Some((peer, route)), heard) => {
-                let error = heard.err().unwrap_or_else(|| io::Error::other("it is another rank"));
-                self.fail_route(peer, route, error);
-            }
+        let handshake = self.handshakes.remove(key);
+        // A stranger. If it is a rank of another job, its own error says where it dialled.
+        let Some((peer, route)) = handshake.dialled() else { return };
+        // This rank was away for so long that the peer took it for a silent stranger.
+        if handshake.age() >= self.site.link_timeout
+            && handshake.said().is_some()
+            && health::is_hang_up(&error)
+        {
+            self.route(peer, route).state = Try::Due;
+            self.try_next_route(peer);
+        } else {
+            self.fail_route(peer, route, error);
         }
     }
 
-    fn take_up(&mut self, peer: usize, route: usize, stream: Stream) {
-        if !self.settled.contains(&peer) {
-            return self.settle(peer, Ok(stream));
-        }
-        // Frames may have been lost with the first connection.
-        let address = self.route(peer, route).address;
-        self.unwanted.push((peer, address, stream));
-        self.fail_route(peer, route, io::Error::other("it still runs"));
-    }
-
-    fn admit(&mut self, peer: usize, mut stream: Stream) {
+    /// Acts on a word that was due. After an error, the handshake is still there to be dropped.
+    fn respond(&mut self, key: usize, peer: usize, word: Word) -> io::Result<()> {
+        // Frames may have been lost with the first connection, so there is no second.
         if self.settled.contains(&peer) {
-            return;
+            return Err(io::Error::other("it still runs"));
         }
-        let is_asking = |it: &Handshake| it.has_asked && it.dialled.is_some_and(|it| it.0 == peer);
-        let is_wanted = peer < self.site.rank || !self.handshakes.iter().any(|it| is_asking(it.1));
-        let word = if is_wanted { Word::Accept } else { Word::Decline };
-        let answer = Greeting::new(&self.site, peer, word);
-        if stream.write_all(bytemuck::bytes_of(&answer)).is_ok() && is_wanted {
-            self.settle(peer, Ok(stream));
+        let may_choose = self.site.rank < peer || self.promises_to(peer).next().is_none();
+        let handshake = &mut self.handshakes[key];
+        match word {
+            Word::Ask => {
+                let asks = self.asks.entry(peer).or_default();
+                if asks.contains(&handshake.nonce()) {
+                    return Err(io::Error::other("it has been heard before"));
+                }
+                asks.push(handshake.nonce());
+                return handshake.say(&self.site, Word::Offer);
+            }
+            Word::Take => {}
+            _ if may_choose => handshake.say(&self.site, Word::Take)?,
+            _ => return handshake.say(&self.site, Word::Defer),
         }
+        let link = self.handshakes.remove(key).into_link();
+        self.settle(peer, Ok(link));
+        Ok(())
     }
 
     /// Ends what has taken too long, and tries one more address of each peer that has not answered.
@@ -295,42 +288,21 @@ impl Doors {
             self.give_up_if_no_caller_gets_in();
         }
         let limit = self.site.link_timeout;
-        let is_overdue = |it: &Handshake| {
-            it.since.elapsed() >= limit && (!it.has_asked || health::is_cut(&it.stream, limit))
-        };
-        let overdue = self.handshakes.iter().filter(|it| is_overdue(it.1));
-        for key in overdue.map(|(key, _)| key).collect::<Vec<_>>() {
+        for key in self.keys_of(|it| it.is_overdue(limit)) {
             // It may be this rank that was away.
             self.step(key);
-            if self.handshakes.get(key).is_some_and(is_overdue)
-                && let Some((peer, route)) = self.give_up(key)
-            {
-                self.fail_route(peer, route, io::Error::other(format!("no answer in {limit:?}")));
+            if let Some(handshake) = self.handshakes.get(key).filter(|it| it.is_overdue(limit)) {
+                let dialled = handshake.dialled();
+                self.give_up(key);
+                if let Some((peer, route)) = dialled {
+                    let error = io::Error::other(format!("no answer in {limit:?}"));
+                    self.fail_route(peer, route, error);
+                }
             }
         }
         for peer in self.dials.keys().copied().collect::<Vec<_>>() {
             self.try_next_route(peer);
         }
-    }
-}
-
-impl Handshake {
-    /// Asks if this end dialled, and hears the other's greeting.
-    fn talk(&mut self, site: &Site) -> io::Result<(usize, Word)> {
-        if let Some((peer, _)) = self.dialled.filter(|_| !self.has_asked) {
-            // A write reports how connecting went, and a new socket has room for all of it.
-            self.stream.write_all(bytemuck::bytes_of(&Greeting::new(site, peer, Word::Ask)))?;
-            self.has_asked = true;
-            health::watch(&self.stream, site.link_timeout)?;
-        }
-        while self.heard_bytes < size_of::<Greeting>() {
-            let rest = &mut bytemuck::bytes_of_mut(&mut self.heard)[self.heard_bytes..];
-            match self.stream.read(rest)? {
-                0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it hung up")),
-                bytes => self.heard_bytes += bytes,
-            }
-        }
-        self.heard.check(site).map_err(io::Error::other)
     }
 }
 

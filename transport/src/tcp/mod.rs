@@ -9,6 +9,7 @@ mod connection;
 mod doors;
 mod fate;
 mod greeting;
+mod handshake;
 mod health;
 mod inbox;
 pub mod interfaces;
@@ -32,6 +33,7 @@ use connection::Connection;
 use doors::Doors;
 use fate::Fate;
 use greeting::Word;
+use handshake::Link;
 pub use inbox::Inbox;
 use interfaces::Interface;
 pub use listening::Listening;
@@ -157,7 +159,9 @@ impl Tcp {
         self.open.get_mut(&peer).expect("a connection closes only in `receive`")
     }
 
-    fn adopt(&mut self, peer: usize, mut stream: Stream) {
+    fn adopt(&mut self, link: Link) {
+        self.mailbox.note(&link);
+        let Link { peer, mut stream, .. } = link;
         let address = self.listener_of(peer, &stream);
         // This also reports what has come since the greeting.
         let interest = Interest::READABLE | Interest::WRITABLE;
@@ -180,6 +184,11 @@ impl Tcp {
         let likeliest =
             || interfaces::worth_trying(theirs.clone(), &self.interfaces).first().copied();
         there.or_else(likeliest).unwrap_or(theirs[0])
+    }
+
+    fn retract(&self, word: Word, link: Link) {
+        let address = self.listener_of(link.peer, &link.stream);
+        self.mailbox.retract(word, link, address);
     }
 
     fn detach(&mut self, peer: usize) -> Box<Connection> {
@@ -284,12 +293,16 @@ impl Tcp {
     /// Takes over what has come of the doors' handshakes, and says whether anything had.
     fn take_outcomes(&mut self) -> bool {
         let Some(doors) = self.doors.as_mut().filter(|it| it.has_news()) else { return false };
-        for (peer, address, stream) in doors.unwanted.drain(..) {
-            self.mailbox.dismiss(Word::GiveUp, peer, address, &stream);
-        }
-        for (peer, outcome) in std::mem::take(&mut doors.outcomes) {
+        let outcomes = std::mem::take(&mut doors.outcomes);
+        std::mem::take(&mut doors.unwanted)
+            .into_iter()
+            .for_each(|it| self.retract(Word::GiveUp, it));
+        for (peer, outcome) in outcomes {
             match outcome {
-                Ok(stream) => self.adopt(peer, stream),
+                Ok(link) => self.adopt(link),
+                Err(_) if self.mailbox.has_left_during_handshake(peer) => {
+                    self.depart(peer, Fate::Ended)
+                }
                 Err(fate) => self.depart(peer, fate),
             }
         }
@@ -467,9 +480,7 @@ impl Liveness for Tcp {
         self.take_outcomes();
         // The listeners close first, since a peer may ask them whether this rank has died.
         if let Some(unwanted) = self.doors.take().map(Doors::close).filter(|_| !self.is_dying) {
-            for (peer, address, stream) in unwanted {
-                self.mailbox.dismiss(Word::Leave, peer, address, &stream);
-            }
+            unwanted.into_iter().for_each(|it| self.retract(Word::Leave, it));
             for (&peer, connection) in self.open.iter_mut().filter(|it| it.1.write_error.is_none())
             {
                 self.unwritten.extend(connection.outbox.is_empty().then_some(peer));
