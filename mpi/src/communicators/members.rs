@@ -1,10 +1,12 @@
-//! Reading the ranks of a communicator of the host.
+//! The ranks of a communicator of the host.
 
 use std::ffi::c_int;
 
 use rondel_progress::Group;
 use rustc_hash::FxHashSet;
 
+use super::groups::HostGroup;
+use super::reader::{OVERLAP, Reader};
 use crate::host::{Host, pmpi};
 
 /// The ranks of a communicator that lies within the world, as ranks of that.
@@ -17,45 +19,28 @@ pub struct Members {
     boundary: Option<usize>,
 }
 
-/// Frees `group`, and gives its members.
-///
-/// # Safety
-/// The group is the caller's own.
-unsafe fn world_ranks(host: &Host, mut group: usize) -> Result<Vec<usize>, &'static str> {
-    let (mut ranks, mut world) = (0, 0usize);
-    // SAFETY: the caller's promise, and each answer has its place.
-    let members = unsafe {
-        pmpi!(Group_size(group, &raw mut ranks));
-        pmpi!(Comm_group(host.comm_world, &raw mut world));
-        let (own, mut members) = (Vec::<c_int>::from_iter(0..ranks), vec![-1i32; ranks as usize]);
-        pmpi!(Group_translate_ranks(group, ranks, own.as_ptr(), world, members.as_mut_ptr()));
-        pmpi!(Group_free(&raw mut group));
-        pmpi!(Group_free(&raw mut world));
-        members
-    };
-    let members = members.into_iter().map(|member| usize::try_from(member).ok());
-    members.collect::<Option<_>>().ok_or("a communicator that reaches outside the world")
-}
-
 impl Members {
-    /// Those of the live communicator `id`, or why it is not served, which all of its ranks then find.
-    pub fn of(host: &Host, id: usize) -> Result<Self, &'static str> {
-        let (mut is_inter, mut rank, mut group) = (0, 0, 0usize);
-        // SAFETY: the communicator is alive, and each answer has its place.
-        let (local, remote) = unsafe {
+    /// Those of `id`, or why it is not served, which all of its ranks then find.
+    ///
+    /// # Safety
+    /// The communicator has just been made, and all of its ranks that are in the world make this call.
+    pub unsafe fn of(host: &Host, id: usize, world_rank: usize) -> Result<Self, &'static str> {
+        let (mut is_inter, mut rank) = (0, 0);
+        // SAFETY: the caller's promise, and each answer has its place.
+        let [local, remote] = unsafe {
             pmpi!(Comm_test_inter(id, &raw mut is_inter));
             pmpi!(Comm_rank(id, &raw mut rank));
-            pmpi!(Comm_group(id, &raw mut group));
-            let local = world_ranks(host, group)?;
+            let reader = Reader::new(host, id, rank as usize, world_rank);
+            let local = HostGroup::local(id);
             if is_inter == 0 {
-                return Ok(Self { listed: local, own: rank as usize, boundary: None });
+                let listed = reader.read_intra(&local)?;
+                return Ok(Self { listed, own: rank as usize, boundary: None });
             }
-            pmpi!(Comm_remote_group(id, &raw mut group));
-            (local, world_ranks(host, group)?)
+            reader.read_inter(&local, &HostGroup::remote(id))?
         };
         let distinct = FxHashSet::from_iter(local.iter().chain(&remote));
         if remote.is_empty() || distinct.len() < local.len() + remote.len() {
-            return Err("an inter-communicator whose groups overlap, or one of which is empty");
+            return Err(OVERLAP);
         }
         let (skipped, groups) = if local[0] < remote[0] {
             (0, [local, remote])

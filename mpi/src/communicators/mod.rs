@@ -1,7 +1,10 @@
 //! The host's communicators that rondel serves: those whose making it saw, within the world.
 
+mod groups;
 mod members;
+mod reader;
 mod revoking;
+mod roll_call;
 mod stand_ins;
 mod topology;
 mod twin;
@@ -168,7 +171,8 @@ impl Communicators {
 
     /// Gives a twin to a communicator that all of its ranks have just made.
     pub fn adopt(&self, host: &Host, id: usize) {
-        let comm = Members::of(host, id).map(|members| {
+        // SAFETY: every constructor that leads here does so on all ranks of the world.
+        let comm = unsafe { Members::of(host, id, self.world.comm.rank()) }.map(|members| {
             let (group, world) = (members.group(), &self.world.comm);
             let name = || identity(world.rank(), self.named.fetch_add(1, Relaxed));
             // SAFETY: all of its ranks are here, since all find that they are within the world. The host

@@ -108,6 +108,12 @@ impl Mpi {
         Self { launch: format!("{} {flags}", self.launch), ..self.clone() }
     }
 
+    /// Open MPI with TCP on loopback too, by which alone it reaches the ranks that a job spawns.
+    pub fn with_tcp(&self) -> Self {
+        let launch = self.launch.replace("btl self,", "btl_tcp_if_include lo --mca btl self,tcp,");
+        Self { launch, ..self.clone() }
+    }
+
     /// The same with as many ranks as are wanted, for a program that makes few calls.
     pub fn crowded(&self) -> Self {
         Self { most_ranks: usize::MAX, ..self.clone() }

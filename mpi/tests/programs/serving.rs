@@ -67,6 +67,24 @@ fn a_reused_handle_is_not_taken_for_the_freed_one() {
 
 #[test]
 #[ignore = "needs the MPIs that .ci/mpis installs"]
+fn open_mpi_translates_only_a_few_ranks_of_any_new_communicator() {
+    for mpi in mpis().iter().filter(|it| it.name.starts_with("openmpi")) {
+        let program = mpi.build_c_with_the_host("translating");
+        mpi.run(10, &[], &program, &[]).assert_served_all_but(0);
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn a_large_communicator_with_one_rank_outside_the_world_is_passed_on() {
+    for mpi in mpis().iter().filter(|it| it.name.starts_with("openmpi")) {
+        let program = mpi.build_c_with_the_host("translating");
+        mpi.with_tcp().run(9, &[], &program, &["spawn"]).assert_served_all_but(20);
+    }
+}
+
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
 fn a_library_may_start_mpi_as_it_is_loaded() {
     for mpi in mpis() {
         let label = format!("{}-library", mpi.name);
