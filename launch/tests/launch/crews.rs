@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::stand_in::{self, Client};
-use crate::{LONG, Rank, SHORT, connect, take_part};
+use crate::{LONG, Rank, SHORT, connect, exchange_all_sizes, take_part};
 
 /// Serves a job whose rank R is on node `nodes[R]`, and calls `on_barrier` with each one's number.
 /// Gives its ranks, and for each node the requests of those.
@@ -120,6 +120,34 @@ fn a_rank_that_stalls_or_leaves_between_exchanges_fails_its_node() {
             };
             others.into_iter().for_each(|it| it.assert_failed(&["PMI_FD=", text]));
         }
+    }
+}
+
+/// Runs itself as the ranks.
+#[test]
+#[ignore = "needs the MPIs that .ci/mpis installs"]
+fn each_mpi_launcher_carries_the_entries_of_several_nodes() {
+    let variable = |name: &str| std::env::var(name).ok();
+    if let Some(rank) = variable("PMI_RANK").or(variable("PMIX_RANK")) {
+        let rank: usize = rank.parse().unwrap();
+        let look_up = |name: &str| match name {
+            "RONDEL_NODE" => Some(["a", "b", "a", "c", "b"][rank].to_owned()),
+            name => variable(name),
+        };
+        let launcher = rondel_launch::from_variables(&look_up, LONG).unwrap().unwrap();
+        return assert_eq!(exchange_all_sizes(launcher).unwrap(), (rank, 5));
+    }
+    let mpis = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/mpis")).output().unwrap();
+    assert!(mpis.status.success() && !mpis.stdout.is_empty(), "{mpis:?}");
+    for line in String::from_utf8(mpis.stdout).unwrap().lines() {
+        let mut command = Command::new("timeout");
+        command.args(["-k", "2s", "40s"]).args(line.split('\t').nth(2).unwrap().split(' '));
+        command.args(["-n", "5"]).arg(std::env::current_exe().unwrap());
+        let job =
+            command.args(["--ignored", "--exact", thread::current().name().unwrap()]).output();
+        let job = job.unwrap();
+        let passes = String::from_utf8_lossy(&job.stdout).matches("1 passed").count();
+        assert!(job.status.success() && passes == 5, "{line}: {job:?}");
     }
 }
 

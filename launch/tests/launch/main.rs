@@ -32,9 +32,12 @@ fn entry(round: usize, rank: usize) -> Vec<u8> {
     bytes
 }
 
-/// Exchanges entries of sizes from none to the most, checks them, and gives the rank and the size.
 fn take_part(variables: &str, patience: Duration) -> Result<(usize, usize), ConnectError> {
-    let mut launcher = connect(variables, patience)?.expect("there is a launcher");
+    exchange_all_sizes(connect(variables, patience)?.expect("there is a launcher"))
+}
+
+/// Exchanges entries of sizes from none to the most, checks them, and gives the rank and the size.
+fn exchange_all_sizes(mut launcher: Launcher) -> Result<(usize, usize), ConnectError> {
     for round in 0..5 {
         let all = launcher.exchange(&entry(round, launcher.rank()))?;
         (0..launcher.ranks()).for_each(|rank| assert_eq!(all.entry(rank), entry(round, rank)));
