@@ -37,6 +37,17 @@ pub struct Room {
 #[derive(Debug)]
 pub struct Hold(pub u8);
 
+/// What it costs to send a peer a short frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cost {
+    /// Next to nothing.
+    Slight,
+    /// A system call, which the frames that are posted before a flush share.
+    Shared,
+    /// A message of its own.
+    Own,
+}
+
 /// A frame that has arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
@@ -79,7 +90,8 @@ pub unsafe trait Frames {
     /// which is then reported as [`Arrival::Movement`].
     fn piece_bytes(&mut self, peer: usize) -> usize;
 
-    /// The same for a message that loses nothing by going in pieces of up to `affordable` bytes.
+    /// The best size for the pieces of a longer message, which loses nothing by going in pieces of up to
+    /// `affordable` bytes.
     #[inline]
     fn long_piece_bytes(&mut self, peer: usize, _affordable: usize) -> usize {
         self.piece_bytes(peer)
@@ -87,7 +99,7 @@ pub unsafe trait Frames {
 
     /// Reserves room for the payload of the next frame to `peer`, writable until it is posted.
     ///
-    /// `len` is at most [`long_piece_bytes`](Self::long_piece_bytes) or [`SMALL_PAYLOAD`]. `None` means that
+    /// `len` is at most either size of a piece, or [`SMALL_PAYLOAD`]. `None` means that
     /// the way is full, or not yet open, until the peer receives.
     fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8>;
 
@@ -120,6 +132,11 @@ pub unsafe trait Frames {
     unsafe fn send(&mut self, peer: usize, header: Header, from: *const u8, len: usize) -> bool {
         // SAFETY: the caller's promise.
         unsafe { send_in_steps(self, peer, header, from, len) }
+    }
+
+    /// What a short frame to `peer` costs.
+    fn cost(&mut self, _peer: usize) -> Cost {
+        Cost::Slight
     }
 
     /// How many ranks take turns on each core, rounded up. Above 1, spinning holds up a peer.

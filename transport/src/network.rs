@@ -11,12 +11,15 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// A transport to other ranks than its own, whose connections open on first use.
 pub trait Network: Transport {
     /// Descriptors that last as long as the network, and of which one becomes readable when
-    /// `receive` has something new. They are watched for edges.
+    /// `receive` has something new for a rank that sleeps. They are watched for edges.
     fn descriptors(&self) -> Vec<RawFd>;
 
     /// Gets ready for the rank to sleep on the descriptors, once `receive` has found nothing more.
     /// Gives the longest that it may, which is at most a [`TICK`].
     fn prepare_to_sleep(&mut self) -> Duration;
+
+    /// Ends that. Until the next time, the descriptors need not show what `receive` would find.
+    fn wake(&mut self) {}
 }
 
 /// What only the ranks of one job know.

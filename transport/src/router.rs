@@ -9,8 +9,8 @@ use std::time::Duration;
 use crate::network::Network;
 use crate::shm::{Heap, NodeSleeper, SharedMemory};
 use crate::{
-    Arrival, ConnectError, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
-    Sleep, Transport,
+    Arrival, ConnectError, Cost, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory,
+    Room, Sleep, Transport,
 };
 
 /// A rank's way to every rank of its job.
@@ -151,6 +151,10 @@ unsafe impl Frames for Router {
         let [a, b, c, d, e] = header;
         // SAFETY: the caller's promise.
         unsafe { toward!(self.send(peer, [a, b, c, d, e], from, len)) }
+    }
+
+    fn cost(&mut self, peer: usize) -> Cost {
+        toward!(self.cost(peer))
     }
 
     fn ranks_per_core(&self) -> u32 {
@@ -337,6 +341,7 @@ impl Sleep for Router {
 
     fn announce_awake(&mut self) {
         self.near.announce_awake();
+        self.far.iter_mut().for_each(|far| far.network.wake());
     }
 
     fn interrupt_sleep(&mut self) {

@@ -230,8 +230,10 @@ fn lands<T: Transport>(mut ends: Vec<T>) {
 
 /// Sends until the way stays full.
 fn jam(end: &mut impl Transport) {
+    let began = Instant::now();
     while try_send(end, 1, [0; 5], &[0; SMALL_PAYLOAD]).is_some() {
         while try_send(end, 1, [0; 5], &[0; SMALL_PAYLOAD]).is_some() {}
+        assert!(began.elapsed() < DEADLINE, "the way never stays full");
         std::thread::sleep(Duration::from_millis(60));
         tend(end);
     }

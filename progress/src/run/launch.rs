@@ -141,6 +141,7 @@ fn make_known<T: Transport>(
     if let Some(recorder) = &mut with.recorder {
         recorder.start_program(run, description.input_bytes.max(description.output_bytes), is_new);
     }
+    with.links.pay_creditor_in_passing();
     if run.introduce() {
         run.open_messages().for_each(|op| with.links.transport_mut().expect(op.peer as usize));
     }

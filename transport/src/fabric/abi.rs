@@ -32,6 +32,7 @@ constants! {
     FI_SOCKADDR_IN6: u32 = 3;
     FI_EP_RDM: c_int = 3;
     FI_THREAD_DOMAIN: c_int = 3;
+    FI_PROGRESS_MANUAL: c_int = 2;
     FI_RM_ENABLED: c_int = 2;
     FI_BUS_PCI: c_int = 1;
     FI_LINK_DOWN: c_int = 1;
@@ -77,7 +78,7 @@ structs! {
         _between: [u64; 7], auth_key_size: usize, auth_key: *mut u8,
     }
     start fi_domain_attr {
-        domain: Void, name: *mut c_char, threading: c_int, _progress: [c_int; 2],
+        domain: Void, name: *mut c_char, threading: c_int, control_progress: c_int, data_progress: c_int,
         resource_mgmt: c_int, av_type: c_int, mr_mode: c_int, mr_key_size: usize,
     }
     start fi_fabric_attr { fabric: Void, name: *mut c_char, prov_name: *mut c_char }

@@ -146,6 +146,8 @@ impl Library {
             (*(*hints.raw).ep_attr).r#type = FI_EP_RDM;
             let domain = &mut *(*hints.raw).domain_attr;
             domain.threading = FI_THREAD_DOMAIN;
+            // A provider's own thread would take a core, and that of `sockets` buffers without limit.
+            domain.data_progress = FI_PROGRESS_MANUAL;
             domain.resource_mgmt = FI_RM_ENABLED;
             domain.mr_mode = FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_ALLOCATED;
             domain.mr_mode |= FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;

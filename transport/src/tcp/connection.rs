@@ -5,15 +5,17 @@ use std::net::SocketAddr;
 
 use mio::event::Event;
 
-use super::Stream;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
+use super::{Stream, health};
 use crate::Arrival;
 
 pub struct Connection {
     pub stream: Stream,
     /// Where the peer listens, at that end of this link.
     pub address: SocketAddr,
+    /// The most that the kernel passes on in one go.
+    pub segment_bytes: usize,
     pub inbox: Inbox,
     pub outbox: Outbox,
     /// Whether it is in [`Tcp::ready`](super::Tcp::ready).
@@ -28,6 +30,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(stream: Stream, address: SocketAddr) -> Self {
         Self {
+            segment_bytes: health::segment_bytes(&stream),
             stream,
             address,
             inbox: Inbox::default(),

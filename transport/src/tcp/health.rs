@@ -41,16 +41,26 @@ pub fn was_silent(stream: &TcpStream, timeout: Duration) -> bool {
     is_unanswered(stream, 1, probe_period(timeout))
 }
 
-/// Whether data or so many `probes` have gone unanswered, and nothing has been heard for `time`.
-fn is_unanswered(stream: &TcpStream, probes: u8, time: Duration) -> bool {
+fn info_of(stream: &TcpStream) -> libc::tcp_info {
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: it is all integers, and the kernel writes at most `len` bytes of it.
-    let info = unsafe {
+    unsafe {
         let mut info: libc::tcp_info = std::mem::zeroed();
         let to = (&raw mut info).cast();
         libc::getsockopt(stream.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, to, &mut len);
         info
-    };
+    }
+}
+
+/// The bytes of the largest segment that the kernel builds: the whole packets that fit 64 KiB with its headers.
+pub fn segment_bytes(stream: &TcpStream) -> usize {
+    let packet = (info_of(stream).tcpi_advmss as usize).clamp(1, 65_535);
+    packet * (65_215 / packet).max(1)
+}
+
+/// Whether data or so many `probes` have gone unanswered, and nothing has been heard for `time`.
+fn is_unanswered(stream: &TcpStream, probes: u8, time: Duration) -> bool {
+    let info = info_of(stream);
     let silence =
         Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
     (info.tcpi_retransmits > 0 || info.tcpi_probes >= probes) && silence >= time

@@ -2,12 +2,12 @@
 //!
 //! There is no room until the connection is open, and none while the kernel has refused bytes. So
 //! a frame that has been posted and flushed is in the kernel, but for the rest of the last one.
-//! Sockets report edges: a connection stays in `ready` until a read has come up short. The one that was
-//! last used is read without waiting for its event, which saves a system call if it has the next frame.
+//! Sockets report edges: a connection stays in `ready` until a read has come up short.
 
 mod connection;
 mod doors;
 mod fate;
+mod favorite;
 mod greeting;
 mod handshake;
 mod health;
@@ -28,12 +28,14 @@ use rustc_hash::FxHashMap;
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::process::Uninherited;
-use crate::{Arrival, Frames, Header, Liveness, RemoteMemory};
+use crate::{Arrival, Cost, Frames, Header, Liveness, RemoteMemory};
 use connection::Connection;
 use doors::Doors;
 use fate::Fate;
+use favorite::{Change, Favorite};
 use greeting::Word;
 use handshake::Link;
+use inbox::HEAD_BYTES;
 pub use inbox::Inbox;
 use interfaces::Interface;
 pub use listening::Listening;
@@ -44,9 +46,9 @@ use mailbox::Mailbox;
 type Stream = Uninherited<mio::net::TcpStream>;
 type Listener = Uninherited<mio::net::TcpListener>;
 
-/// Four of the kernel's largest segments. With two a piece takes a fifth longer, and with more it leaves the
-/// second-level cache.
-const PIECE_BYTES: usize = 256 << 10;
+/// Four of the kernel's largest segments, with which a piece still fits the second-level cache. The rest lets
+/// the end of a message go with its last full piece.
+const PIECE_BYTES: usize = 264 << 10;
 
 /// A rank with one connection asks for events no more often than this, unless it must.
 const QUIET_PERIOD: Duration = Duration::from_micros(20);
@@ -57,25 +59,10 @@ const READS_PER_LOOK: u32 = 32;
 /// No event tells a rank that is leaving when its last bytes have been delivered.
 const LEAVING_NAP: Duration = Duration::from_millis(2);
 
+const INTEREST: Interest = Interest::READABLE.add(Interest::WRITABLE);
+
 /// Further lines are dropped until the log is taken.
 const MOST_LOG_LINES: usize = 256;
-
-/// Has the kernel take little more than it can send at once, so that bytes are still in the cache when they
-/// leave. Unlike a small buffer, this does not limit what is on its way.
-fn keep_queue_short(stream: &mio::net::TcpStream) -> io::Result<()> {
-    let knob = |n: &str| std::env::var(n).ok().map(|it| it.parse::<usize>().unwrap() << 10);
-    if let Some(it) = knob("K_SND") {
-        socket2::SockRef::from(stream).set_send_buffer_size(it)?;
-    }
-    if let Some(it) = knob("K_RCV") {
-        socket2::SockRef::from(stream).set_recv_buffer_size(it)?;
-    }
-    if let Ok(it) = std::env::var("K_CC") {
-        socket2::SockRef::from(stream).set_tcp_congestion(it.as_bytes())?;
-    }
-    socket2::SockRef::from(stream)
-        .set_tcp_notsent_lowat(knob("K_LOW").unwrap_or(PIECE_BYTES) as u32)
-}
 
 /// One rank's end of a job's TCP connections.
 pub struct Tcp {
@@ -94,9 +81,8 @@ pub struct Tcp {
     ready: VecDeque<usize>,
     /// The peers whose outbox is not empty, or that have had a frame since the last flush.
     unwritten: Vec<usize>,
-    /// The peer that was last written to or heard from.
-    likely: Option<usize>,
-    /// Until when no event can be urgent, but for those of that peer.
+    favorite: Favorite,
+    /// Until when no event can be urgent, but for those of the favorite.
     quiet_until: Instant,
     fates: FxHashMap<usize, Fate>,
     departures: VecDeque<usize>,
@@ -121,7 +107,7 @@ impl Tcp {
             open: FxHashMap::default(),
             ready: VecDeque::new(),
             unwritten: Vec::new(),
-            likely: None,
+            favorite: Favorite::default(),
             quiet_until: Instant::now(),
             fates: FxHashMap::default(),
             departures: VecDeque::new(),
@@ -164,11 +150,9 @@ impl Tcp {
         let Link { peer, mut stream, .. } = link;
         let address = self.listener_of(peer, &stream);
         // This also reports what has come since the greeting.
-        let interest = Interest::READABLE | Interest::WRITABLE;
         let prepared = (stream.set_nodelay(true))
-            .and_then(|()| keep_queue_short(&stream))
             .and_then(|()| health::watch(&stream, self.site.link_timeout))
-            .and_then(|()| self.poll.registry().reregister(&mut *stream, Token(peer), interest));
+            .and_then(|()| self.poll.registry().reregister(&mut *stream, Token(peer), INTEREST));
         if let Ok(address) = stream.peer_addr() {
             self.log(format!("connected to rank {peer} at {address}"));
         }
@@ -194,7 +178,7 @@ impl Tcp {
     fn detach(&mut self, peer: usize) -> Box<Connection> {
         self.ready.retain(|&it| it != peer);
         self.unwritten.retain(|&it| it != peer);
-        self.likely.take_if(|it| *it == peer);
+        self.favorite.forget(peer);
         self.open.remove(&peer).expect("a connection closes once")
     }
 
@@ -250,13 +234,33 @@ impl Tcp {
         self.departures.pop_front().map(Arrival::Departure)
     }
 
-    /// Reads from the likely peer, whether or not it has sent anything.
+    /// Reads from the favorite, whether or not it has sent anything.
     fn guess(&mut self) -> Option<Arrival> {
-        let peer = self.likely?;
+        let peer = self.favorite.peer()?;
         let connection = self.open.get_mut(&peer)?;
         (connection.is_ready, connection.may_have_more) = (true, true);
         self.ready.push_back(peer);
         self.take_ready()
+    }
+
+    fn change_watch(&mut self, change: Option<Change>) {
+        let Some(change @ (Change::Watch(peer) | Change::Unwatch(peer))) = change else { return };
+        let (Some(connection), registry) = (self.open.get_mut(&peer), self.poll.registry()) else {
+            return;
+        };
+        let changed = match change {
+            Change::Watch(_) => registry.register(&mut *connection.stream, Token(peer), INTEREST),
+            Change::Unwatch(_) => registry.deregister(&mut *connection.stream),
+        };
+        if let Err(error) = changed {
+            // Its next read then finds the stream ended, and gives this as the cause.
+            connection.write_error.get_or_insert(error);
+            _ = connection.stream.shutdown(Shutdown::Read);
+            if !std::mem::replace(&mut connection.is_ready, true) {
+                self.ready.push_back(peer);
+            }
+            connection.may_have_more = true;
+        }
     }
 
     /// Acts on the sockets' events and on the time, and says whether that may have made room.
@@ -357,6 +361,14 @@ unsafe impl Frames for Tcp {
         PIECE_BYTES
     }
 
+    fn long_piece_bytes(&mut self, peer: usize, affordable: usize) -> usize {
+        // A frame ends where a segment does, since a short segment costs nearly as much as a full one.
+        self.open.get(&peer).map_or(PIECE_BYTES, |it| {
+            let segments = affordable.div_ceil(it.segment_bytes).clamp(2, 4);
+            (segments * it.segment_bytes - HEAD_BYTES) / 64 * 64
+        })
+    }
+
     fn reserve(&mut self, peer: usize, len: usize) -> Option<*mut u8> {
         match self.open.get_mut(&peer) {
             Some(connection) => self.doors.as_ref().and_then(|_| connection.outbox.reserve(len)),
@@ -379,7 +391,12 @@ unsafe impl Frames for Tcp {
         if !self.unwritten.contains(&peer) {
             self.unwritten.push(peer);
         }
-        self.likely = Some(peer);
+        let change = self.favorite.note_use(peer);
+        self.change_watch(change);
+    }
+
+    fn cost(&mut self, _peer: usize) -> Cost {
+        Cost::Shared
     }
 
     fn flush(&mut self) {
@@ -390,6 +407,10 @@ unsafe impl Frames for Tcp {
             }
             !connection.outbox.is_empty()
         });
+        if self.favorite.peer().is_some_and(|it| self.unwritten.contains(&it)) {
+            let change = self.favorite.need_events();
+            self.change_watch(change);
+        }
     }
 
     fn send_off(&mut self) {
@@ -419,7 +440,8 @@ unsafe impl Frames for Tcp {
             if arrival.is_some() {
                 return arrival;
             }
-            if self.likely.is_some() && self.unwritten.is_empty() && now < self.quiet_until {
+            if self.favorite.peer().is_some() && self.unwritten.is_empty() && now < self.quiet_until
+            {
                 self.reads = 0;
                 return None;
             }
@@ -431,7 +453,8 @@ unsafe impl Frames for Tcp {
     unsafe fn release(&mut self, peer: usize) {
         self.connection(peer).inbox.release();
         self.ready.rotate_left(1);
-        self.likely = Some(peer);
+        let change = self.favorite.note_use(peer);
+        self.change_watch(change);
     }
 
     unsafe fn land(&mut self, peer: usize, to: *mut u8) {
@@ -518,6 +541,12 @@ impl Network for Tcp {
 
     fn prepare_to_sleep(&mut self) -> Duration {
         self.quiet_until = Instant::now();
+        let change = self.favorite.sleep();
+        self.change_watch(change);
         if self.doors.is_none() { LEAVING_NAP } else { TICK }
+    }
+
+    fn wake(&mut self) {
+        self.favorite.wake();
     }
 }

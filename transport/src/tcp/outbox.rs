@@ -91,7 +91,10 @@ impl Outbox {
         let written = unsafe {
             let mut message: libc::msghdr = std::mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
-            libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL)
+            match payload.is_empty() {
+                true => libc::send(socket, parts[0].iov_base, parts[0].iov_len, libc::MSG_NOSIGNAL),
+                false => libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL),
+            }
         };
         let written = match usize::try_from(written).map_err(|_| io::Error::last_os_error()) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,

@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use rondel_transport::{
-    Arrival, Frame, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
+    Arrival, Cost, Frame, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
 };
 
 /// The payload starts at `bytes[padding]`.
@@ -188,6 +188,10 @@ unsafe impl Frames for Simulated {
             self.named.push_front((name, parcel.bytes[parcel.padding..].into()));
         }
         self.link(self.rank, peer, |link| link.parcels.extend((!link.is_cut).then_some(parcel)));
+    }
+
+    fn cost(&mut self, peer: usize) -> Cost {
+        if self.is_network { [Cost::Shared, Cost::Own][peer % 2] } else { Cost::Slight }
     }
 
     fn flush(&mut self) {}

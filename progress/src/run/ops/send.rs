@@ -42,12 +42,13 @@ pub fn send<T: Transport>(
     }
     let limit = reach.min(size);
     let mut len = limit - done;
-    if size > with.links.transport_mut().piece_bytes(peer) {
+    let piece = with.links.transport_mut().piece_bytes(peer);
+    if size > piece {
         if done == 0 && !is_cleared && loans::lend(run, with, op).is_some() {
             return Ok(loans::tell_of_loan(run, with, op, reach));
         }
         let most = with.links.transport_mut().long_piece_bytes(peer, run.affordable_piece(size));
-        len = if len <= most { len } else { run.whole_elements(op, done, most) };
+        len = if len <= most.max(piece) { len } else { run.whole_elements(op, done, most) };
     }
     let end = done + len;
     // It may take scratch, and so comes before anything that cannot be undone.
