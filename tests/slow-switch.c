@@ -2,8 +2,8 @@
  *
  *   slow-switch MILLISECONDS TAP...
  *
- * It makes the TAPs, and then goes on in the background. It sleeps between packets and takes a TCP segment whole,
- * so that it leaves the cores to the ranks. */
+ * It makes the TAPs, and then goes on in a child, whose pid it prints. It sleeps between packets and takes a TCP
+ * segment whole, so that it leaves the cores to the ranks. */
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -12,6 +12,7 @@
 #include <linux/virtio_net.h>
 #include <net/if.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -76,7 +77,10 @@ int main(int argc, char **argv) {
     if (argc < 3 || argc - 2 > MOST_PORTS) errx(2, "usage: slow-switch MILLISECONDS TAP...");
     long delay = atof(argv[1]) * 1e6;
     for (; count < argc - 2; count++) ports[count] = (struct pollfd){make_tap(argv[count + 2]), POLLIN, 0};
-    if (daemon(0, 0)) err(1, "cannot go on in the background");
+    int child = fork();
+    if (child < 0) err(1, "cannot go on in the background");
+    if (child) return printf("%d\n", child) < 0;
+    fclose(stdout);
     for (;;) {
         long left = first ? first->due - now() : 0;
         struct timespec nap = left > 0 ? (struct timespec){left / SECOND, left % SECOND} : (struct timespec){0};

@@ -378,6 +378,17 @@ impl<T: Transport> Endpoint<T> {
         self.has_pending_calls() || self.calls.links().congested() > 0 || self.has_backlog()
     }
 
+    /// Whether no peer waits for this rank, and its few calls would take a caller no time to finish.
+    pub(crate) fn only_listens(&self) -> bool {
+        const MOST_CALLS: usize = 4;
+        let has_work = self.calls.links().congested() > 0
+            || self.has_backlog()
+            || self.has_ready_ops()
+            || self.awaits_device();
+        !has_work
+            && self.calls.running().enumerate().all(|(n, run)| n < MOST_CALLS && run.only_listens())
+    }
+
     #[inline]
     pub(crate) fn has_pending_calls(&self) -> bool {
         self.calls.matcher().has_pending()

@@ -11,16 +11,21 @@ use super::pace::Progress;
 const INTRUSIONS_TO_SLOW_DOWN: u32 = 16;
 const SLOWING: u32 = 4;
 
+/// After so many looks at a call that does not end, it is cheaper to sleep until a frame comes.
+const MOST_LOOKS_STANDING_BY: u32 = 8;
+
 pub struct Backoff {
     progress: Progress,
     /// Rises with each look that finds the lock taken, and falls with each other one.
     intrusions: u32,
     ranks_per_core: u32,
+    /// How many calls had ended when it last stood by, and how often it has since that changed.
+    stood_by: (u64, u32),
 }
 
 impl Backoff {
     pub fn new(progress: Progress) -> Self {
-        Self { progress, intrusions: 0, ranks_per_core: 1 }
+        Self { progress, intrusions: 0, ranks_per_core: 1, stood_by: (0, 0) }
     }
 
     pub fn set_ranks_per_core(&mut self, ranks: u32) {
@@ -31,6 +36,13 @@ impl Backoff {
     pub fn pause(&self) -> Option<Duration> {
         (self.progress == Progress::Auto && self.ranks_per_core > 1)
             .then(|| PARKED_PERIOD.min(self.progress.period() * self.ranks_per_core))
+    }
+
+    /// Whether to leave calls that only listen to the next look, now that so many have `ended`.
+    pub fn may_stand_by(&mut self, ended: u64) -> bool {
+        let looks = if self.stood_by.0 == ended { self.stood_by.1.saturating_add(1) } else { 1 };
+        self.stood_by = (ended, looks);
+        self.progress == Progress::Auto && looks <= MOST_LOOKS_STANDING_BY
     }
 
     /// Gives the time to the next look and the period after it, if they are to change. While most looks find
@@ -77,6 +89,14 @@ mod tests {
         assert!(changes(&mut backoff, 1, false).is_empty());
         backoff.set_ranks_per_core(512);
         assert_eq!(backoff.pause(), Some(PARKED_PERIOD));
+    }
+
+    #[test]
+    fn it_stands_by_only_while_calls_keep_ending() {
+        let mut backoff = Backoff::new(Progress::Auto);
+        assert!((0..100).all(|look| backoff.may_stand_by(look / 2)));
+        assert_eq!((0..100).filter(|_| backoff.may_stand_by(77)).count(), 8);
+        assert!(!Backoff::new(Progress::Thread).may_stand_by(0));
     }
 
     #[test]

@@ -96,6 +96,7 @@ pub fn drive<T: Sleep>(
 ) {
     let (mut idling, mut working_turns, mut has_yielded) = (Idling::default(), 0u8, false);
     let spins = !pace.unwrap_or(*engine.pace()).spins_for.is_zero();
+    let turn_weight = pace.map_or(1, |it| it.turn_weight);
     while !is_done(engine) {
         if engine.has_notices() {
             attend(engine);
@@ -111,7 +112,7 @@ pub fn drive<T: Sleep>(
                 engine.give_way();
             }
         } else if spins && (0..TURNS_PER_READING).contains(&idling.turns) {
-            idling.turns += 1;
+            idling.turns += turn_weight;
             // A pause is as long as a short wait, so those go without.
             if idling.since.is_some() {
                 std::hint::spin_loop();

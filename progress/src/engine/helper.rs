@@ -20,12 +20,17 @@ use crate::user_code::catching;
 pub fn spawn<T: Sleep>(
     shared: Arc<Shared<T>>,
     core: Option<usize>,
+    has_network: bool,
 ) -> io::Result<thread::JoinHandle<()>> {
     let builder = thread::Builder::new().name("rondel-progress".to_owned());
     // It runs users' operators.
     #[cfg(not(loom))]
     let builder = builder.stack_size(process::program_stack_bytes());
-    let pace = if core.is_some() { Pace::OWN_CORE } else { Pace::SHARING_A_CORE };
+    let pace = match (core, has_network) {
+        (Some(_), _) => Pace::OWN_CORE,
+        (None, false) => Pace::SHARING_A_CORE,
+        (None, true) => Pace::SHARING_A_CORE_ON_A_NETWORK,
+    };
     let help = move || {
         if catching(|| help(&shared, pace)).is_err() {
             // The engine has halted, and futures have yet to hear.
@@ -64,7 +69,7 @@ fn help<T: Sleep>(shared: &Shared<T>, pace: Pace) {
         }
         let Some(mut engine) = engine else { continue };
         backoff.set_ranks_per_core(engine.transport().ranks_per_core());
-        if !engine.must_stop() && look(&mut engine, shared.progress(), pace, &backoff) {
+        if !engine.must_stop() && look(&mut engine, shared.progress(), pace, &mut backoff) {
             idle_looks = 0;
         }
         if engine.must_stop() {
@@ -84,7 +89,7 @@ fn look<T: Sleep>(
     engine: &mut Entered<'_, T>,
     progress: Progress,
     pace: Pace,
-    backoff: &Backoff,
+    backoff: &mut Backoff,
 ) -> bool {
     let has_traffic = !engine.has_waiters() && engine.transport().has_network() && engine.turn();
     if has_traffic {
@@ -102,7 +107,13 @@ fn look<T: Sleep>(
         engine.bell().postpone(pause);
     }
     let is_unattended = engine.is_unattended();
-    if is_unattended {
+    // Each frame would wake it, and take the core from the caller for longer than the frame takes to read.
+    let may_wait = is_unattended
+        && !cfg!(loom)
+        && engine.transport().has_network()
+        && engine.only_listens()
+        && backoff.may_stand_by(engine.calls().ended());
+    if is_unattended && !may_wait {
         engine.bell().begin_driving();
         drive(engine, Some(pace), None, |it| it.must_stop() || !it.is_unattended());
         engine.bell().end_driving();

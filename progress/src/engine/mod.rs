@@ -103,9 +103,10 @@ impl<T: Sleep> Engine<T> {
         progress: Progress,
         helper_core: Option<usize>,
     ) -> io::Result<Self> {
+        let has_network = end.0.has_network();
         let shared = Shared::new(end, progress)?;
         if progress != Progress::Poll {
-            let helper = helper::spawn(shared.clone(), helper_core)?;
+            let helper = helper::spawn(shared.clone(), helper_core, has_network)?;
             *shared.helper_thread().lock().unwrap_or_else(PoisonError::into_inner) = Some(helper);
         }
         Ok(Self(shared))

@@ -61,6 +61,8 @@ pub struct Pace {
     /// It then spins this long between two yields.
     pub yields_every: Duration,
     pub sleeps_after: Duration,
+    /// For how many an idle turn counts, of those between two readings of the clock.
+    pub turn_weight: u32,
     pub companion: Option<&'static Companion>,
 }
 
@@ -71,12 +73,15 @@ impl Pace {
     /// For the helper. Yielding to a caller that computes would cost a whole time slice, whereas a
     /// sleeper that is woken runs at once.
     pub const SHARING_A_CORE: Self = Self::micros(30, 30);
+    /// The same where each turn is a system call, and an answer is a round trip away.
+    pub const SHARING_A_CORE_ON_A_NETWORK: Self = Self { turn_weight: 256, ..Self::micros(2, 0) };
 
     const fn micros(spins_for: u64, sleeps_after: u64) -> Self {
         Self {
             spins_for: Duration::from_micros(spins_for),
             yields_every: Duration::ZERO,
             sleeps_after: Duration::from_micros(sleeps_after),
+            turn_weight: 1,
             companion: None,
         }
     }

@@ -200,6 +200,18 @@ impl Run {
             && !self.call.reads.as_ref().is_some_and(|it| it.are_out(op.index))
     }
 
+    /// Whether all that is left is to take short messages, and nobody is to be woken then.
+    pub fn only_listens(&self) -> bool {
+        let is_slight = |op: &Op| {
+            let is_local =
+                matches!(op.action, Action::Recv | Action::Reduce | Action::Copy | Action::Fold);
+            self.lead(op) > 0 || (is_local && self.size(op) <= PIECE_BYTES)
+        };
+        self.call.waker.is_none()
+            && self.call.sequel.is_none()
+            && self.program.ops().iter().all(is_slight)
+    }
+
     /// Whether the receiver of a lone send has been sent a frame of it.
     pub fn has_sent_any(&self) -> bool {
         let has_begun = |it: &Cursor| it.done > 0 || it.flow == Flow::Requested;
