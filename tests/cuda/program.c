@@ -222,10 +222,26 @@ static void stage_managed_memory_only_behind_work(void) {
     MPI_Request_free(&request);
 }
 
+/* Between nodes, the sizes may go first, in a stage of their own. */
+static void gather_managed_memory_behind_work(void) {
+    int counts[ranks], starts[ranks];
+    for (int peer = 0; peer < ranks; peer++) counts[peer] = 100, starts[peer] = 100 * peer;
+    MPI_Request request;
+    void *at = managed(0);
+    MPI_Gatherv_init(at, 100, MPI_INT, results, counts, starts, MPI_INT, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+    fill_late(at, 12, NULL);
+    MPI_Start(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; rank == 0 && i < 100 * ranks; i++) CHECK(results[i] == 12 + i / 100 + i % 100);
+    MPI_Request_free(&request);
+}
+
 #define RUN(name) if (argc < 2 || !strcmp(argv[1], #name)) name()
 
 int main(int argc, char **argv) {
     CUcontext context;
+    const char *launched_as = getenv("PMIX_RANK") ?: getenv("PMI_RANK");
+    if (getenv("TWO_NODES")) setenv("RONDEL_NODE", atoi(launched_as) < 2 ? "0" : "1", 1);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
@@ -245,6 +261,7 @@ int main(int argc, char **argv) {
     RUN(keep_a_capture_and_follow_the_default_stream);
     RUN(serve_other_contexts);
     RUN(stage_managed_memory_only_behind_work);
+    RUN(gather_managed_memory_behind_work);
     RUN(refuse_a_buffer_in_two_contexts);
     return MPI_Finalize();
 }

@@ -37,17 +37,6 @@ pub struct Room {
 #[derive(Debug)]
 pub struct Hold(pub u8);
 
-/// What it costs to send a peer a short frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cost {
-    /// Next to nothing.
-    Slight,
-    /// A system call, which the frames that are posted before a flush share.
-    Shared,
-    /// A message of its own.
-    Own,
-}
-
 /// A frame that has arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
@@ -134,9 +123,9 @@ pub unsafe trait Frames {
         unsafe { send_in_steps(self, peer, header, from, len) }
     }
 
-    /// What a short frame to `peer` costs.
-    fn cost(&mut self, _peer: usize) -> Cost {
-        Cost::Slight
+    /// Whether the frames that are posted to `peer` before a flush share one system call.
+    fn gathers_frames(&mut self, _peer: usize) -> bool {
+        false
     }
 
     /// How many ranks take turns on each core, rounded up. Above 1, spinning holds up a peer.

@@ -25,9 +25,7 @@ use std::io;
 use std::time::Duration;
 
 pub use copying::{copy, copy_changing, copy_past_cache};
-pub use frames::{
-    Arrival, Cost, Frame, Frames, Header, Hold, INLINE_PAYLOAD, Name, Room, SMALL_PAYLOAD,
-};
+pub use frames::{Arrival, Frame, Frames, Header, Hold, INLINE_PAYLOAD, Name, Room, SMALL_PAYLOAD};
 pub use liveness::Liveness;
 pub use remote_memory::{Reference, RemoteMemory};
 pub use router::Router;

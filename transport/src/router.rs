@@ -9,8 +9,8 @@ use std::time::Duration;
 use crate::network::Network;
 use crate::shm::{Heap, NodeSleeper, SharedMemory};
 use crate::{
-    Arrival, ConnectError, Cost, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory,
-    Room, Sleep, Transport,
+    Arrival, ConnectError, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
+    Sleep, Transport,
 };
 
 /// A rank's way to every rank of its job.
@@ -153,8 +153,8 @@ unsafe impl Frames for Router {
         unsafe { toward!(self.send(peer, [a, b, c, d, e], from, len)) }
     }
 
-    fn cost(&mut self, peer: usize) -> Cost {
-        toward!(self.cost(peer))
+    fn gathers_frames(&mut self, peer: usize) -> bool {
+        toward!(self.gathers_frames(peer))
     }
 
     fn ranks_per_core(&self) -> u32 {

@@ -168,11 +168,13 @@ fn a_call_that_times_out_on_a_stopped_rank_gets_buffers_back_that_nothing_touche
         }
         eventually("rank 1 stops", || state(&pid[0].to_string()) == Some('T'));
         let hasty = comm.with_timeout(Duration::from_millis(300));
-        assert_eq!(hasty.send(&lent, peer, 1).unwrap_err().kind(), ErrorKind::TimedOut);
         // A NIC can read from a rank that is stopped.
         if hasty.recv(&mut place, peer, 0).is_ok() {
             assert!(place.iter().copied().eq(block(peer, 1)));
         }
+        // Until the rank lends again.
+        std::thread::sleep(Duration::from_millis(300));
+        assert_eq!(hasty.send(&lent, peer, 1).unwrap_err().kind(), ErrorKind::TimedOut);
         [&mut lent, &mut place].into_iter().for_each(|it| it.fill(7));
         println!("has its buffers");
         allreduce(&comm.dup().unwrap(), 2).unwrap();
@@ -181,6 +183,11 @@ fn a_call_that_times_out_on_a_stopped_rank_gets_buffers_back_that_nothing_touche
     let [mut first, second] = start(2, 0).try_into().ok().unwrap();
     first.stdout.expect("has its buffers", 1);
     second.signal(Signal::CONT);
-    assert!(log_of(first).contains("a call failed while its buffer was lent"));
+    let log = log_of(first);
+    assert!(log.contains("a call failed while its buffer was lent"), "{log}");
+    assert!(
+        log.contains("a call failed while it was reading") || log.contains("uses verbs"),
+        "{log}"
+    );
     log_of(second);
 }

@@ -36,12 +36,22 @@ pub struct Search {
     stranger: Option<Stranger>,
     /// From when on a hub with another count of restarts will do, once one has been seen.
     settles_at: Option<Deadline>,
+    /// How often it has given up on a silent connection.
+    silences: u32,
 }
 
 impl Search {
     pub fn new(meeting: Meeting, seat: Seat) -> Self {
         let finding = "no answer".to_owned();
-        Self { meeting, seat, attempts: HashMap::new(), finding, stranger: None, settles_at: None }
+        Self {
+            meeting,
+            seat,
+            attempts: HashMap::new(),
+            finding,
+            stranger: None,
+            settles_at: None,
+            silences: 0,
+        }
     }
 
     /// A connection on which the hub has greeted.
@@ -102,12 +112,20 @@ impl Search {
             }
             _ => {
                 let line = Line::new(sockets::dial(address)?);
-                (Box::new(Approach::new(line)), Deadline::after(RETRY))
+                (
+                    Box::new(Approach::new(line)),
+                    Deadline::after(RETRY * (1 << self.silences.min(3))),
+                )
             }
         };
         match approach.advance(self.meeting, venue, address)? {
             Finding::Silence => {
                 let is_stuck = match approach.socket().peer_addr() {
+                    // A stranger may have left the port to the hub, and kept only this connection.
+                    Ok(_) if self.meeting.secret.is_some() && opens_by.has_passed() => {
+                        self.silences += 1;
+                        true
+                    }
                     // TCP can connect a socket to itself, which would keep the hub from its port.
                     Ok(peer) => peer == approach.socket().local_addr()?,
                     Err(_) => opens_by.has_passed(),

@@ -23,6 +23,10 @@ pub fn two_claims(rank: usize) -> io::Error {
 impl Seat {
     /// A job can do without seats, so this does not fail.
     pub fn take(meeting: Meeting, venue: &str) -> Self {
+        // A process that lacks the secret could contest it, and the hub notices two visitors anyway.
+        if meeting.secret.is_some() {
+            return Self { socket: None, is_contested: false };
+        }
         let name = digest(&format!("{venue} {:?} {}", meeting.token, meeting.place.rank));
         let address = SockAddr::unix(format!("\0rondel/seat-{name:x}")).expect("the name is short");
         let socket = sockets::listen_at(&address).ok();

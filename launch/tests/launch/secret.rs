@@ -149,6 +149,28 @@ fn a_squatter_that_greets_as_the_hub_does_is_passed_over() {
 }
 
 #[test]
+fn a_squatter_that_leaves_its_port_but_keeps_a_connection_silent_is_passed_over() {
+    let ports = Ports::reserve();
+    let squatter = listen("127.0.0.1", ports.first);
+    let visitor = start(&ports, 1, "");
+    let _victim = squatter.accept().unwrap();
+    drop(squatter);
+    start(&ports, 0, "").assert_was(0, 2);
+    visitor.assert_was(1, 2);
+}
+
+#[test]
+fn a_process_with_the_same_rank_and_another_secret_disturbs_nobody() {
+    let ports = Ports::reserve();
+    let hub = start(&ports, 0, "");
+    drop(dial(ports.first));
+    let leftover = Rank::start(format!("{} {OTHER_SECRET}", master(&ports, 0, 2)), SHORT);
+    leftover.assert_failed(&["ranks [1] did not join"]);
+    start(&ports, 1, "").assert_was(1, 2);
+    hub.assert_was(0, 2);
+}
+
+#[test]
 fn a_squatter_that_passes_all_on_to_the_hub_is_refused() {
     // A host's other address, and in the second case another port as well.
     for hub_port in [0, 1] {

@@ -353,6 +353,10 @@ unsafe fn persist(
         // SAFETY: the caller's promise.
         Err(error) => return unsafe { fail(job, Some(handle), on, error) },
     };
+    // A relay describes its later stage once, and this description is that of the sizes.
+    if kept.relay.is_some() {
+        kept.sites.always_stage();
+    }
     let (snapshot, sites) = (kept.snapshot.take(), std::mem::take(&mut kept.sites));
     let (subject, description, operands) =
         (Subject::of(description), description.clone(), *operands);

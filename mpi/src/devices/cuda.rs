@@ -142,11 +142,19 @@ impl Sites {
         let order =
             |side: usize| self.0[side].as_deref().map_or(Ok(false), Tie::order_after_caller);
         let (input, output) = (order(0)?, order(1)?);
-        description.staged = match description.placement {
-            Placement::Apart => Staged::new(input, output),
-            _ => Staged::new(input || output, input || output),
-        };
-        Ok(self.0.iter().flatten().any(|it| it.is_shared))
+        let may_differ = self.0.iter().flatten().any(|it| it.is_shared);
+        if may_differ {
+            description.staged = match description.placement {
+                Placement::Apart => Staged::new(input, output),
+                _ => Staged::new(input || output, input || output),
+            };
+        }
+        Ok(may_differ)
+    }
+
+    /// Has every start stage the buffers, even those that the host can touch.
+    pub fn always_stage(&mut self) {
+        self.0.iter_mut().flatten().for_each(|it| it.is_shared = false);
     }
 }
 

@@ -26,4 +26,6 @@ impl Sites {
     pub fn order_after_caller(&self, _: &mut Description) -> Result<bool, DeviceError> {
         Ok(false)
     }
+
+    pub fn always_stage(&mut self) {}
 }

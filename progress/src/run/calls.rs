@@ -79,8 +79,7 @@ impl<T: Transport> Calls<T> {
     /// Follows a turn that found nothing to do, and says whether it has now.
     #[inline(always)]
     pub fn note_idle_turn(&mut self) -> bool {
-        self.with.links.pay_creditor()
-            || (self.with.has_holds() && self.with.idle_with_holds() && self.give_up_holds())
+        self.with.has_holds() && self.with.idle_with_holds() && self.give_up_holds()
     }
 
     /// Gives their senders back the room of all pieces that are held, and says whether there were any.

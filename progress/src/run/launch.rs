@@ -18,7 +18,7 @@ use super::work::run_ready;
 use crate::description::{CallKind, Description};
 use crate::error::{CallError, Cause, Fallible};
 use crate::header::{CallKey, Header, Kind, Role};
-use crate::program::Program;
+use crate::program::{Action, Program};
 
 const UNORDERED: &str = "another thread is inside a blocking collective on this communicator, so ranks \
     might order the two calls differently; give each thread a dup";
@@ -141,7 +141,10 @@ fn make_known<T: Transport>(
     if let Some(recorder) = &mut with.recorder {
         recorder.start_program(run, description.input_bytes.max(description.output_bytes), is_new);
     }
-    with.links.pay_creditor_in_passing();
+    let first = run.program().ops().get(run.program().first_root() as usize);
+    if let Some(send) = first.filter(|op| op.action == Action::Send) {
+        with.links.return_credit_in_passing(send.peer as usize);
+    }
     if run.introduce() {
         run.open_messages().for_each(|op| with.links.transport_mut().expect(op.peer as usize));
     }

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use rondel_transport::{Cost, Name, Room, SMALL_PAYLOAD, Transport};
+use rondel_transport::{Name, Room, SMALL_PAYLOAD, Transport};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -16,7 +16,7 @@ use crate::fingerprint::Fingerprint;
 use crate::header::{CallKey, Frame, Header, Kind};
 
 /// More than a reader's share of an outbox and the credit not yet returned, so that a receiver that keeps up never
-/// makes its sender ask. Two of a network's longest pieces fit.
+/// makes its sender ask. Two messages of 256 KiB fit.
 pub const BUDGET: usize = (512 << 10) + 2 * PIECE_OVERHEAD;
 
 /// What holding a piece takes, beyond its bytes.
@@ -67,8 +67,6 @@ pub struct Links<T> {
     peers: Box<[Link]>,
     /// The peers for which frames wait.
     congested: Vec<usize>,
-    /// A peer whose credit waits for an idle turn, or for a start that it can leave with.
-    creditor: Option<usize>,
     is_any_gone: bool,
     /// Why each peer that is gone cannot be reached, unless it has ended.
     unreachable: FxHashMap<usize, String>,
@@ -78,14 +76,7 @@ impl<T: Transport> Links<T> {
     pub fn new(transport: T) -> Self {
         let peers = (0..transport.ranks()).map(|_| Link { credit: BUDGET, ..Link::default() });
         let (congested, unreachable) = (Vec::with_capacity(4), FxHashMap::default());
-        Self {
-            peers: peers.collect(),
-            transport,
-            congested,
-            creditor: None,
-            is_any_gone: false,
-            unreachable,
-        }
+        Self { peers: peers.collect(), transport, congested, is_any_gone: false, unreachable }
     }
 
     pub fn transport(&self) -> &T {
@@ -230,31 +221,14 @@ impl<T: Transport> Links<T> {
         let owed = &mut self.peers[peer].owed;
         *owed += cost_of(len, false) as u32;
         if *owed as usize >= BUDGET / 4 {
-            self.return_credit_soon(peer);
-        }
-    }
-
-    /// Where a frame is dear, credit waits for a better moment, as long as its peer has a piece's worth left.
-    #[cold]
-    fn return_credit_soon(&mut self, peer: usize) {
-        if self.transport.cost(peer) == Cost::Slight || self.peers[peer].owed as usize > BUDGET / 2
-        {
             self.return_credit(peer);
-        } else if let Some(other) = self.creditor.replace(peer).filter(|&other| other != peer) {
-            self.return_credit(other);
         }
     }
 
-    /// Returns the credit that waits, for a rank that has nothing else to do. Says whether any did.
-    #[inline(always)]
-    pub fn pay_creditor(&mut self) -> bool {
-        self.creditor.map(|peer| self.return_credit(peer)).is_some()
-    }
-
-    /// The same for one that is about to send, if that makes it free.
-    pub fn pay_creditor_in_passing(&mut self) {
-        if self.creditor.is_some_and(|peer| self.transport.cost(peer) == Cost::Shared) {
-            self.pay_creditor();
+    /// Returns credit early to a `peer` that is about to be sent data, if that saves a system call later.
+    pub fn return_credit_in_passing(&mut self, peer: usize) {
+        if self.peers[peer].owed as usize >= BUDGET / 8 && self.transport.gathers_frames(peer) {
+            self.return_credit(peer);
         }
     }
 
@@ -270,7 +244,6 @@ impl<T: Transport> Links<T> {
 
     #[cold]
     fn return_credit(&mut self, peer: usize) {
-        self.creditor.take_if(|it| *it == peer);
         let credit = std::mem::take(&mut self.peers[peer].owed);
         self.tell(peer, Header::control(Kind::Credit, CallKey::default(), credit), &[]);
     }
@@ -337,7 +310,6 @@ impl<T: Transport> Links<T> {
     /// Leaves after a panic, and sends nothing more.
     pub fn halt(&mut self) {
         self.congested.clear();
-        self.creditor = None;
         self.transport.leave();
         self.transport.abandon();
     }

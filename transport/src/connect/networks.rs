@@ -8,13 +8,16 @@ use crate::launch::Launcher;
 use crate::network::{Network, Site};
 use crate::{ConnectError, UnusedRdma, tcp};
 
+/// A network, and the RDMA that it stands in for.
+type Opened = (Option<Box<dyn Network>>, Option<UnusedRdma>);
+
 /// Gives no network if shared memory comes first and will do.
 pub fn open_first(
     launcher: &mut Launcher,
     options: &Options,
     site: Site,
     cards: &[Card],
-) -> Result<(Option<Box<dyn Network>>, Option<UnusedRdma>), ConnectError> {
+) -> Result<Opened, ConnectError> {
     let (stranger, spans_nodes) =
         (card::stranger(cards), cards.iter().any(|it| it.node != cards[0].node));
     let unequipped = cards.iter().position(|it| it.rdma.is_none());
@@ -103,7 +106,7 @@ fn open_fabric(
     let (mut network, _) = agree(launcher, listening.into_network(directory), |_| Vec::new())?;
     if let Some(partners) = partners {
         let outcome = trial::exchange(&mut network, partners, site.link_timeout);
-        trial::driving(&mut network, || agree(launcher, outcome, |()| Vec::new()))?;
+        trial::conclude(launcher, &mut network, outcome)?;
     }
     Ok((provider, network))
 }

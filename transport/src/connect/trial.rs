@@ -1,11 +1,12 @@
 //! A first exchange over a network, while the job can still take another.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::agreeing::agree;
+use crate::launch::Launcher;
 use crate::process::without_signals;
 use crate::{Arrival, ConnectError, Header, Transport, failed_to};
 
@@ -47,11 +48,7 @@ pub fn exchange(
                 // SAFETY: it has just arrived.
                 unsafe { network.release(frame.peer) };
             }
-            Some(Arrival::Departure(peer)) => {
-                let failed = |why| format!("a first exchange with rank {peer} failed: {why}");
-                let why = network.why_unreachable(peer).map(failed);
-                return Err(why.map_or(ConnectError::Lost(peer), ConnectError::Unavailable));
-            }
+            Some(Arrival::Departure(peer)) => return Err(error_of_losing(network, peer)),
             _ if began.elapsed() >= patience => {
                 return Err(ConnectError::Unavailable(format!(
                     "a first exchange with rank {late} got no answer in {patience:?}"
@@ -64,29 +61,43 @@ pub fn exchange(
     Ok(())
 }
 
-/// Drives `network` until `wait` returns, since this rank's own frames may still be on their way.
-pub fn driving<R>(
+/// Has all ranks agree on the `outcome` of their exchanges. This rank's own frames may still
+/// be on their way, so it drives `network` meanwhile.
+pub fn conclude(
+    launcher: &mut Launcher,
     network: &mut impl Transport,
-    wait: impl FnOnce() -> Result<R, ConnectError>,
-) -> Result<R, ConnectError> {
-    let is_over = AtomicBool::new(false);
-    let drive = || {
-        while !is_over.load(Relaxed) {
-            match network.receive() {
-                // SAFETY: it has just arrived. Only an exchange that has failed leaves any.
-                Some(Arrival::Frame(frame)) => unsafe { network.release(frame.peer) },
-                Some(_) => {}
-                None => thread::sleep(NAP),
-            }
+    outcome: Result<(), ConnectError>,
+) -> Result<(), ConnectError> {
+    // Dropping it stops the driver, also in a panic.
+    let (stop, stopped) = channel::<()>();
+    let drive = move || loop {
+        match network.receive() {
+            // SAFETY: it has just arrived. Only an exchange that has failed leaves any.
+            Some(Arrival::Frame(frame)) => unsafe { network.release(frame.peer) },
+            Some(Arrival::Departure(peer)) => break Err(error_of_losing(network, peer)),
+            Some(_) => {}
+            None if stopped.recv_timeout(NAP) == Err(RecvTimeoutError::Timeout) => {}
+            None => break Ok(()),
         }
     };
     thread::scope(|scope| {
-        let driver = without_signals(|| thread::Builder::new().spawn_scoped(scope, drive));
-        driver.map_err(failed_to("start a thread"))?;
-        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(wait));
-        is_over.store(true, Relaxed);
-        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let (stop, driver) =
+            (stop, without_signals(|| thread::Builder::new().spawn_scoped(scope, drive)));
+        let driver = driver.map_err(failed_to("start a thread"));
+        let (driver, _) = agree(launcher, outcome.and(driver), |_| Vec::new())?;
+        drop(stop);
+        // A departure is reported only once, so the engine would never hear of this one.
+        let driven = driver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        agree(launcher, driven, |()| Vec::new()).map(drop)
     })
+}
+
+fn error_of_losing(network: &impl Transport, peer: usize) -> ConnectError {
+    let failed = |why| format!("a first exchange with rank {peer} failed: {why}");
+    network
+        .why_unreachable(peer)
+        .map(failed)
+        .map_or(ConnectError::Lost(peer), ConnectError::Unavailable)
 }
 
 #[cfg(test)]

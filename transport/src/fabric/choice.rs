@@ -16,9 +16,6 @@ const LAST_RESORTS: [&str; 4] = ["sockets", "udp", "ofi_rxd", "ofi_mrail"];
 /// Those that a job takes unasked. PSM is not among them, since it aborts if it cannot connect.
 const RDMA: [&str; 4] = ["verbs;ofi_rxm", "efa", "cxi", "opx"];
 
-/// Those that fail the conformance suite, and how.
-const REFUSED: [(&str, &str); 0] = [];
-
 /// A kind of endpoint that libfabric can open.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
@@ -126,9 +123,6 @@ impl Needs<'_> {
     fn judge(&self, offer: &Offer, offers: &[Offer]) -> Result<Preference, &'static str> {
         let place_in_list = (self.providers.place(|name| offer.is_named(name)))
             .ok_or("left out by RONDEL_FABRIC_PROVIDERS")?;
-        if let Some((_, why)) = REFUSED.iter().find(|it| it.0 == offer.provider) {
-            return Err(why);
-        }
         if self.only_rdma && !RDMA.contains(&offer.provider.as_str()) {
             return Err("is not an RDMA provider that is taken unasked");
         }

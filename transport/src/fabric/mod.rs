@@ -54,7 +54,7 @@ use wire::{Entry, Note, PREFIX_BYTES};
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::tcp::Tcp;
-use crate::{Arrival, Cost, Frames, Header, Liveness, Reference, RemoteMemory};
+use crate::{Arrival, Frames, Header, Liveness, Reference, RemoteMemory};
 
 /// The longest sleep when no descriptor is sure to end it. It grows while nothing happens.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
@@ -233,10 +233,6 @@ unsafe impl Frames for Fabric {
     unsafe fn post(&mut self, rank: usize, header: &Header, len: usize) {
         // SAFETY: the caller's promise.
         unsafe { self.queue_reserved(rank, header, len, 0) }
-    }
-
-    fn cost(&mut self, _peer: usize) -> Cost {
-        Cost::Own
     }
 
     fn flush(&mut self) {}

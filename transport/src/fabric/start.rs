@@ -94,7 +94,7 @@ impl Survey {
         let address = endpoint.address().map_err(failed)?;
         let for_reads =
             || self.library.for_reads(&offer, &needs(&site, &self.allowed, &self.addresses));
-        let for_reads = recipe.quirks().can_lend(site.has_local_peers).then(for_reads).flatten();
+        let for_reads = recipe.quirks().can_lend().then(for_reads).flatten();
         let remote = for_reads.map(|info| Remote::new(site, recipe_of(info))).transpose();
         let remote = remote.map_err(failed_to("create a poll"))?;
         Ok(Listening { site, recipe, endpoint, address, remote, lifeline })

@@ -103,7 +103,9 @@ impl Doors {
 
     /// Stops listening, and gives up all handshakes.
     pub fn close(mut self) -> Vec<Link> {
-        self.keys_of(|_| true).into_iter().for_each(|key| self.give_up(key));
+        // A peer that was asked may dial back, and must not take the refusal for a firewall's.
+        let begun = self.handshakes.drain().filter(|it| it.said().is_some());
+        self.unwanted.extend(begun.map(Handshake::into_link));
         self.unwanted
     }
 

@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 
 use crate::network::{Directory, Network, Site, TICK};
 use crate::process::Uninherited;
-use crate::{Arrival, Cost, Frames, Header, Liveness, RemoteMemory};
+use crate::{Arrival, Frames, Header, Liveness, RemoteMemory};
 use connection::Connection;
 use doors::Doors;
 use fate::Fate;
@@ -53,7 +53,8 @@ const PIECE_BYTES: usize = 264 << 10;
 /// A rank with one connection asks for events no more often than this, unless it must.
 const QUIET_PERIOD: Duration = Duration::from_micros(20);
 
-/// Busy connections keep the others waiting for at most this many reads.
+/// Busy connections keep the others waiting for at most this long, and this many reads.
+const BUSY_PERIOD: Duration = Duration::from_millis(1);
 const READS_PER_LOOK: u32 = 32;
 
 /// No event tells a rank that is leaving when its last bytes have been delivered.
@@ -87,6 +88,7 @@ pub struct Tcp {
     fates: FxHashMap<usize, Fate>,
     departures: VecDeque<usize>,
     reads: u32,
+    last_look: Instant,
     last_patrol: Instant,
     last_checkup: Instant,
     log: Vec<String>,
@@ -112,6 +114,7 @@ impl Tcp {
             fates: FxHashMap::default(),
             departures: VecDeque::new(),
             reads: 0,
+            last_look: Instant::now(),
             last_patrol: Instant::now(),
             last_checkup: Instant::now(),
             log: Vec::new(),
@@ -265,7 +268,7 @@ impl Tcp {
 
     /// Acts on the sockets' events and on the time, and says whether that may have made room.
     fn look(&mut self, now: Instant) -> bool {
-        self.reads = 0;
+        (self.reads, self.last_look) = (0, now);
         let is_quiet = self.open.len() == 1 && self.doors.is_some();
         self.quiet_until = if is_quiet { now + QUIET_PERIOD } else { now };
         // The only failure is a signal, after which there are no events.
@@ -387,7 +390,9 @@ unsafe impl Frames for Tcp {
     unsafe fn post(&mut self, peer: usize, header: &Header, len: usize) {
         let Connection { stream, outbox, write_error, .. } = self.connection(peer);
         // SAFETY: the caller's promise.
-        *write_error = unsafe { outbox.post(stream.as_raw_fd(), header, len) }.err();
+        if let Err(error) = unsafe { outbox.post(stream.as_raw_fd(), header, len) } {
+            *write_error = Some(error);
+        }
         if !self.unwritten.contains(&peer) {
             self.unwritten.push(peer);
         }
@@ -395,8 +400,8 @@ unsafe impl Frames for Tcp {
         self.change_watch(change);
     }
 
-    fn cost(&mut self, _peer: usize) -> Cost {
-        Cost::Shared
+    fn gathers_frames(&mut self, _peer: usize) -> bool {
+        true
     }
 
     fn flush(&mut self) {
@@ -433,11 +438,9 @@ unsafe impl Frames for Tcp {
     fn receive(&mut self) -> Option<Arrival> {
         // Read first, so that the clock is not between an arrival and its delivery.
         let now = Instant::now();
-        if self.reads < READS_PER_LOOK {
-            let reads = self.reads;
-            let arrival =
-                self.take_ready().or_else(|| (self.reads == reads).then(|| self.guess())?);
-            if arrival.is_some() {
+        let may_guess_first = self.reads < READS_PER_LOOK && now - self.last_look < BUSY_PERIOD;
+        if may_guess_first {
+            if let arrival @ Some(_) = self.take_ready().or_else(|| self.guess()) {
                 return arrival;
             }
             if self.favorite.peer().is_some() && self.unwritten.is_empty() && now < self.quiet_until
@@ -447,7 +450,9 @@ unsafe impl Frames for Tcp {
             }
         }
         let has_moved = self.look(now);
-        self.take_ready().or(has_moved.then_some(Arrival::Movement))
+        // No event may tell of the favorite.
+        let arrival = self.take_ready().or_else(|| (!may_guess_first).then(|| self.guess())?);
+        arrival.or(has_moved.then_some(Arrival::Movement))
     }
 
     unsafe fn release(&mut self, peer: usize) {

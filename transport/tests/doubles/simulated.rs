@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use rondel_transport::{
-    Arrival, Cost, Frame, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
+    Arrival, Frame, Frames, Header, Hold, Liveness, Name, Reference, RemoteMemory, Room,
 };
 
 /// The payload starts at `bytes[padding]`.
@@ -190,8 +190,8 @@ unsafe impl Frames for Simulated {
         self.link(self.rank, peer, |link| link.parcels.extend((!link.is_cut).then_some(parcel)));
     }
 
-    fn cost(&mut self, peer: usize) -> Cost {
-        if self.is_network { [Cost::Shared, Cost::Own][peer % 2] } else { Cost::Slight }
+    fn gathers_frames(&mut self, _peer: usize) -> bool {
+        self.is_network
     }
 
     fn flush(&mut self) {}

@@ -159,7 +159,7 @@ fn a_demanding_provider_that_reorders_delivers_every_frame_in_order() {
 #[test]
 #[ignore = "needs libfabric's headers: run .ci/libfabric"]
 fn a_demanding_provider_that_reorders_reads_a_loan_in_order_and_then_holds_none_of_it() {
-    let mut ends = job::<2>(*STRICT, "");
+    let mut ends = job::<2>(mock("lending"), "");
     exchange(&mut ends, 1);
     let lent = Vec::from_iter((0..1 << 20).map(|it| (it % 251) as u8));
     let mut place = vec![0u8; lent.len()];

@@ -276,9 +276,14 @@ struct fi_info *fi_dupinfo(const struct fi_info *info) {
 }
 
 /* It goes by EFA's name and, as some versions of that do, advertises neither kind of reach. */
+#ifndef PROVIDER
+#define PROVIDER "efa"
+#define REFUSED_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#endif
+
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                const struct fi_info *hints, struct fi_info **out) {
-    if (hints->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM) || !(hints->mode & FI_CONTEXT2) ||
+    if (hints->caps & REFUSED_CAPS || !(hints->mode & FI_CONTEXT2) ||
         (hints->domain_attr->mr_mode & MR_MODE) != MR_MODE || hints->ep_attr->type != FI_EP_RDM)
         return -FI_ENODATA;
     struct fi_info *info = *out = fi_dupinfo(NULL);
@@ -286,7 +291,7 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
     info->tx_attr->size = info->rx_attr->size = DEPTH;
     info->tx_attr->inject_size = INJECT, info->ep_attr->max_msg_size = hints->caps & FI_RMA ? SIZE_MAX : MESSAGE;
     info->domain_attr->mr_mode = MR_MODE, info->domain_attr->mr_key_size = 4, info->domain_attr->name = "strict0";
-    info->fabric_attr->prov_name = "efa";
+    info->fabric_attr->prov_name = PROVIDER;
     return 0;
 }
 

@@ -93,7 +93,12 @@ impl Endpoint {
             UuidIn::Key => info.set_key(&uuid).map(|()| None)?,
             UuidIn::Variable(name) => Some((name, hex::encode(uuid))),
         };
-        leaving_no_trace(variable, || Self::open_as(info, quirks, site.ranks, r#use))
+        let open = || Self::open_as(info, quirks, site.ranks, r#use);
+        match r#use {
+            Use::Messages => leaving_no_trace(variable, open),
+            // The provider has started by now, and the program may be installing handlers of its own.
+            Use::Reads => without_signals(open),
+        }
     }
 
     fn open_as(info: Info, quirks: Quirks, ranks: usize, r#use: Use) -> Result<Self, String> {
@@ -318,6 +323,11 @@ impl Endpoint {
         });
         self.check("fi_av_insert", if inserted == 0 { -libc::EINVAL } else { inserted })?;
         Ok(handle)
+    }
+
+    /// Whether it has refused to close, so that the provider may yet touch any memory that it was given.
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck
     }
 
     /// Ends all operations and registrations. Only its buffers may be used afterwards.

@@ -41,14 +41,9 @@ impl<'a> Quirks<'a> {
     }
 
     /// Whether it may lend. Its registrations must not come from a cache, and closing an endpoint must
-    /// end the reads at both ends, which it does not where a reader copies by the lender's process id.
-    /// EFA does that within a host.
-    pub fn can_lend(self, has_local_peers: bool) -> bool {
-        match self.provider {
-            "tcp" | "net" | "verbs;ofi_rxm" => true,
-            "efa" => !has_local_peers,
-            _ => false,
-        }
+    /// end all reads at once. EFA's waits for its sends, and `shm` lets a reader go on by process id.
+    pub fn can_lend(self) -> bool {
+        matches!(self.provider, "tcp" | "net" | "verbs;ofi_rxm")
     }
 
     /// These keep registrations in a cache, whose watch misses memory that is unmapped by a plain

@@ -38,6 +38,11 @@ struct Lender {
     address: Vec<u8>,
 }
 
+enum Way<'a> {
+    Read,
+    Copied(&'a str),
+}
+
 /// One rank's loans and reads.
 pub struct Remote {
     site: Site,
@@ -56,6 +61,7 @@ pub struct Remote {
     arrived: VecDeque<Arrived>,
     delivered: Option<BufferId>,
     log: Vec<String>,
+    has_noted: [bool; 2],
 }
 
 impl Remote {
@@ -74,6 +80,7 @@ impl Remote {
             arrived: VecDeque::new(),
             delivered: None,
             log: Vec::new(),
+            has_noted: [false; 2],
         })
     }
 
@@ -107,7 +114,6 @@ impl Remote {
                             edges,
                         );
                     }
-                    self.log.push("large messages go by remote reads".into());
                     self.session = Some(session);
                 }
                 Err(cause) => self.rest(&cause),
@@ -116,8 +122,19 @@ impl Remote {
         self.session.as_mut()
     }
 
+    /// Logs the first message that goes each way in a session.
+    fn note(&mut self, way: Way) {
+        if !std::mem::replace(&mut self.has_noted[usize::from(matches!(way, Way::Read))], true) {
+            self.log.push(match way {
+                Way::Read => "large messages go by remote reads".into(),
+                Way::Copied(cause) => format!("some large messages are copied: {cause}"),
+            });
+        }
+    }
+
     fn rest(&mut self, cause: &str) {
         self.log.push(format!("large messages are copied for the next {:?}: {cause}", self.pause));
+        self.has_noted = [false; 2];
         self.opens_after = Instant::now() + self.pause;
         self.pause = PAUSES[1].min(2 * self.pause);
     }
@@ -148,7 +165,8 @@ impl Remote {
     /// See [`RemoteMemory::refer`](crate::RemoteMemory::refer).
     pub fn lend(&mut self, peer: usize, bytes: *const [u8]) -> Option<Reference> {
         let session = (bytes.len() >= LEAST_LOAN_BYTES).then(|| self.open())??;
-        let (reference, introduction) = session.lend(peer, bytes)?;
+        let (reference, introduction) =
+            session.lend(peer, bytes).inspect_err(|cause| self.note(Way::Copied(cause))).ok()?;
         if let Some(notice) = introduction {
             self.notices.entry(peer).or_default().push_back(notice);
         }
@@ -190,7 +208,8 @@ impl Remote {
         let read = Read::new(header, [key, from], bytes.len(), place);
         let (session, lender) = (self.session.as_mut().expect("it is open"), &self.lenders[&peer]);
         // SAFETY: the caller's promise; a recall closes the session.
-        unsafe { session.read(peer, lender.session, &lender.address, read) }
+        let queued = unsafe { session.read(peer, lender.session, &lender.address, read) };
+        queued.inspect_err(|cause| self.note(Way::Copied(cause))).is_ok()
     }
 
     /// Takes in what `peer` says of its own endpoint.
@@ -232,7 +251,10 @@ impl Remote {
         let Some(session) = self.session.as_mut().filter(|it| it.is_busy()) else { return };
         let before = self.arrived.len();
         match session.progress(now, &mut self.arrived) {
-            Ok(()) if self.arrived.len() > before => self.pause = PAUSES[0],
+            Ok(()) if self.arrived.len() > before => {
+                self.pause = PAUSES[0];
+                self.note(Way::Read);
+            }
             Ok(()) => {}
             Err(cause) => self.close(&cause),
         }

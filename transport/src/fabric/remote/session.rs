@@ -75,16 +75,20 @@ impl Session {
 
     /// Registers `bytes` anew, since the same address may have other pages by now. Also gives what
     /// `peer` must be told first.
-    pub fn lend(&mut self, peer: usize, bytes: *const [u8]) -> Option<(Reference, Option<Notice>)> {
+    pub fn lend(
+        &mut self,
+        peer: usize,
+        bytes: *const [u8],
+    ) -> Result<(Reference, Option<Notice>), String> {
         self.loans_made += 1;
         let key = loan_key(&self.site, [self.number, self.loans_made]);
         // SAFETY: what is lent stays allocated until the loan ends, which removes the region or closes.
-        let region = unsafe { self.endpoint.register_for_peers(bytes, key) }.ok()?;
+        let region = unsafe { self.endpoint.register_for_peers(bytes, key) }?;
         let reference = [self.number, region.key(), region.base(), self.loans_made];
         self.loans.insert(self.loans_made, (peer, region));
         let introduction =
             || Notice::Opened { session: self.number, address: self.address.clone() };
-        Some((reference, self.readers.insert(peer).then(introduction)))
+        Ok((reference, self.readers.insert(peer).then(introduction)))
     }
 
     pub fn has_lent(&self, [session, .., loan]: Reference) -> bool {
@@ -97,16 +101,22 @@ impl Session {
         Some(self.endpoint.deregister(region))
     }
 
-    /// Queues a read from the `session` of `peer` that has this `address`, and says whether it could.
+    /// Queues a read from the `session` of `peer` that has this `address`.
     ///
     /// # Safety
     /// Its place can be written until it arrives or this closes.
-    pub unsafe fn read(&mut self, peer: usize, session: u64, address: &[u8], read: Read) -> bool {
+    pub unsafe fn read(
+        &mut self,
+        peer: usize,
+        session: u64,
+        address: &[u8],
+        read: Read,
+    ) -> Result<(), String> {
         if !read.fits(&self.endpoint) {
-            return false;
+            return Err("a read is too long for the provider".into());
         }
         if self.lenders.get(&peer).is_none_or(|it| it.0 != session) {
-            let Ok(handle) = self.endpoint.insert(address) else { return false };
+            let handle = self.endpoint.insert(address)?;
             self.lenders.insert(peer, (session, handle));
         }
         if self.reads.is_empty() {
@@ -118,7 +128,7 @@ impl Session {
         unsafe { reads.push(read) };
         // The next `progress` meets the same error.
         _ = reads.start(&mut self.endpoint, &mut self.spare);
-        true
+        Ok(())
     }
 
     /// Drives the provider. After an error it must be closed.
@@ -160,7 +170,14 @@ impl Session {
 
     /// Has the provider let go of all memory but its own buffers, and fails the reads that are out.
     pub fn close(&mut self, arrived: &mut VecDeque<Arrived>) -> Result<(), String> {
+        let closed = self.endpoint.close();
+        if self.endpoint.is_stuck() && self.is_busy() {
+            eprintln!(
+                "rondel: libfabric will not let go of a failed call's buffers, so the process must end"
+            );
+            std::process::abort();
+        }
         arrived.extend(self.reads.drain().flat_map(|(_, reads)| reads.fail()));
-        self.endpoint.close()
+        closed
     }
 }
