@@ -14,6 +14,8 @@ fn small(rank: usize) -> impl Iterator<Item = i8> {
     (0..67).map(move |i| ((i * (2 * rank + 3) + rank * i / 5) % 7) as i8 - 3)
 }
 
+/// Inlined 120 times, it makes a function that takes minutes to optimise.
+#[inline(never)]
 #[track_caller]
 fn check<T: Element + PartialEq + Debug>(
     comm: &Comm,

@@ -144,11 +144,10 @@ impl Needs<'_> {
         if offer.message_bytes < SMALL_MESSAGE_BYTES {
             return Err("its messages are too short");
         }
-        if offer
-            .rdma_address()
-            .zip(self.rdma_addresses)
-            .is_some_and(|(own, all)| !all.contains(&own))
-        {
+        // `verbs` offers each NIC again by its InfiniBand address.
+        let has_network = offer.rdma_address().is_some() || offer.provider == "verbs;ofi_rxm";
+        let is_on = |all: &[IpAddr]| offer.address.is_some_and(|own| all.contains(&own));
+        if has_network && self.rdma_addresses.is_some_and(|all| !is_on(all)) {
             return Err("has no NIC on a network that this job may use; see RONDEL_IFACE");
         }
         let is_on_sockets = offer.is_one_of(&ON_SOCKETS);

@@ -205,11 +205,12 @@ fn nics_taken(hosts: &[&[(&str, &str, usize)]], filter: &str) -> Vec<String> {
         let interface =
             |it: &(&str, &str, _)| Interface { name: it.0.into(), address: it.1.parse().unwrap() };
         let interfaces = Vec::from_iter(nics.iter().map(interface));
-        let offers = Vec::from_iter(interfaces.iter().zip(*nics).map(|(it, nic)| Offer {
+        let mut offers = Vec::from_iter(interfaces.iter().zip(*nics).map(|(it, nic)| Offer {
             address: Some(it.address.addr()),
             speed: nic.2,
             ..offer("verbs;ofi_rxm", &it.name)
         }));
+        offers.extend(nics.iter().map(|nic| offer("verbs;ofi_rxm", nic.0)));
         (Networks::of(&offers, &interfaces, &filter.parse().unwrap()), offers)
     };
     let (all, providers) = (Vec::from_iter(hosts.iter().map(survey)), Filter::default());

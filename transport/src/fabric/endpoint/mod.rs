@@ -73,6 +73,7 @@ pub(super) struct Endpoint {
     sends_left: usize,
     inject_bytes: usize,
     resends_on_a_timer: bool,
+    must_be_drained: bool,
     /// The pid namespace that its peers must be in, or 0 if any will do.
     pub pid_namespace: u64,
     /// The size of the largest message.
@@ -128,6 +129,7 @@ impl Endpoint {
             inject_bytes: if quirks.can_inject() { tx.inject_size } else { 0 },
             message_bytes: limits.max_msg_size.min(quirks.most_message_bytes()),
             resends_on_a_timer: quirks.resends_on_a_timer(),
+            must_be_drained: false,
             pid_namespace: if quirks.trusts_process_ids() { own_pid_namespace()? } else { 0 },
             descriptor: None,
             info,
@@ -143,6 +145,7 @@ impl Endpoint {
             this.unposted.push(buffer);
         }
         this.post_receives()?;
+        this.must_be_drained = receives > 0 && quirks.must_be_drained();
         Ok(this)
     }
 
@@ -355,6 +358,9 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
+        if self.must_be_drained {
+            self.drain();
+        }
         match self.close() {
             Err(cause) if self.is_stuck => tracing::warn!("{cause}"),
             Err(cause) => tracing::debug!("{cause}"),

@@ -52,6 +52,12 @@ impl<'a> Quirks<'a> {
         if matches!(self.provider, "verbs;ofi_rxm" | "efa") { UNCACHED } else { 0 }
     }
 
+    /// As it closes a connection, `rxm` takes the messages that are left, and posts their buffers to the queue
+    /// pair that it has just freed. Some NICs' drivers drop those messages first, and Soft-RoCE's does not.
+    pub fn must_be_drained(self) -> bool {
+        self.provider == "verbs;ofi_rxm"
+    }
+
     /// PSM gives a descriptor, but signals it only from within a call that reads the queue.
     pub fn signals_arrivals(self) -> bool {
         !self.is_psm()

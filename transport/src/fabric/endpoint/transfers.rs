@@ -2,11 +2,15 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
+use std::time::{Duration, Instant};
 
 use super::Endpoint;
 use super::buffers::BufferId;
 use super::regions::Region;
 use crate::fabric::abi::*;
+
+const QUIET: Duration = Duration::from_millis(5);
+const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
 /// What the provider has finished with.
 pub enum Completion {
@@ -158,6 +162,23 @@ impl Endpoint {
             }
         }
         Ok(())
+    }
+
+    /// Drops messages until none has come for a while. Peers stop sending once they hear that this rank has left.
+    pub(super) fn drain(&mut self) {
+        let (began, mut completions) = (Instant::now(), Vec::new());
+        let mut last = began;
+        while self.poll(&mut completions).is_ok() && began.elapsed() < LONGEST_DRAIN {
+            if completions.is_empty() && last.elapsed() >= QUIET {
+                break;
+            }
+            for completion in completions.drain(..) {
+                if let Completion::Received { buffer, .. } = completion {
+                    self.receive_into(buffer);
+                }
+                last = Instant::now();
+            }
+        }
     }
 
     fn complete(
