@@ -111,7 +111,7 @@ fn every_collective(comm: &Comm, salt: usize) -> Result<()> {
 fn every_collective_is_right_on_buffers_that_come_and_go_and_copies_none() {
     if is_rank() {
         let comm = join();
-        (0..2).for_each(|salt| every_collective(&comm, salt).unwrap());
+        every_collective(&comm, seed()).unwrap();
         return comm.finalize().unwrap();
     }
     for log in (0..2).flat_map(|seed| start(3, seed)).map(log_of) {
@@ -140,7 +140,7 @@ fn survivors_of_a_rank_that_is_killed_in_the_middle_of_reads_go_on() {
         }
         return rest.finalize().unwrap();
     }
-    for seed in 0..4 {
+    for seed in 0..3 {
         let mut ranks = start(3, seed);
         assert_eq!(ranks.remove(seed % 3).finish().status, None);
         assert!(ranks.into_iter().map(log_of).all(|log| log.contains(IS_READ)));

@@ -1,7 +1,7 @@
 //! Loading libfabric at run time, and asking it what it offers.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{mem, ptr};
 
 use super::abi::*;
@@ -120,8 +120,12 @@ impl Library {
     /// The first question starts libfabric, which then reads the size of the job. `rxm` gives its queue
     /// room for that many peers: by default too few for a large job, and too many for a small NIC.
     fn ask(&self, caps: u64, ranks: usize) -> Result<Vec<Info>, ConnectError> {
-        let peers = ranks.clamp(UNIVERSE_SIZES[0], UNIVERSE_SIZES[1]);
-        leaving_no_trace(Some(("FI_UNIVERSE_SIZE", peers.to_string())), || self.list(caps))
+        static HAS_STARTED: Mutex<bool> = Mutex::new(false);
+        let mut has_started = HAS_STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let peers = ranks.clamp(UNIVERSE_SIZES[0], UNIVERSE_SIZES[1]).to_string();
+        let variable =
+            (!mem::replace(&mut *has_started, true)).then_some(("FI_UNIVERSE_SIZE", peers));
+        leaving_no_trace(variable, || self.list(caps))
     }
 
     fn list(&self, caps: u64) -> Result<Vec<Info>, ConnectError> {

@@ -3,7 +3,7 @@
 //! A frame is one untagged message, copied through buffers that all peers share. Messages may
 //! complete in any order, and their sequence numbers put them right. Such an endpoint reports no
 //! deaths, so each two ranks that talk also keep a TCP connection, their lifeline. A large message is
-//! lent instead, and [read](remote) in place.
+//! lent instead, and read in place.
 
 macro_rules! constants {
     ($($name:ident: $type:ty = $value:expr;)*) => { $(pub const $name: $type = $value;)* };

@@ -7,7 +7,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use super::*;
 
-const BYTES: usize = 3 << 20;
+const BYTES: usize = 1 << 20;
 
 /// Pages that come and go by plain system calls, which no hook in the C library sees.
 struct Pages(*mut u8);

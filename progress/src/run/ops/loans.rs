@@ -4,18 +4,17 @@
 //! has taken all, or it cannot go on and asks for the rest in pieces. A call that fails withdraws its
 //! loans, and waits for nobody. Its memory may then change under a reader, which therefore reads it
 //! only with volatile loads, and uses the result once it knows that the loan still stood. Across a
-//! network, it makes [reads](super::reads) instead.
+//! network, it makes reads that finish late instead.
 
 use rondel_transport::{Reference, Transport};
 
 use super::local::{Recv, absorb};
-use super::reads;
 use super::stepped::{Stepped, Took, unexpected};
 use crate::error::Fallible;
 use crate::header::{Frame, Kind, Readable};
 use crate::kernels::tolerates_change;
 use crate::program::Op;
-use crate::run::cursors::{Flow, UNBOUNDED};
+use crate::run::cursors::{Cursor, Flow, UNBOUNDED};
 use crate::run::links::BUDGET;
 use crate::run::operands::Operator;
 use crate::run::resources::Resources;
@@ -87,7 +86,21 @@ pub fn withdraw_loans(run: &mut Run, transport: &mut impl Transport) {
     }
 }
 
-/// Takes the next bytes of the unfinished recv `op` through a reference.
+/// Whether the unfinished recv `op` has any use for a reference.
+pub fn is_wanted(run: &Run, op: &Op, frame: &Frame<'_>) -> Fallible<bool> {
+    let (readable, size, Cursor { done, flow, .. }) =
+        (frame.readable(), run.size(op), *run.cursor(op));
+    if flow == Flow::Cleared {
+        // It was on its way when this rank asked for pieces.
+        return Ok(false);
+    }
+    if readable.size != size as u64 || !(done..=size).contains(&(readable.ready as usize)) {
+        return Err(unexpected(run, *frame));
+    }
+    Ok(true)
+}
+
+/// Takes the next bytes of a recv through a reference that it [wants](is_wanted).
 #[inline(never)]
 pub fn take_lent<T: Transport>(
     run: &mut Run,
@@ -97,16 +110,6 @@ pub fn take_lent<T: Transport>(
 ) -> Fallible<Took> {
     let (readable, size, done) = (frame.readable(), run.size(op), run.cursor(op).done);
     let ready = readable.ready as usize;
-    if run.cursor(op).flow == Flow::Cleared {
-        // It was on its way when this rank asked for pieces.
-        return Ok(Ok(Stepped::Rests));
-    }
-    if readable.size != size as u64 || !(done..=size).contains(&ready) {
-        return Err(unexpected(run, *frame));
-    }
-    if let Some(piece) = with.links.transport_mut().read_bytes(frame.peer) {
-        return reads::start(run, with, recv, frame, piece);
-    }
     let piece = with.links.transport_mut().piece_bytes(frame.peer);
     let most = bytes_per_turn(fused.unwrap_or(op), size, piece);
     let reach = run.cursors().reach(op, size, None);

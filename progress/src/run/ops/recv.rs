@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use rondel_transport::{INLINE_PAYLOAD, Transport};
 
-use super::loans;
 use super::local::{Recv, absorb, write_if_uncached};
 use super::stepped::{Stepped, Took, unexpected};
+use super::{loans, reads};
 use crate::error::{Cause, Disagreement, Fallible};
 use crate::header::{Frame, Kind};
 use crate::mistake::{Difference, Mistake};
@@ -179,7 +179,13 @@ fn take<T: Transport>(
     match frame.header.kind() {
         _ if run.lead(op) > 0 => return Err(unexpected(run, *frame)),
         Kind::Piece => {}
-        Kind::Reference => return loans::take_lent(run, with, recv, frame),
+        Kind::Reference if !loans::is_wanted(run, op, frame)? => return Ok(Ok(Stepped::Rests)),
+        Kind::Reference => {
+            return match with.links.transport_mut().read_bytes(frame.peer) {
+                Some(piece) => reads::start(run, with, recv, frame, piece),
+                None => loans::take_lent(run, with, recv, frame),
+            };
+        }
         // A request is cleared once the recv can take all of the message.
         _ if run.lead(op) == 0 => {
             with.links.reply(frame, Kind::ClearToSend, 0);
