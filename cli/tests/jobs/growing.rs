@@ -97,7 +97,8 @@ fn cycles_leak_nothing(transport: &str, cycles: usize) {
         command.env("PROCESS", process.to_string()).env("CYCLE", cycle.to_string());
         // Every other newcomer is on another node. glibc counts what its threads cache as in use.
         command.env("RONDEL_NODE", (cycle % 2).to_string()).env("RONDEL_TRANSPORT", transport);
-        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+        // A thread's own arena also keeps a second heap mapped now and then, though nothing has leaked.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1");
         (Launcher::start(command.stdin(OwnedFd::from(theirs))), own)
     };
     let (survivors, lines): (Vec<_>, Vec<_>) = (0..RANKS - 1).map(|it| start(it, 0)).unzip();
