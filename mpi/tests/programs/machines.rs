@@ -72,5 +72,7 @@ fn it_does_not_move_collectives_from_rdma_to_tcp_unless_told_to() {
     run(mpi, 2, &["RONDEL_TRANSPORT=shm,tcp"], &both).assert_served_all_but(0);
     run(mpi, 1, &[], &[RDMA]).assert_served_all_but(0);
     let on_one = format!("[ $RANK = 0 ] || {{ {RDMA}; }}");
-    run(mpi, 2, &[], &[LINKED[0], LINKED[1], &on_one]).assert_served_all_but(0);
+    let served = run(mpi, 2, &[], &[LINKED[0], LINKED[1], &on_one]);
+    let has_warned = matches!(served.warnings()[..], [it] if it.contains("rank 0 has no RDMA"));
+    assert!(has_warned && served.counts() == Some((1, 0)), "{served:?}");
 }
